@@ -1,1 +1,3 @@
 //! An RDMA transport for corosync.
+
+pub mod fabric;

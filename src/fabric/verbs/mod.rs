@@ -1,0 +1,1 @@
+//! The fabric on libibverbs and librdmacm.
