@@ -1,1 +1,24 @@
-//! Lab.
+//! A test bed of virtual machines with Soft-RoCE, so that real programs run on real verbs on a
+//! machine with no RDMA adapter. `docs/testing.md` is the guide.
+
+mod fault;
+mod guest;
+mod lab;
+mod lock;
+mod machine;
+mod network;
+mod paths;
+mod port;
+mod process;
+mod sandbox;
+pub mod shell;
+mod tool;
+pub mod wait;
+
+pub use fault::Fault;
+pub use guest::{Guest, Piece};
+pub use lab::{Lab, LabBuilder, run_in_guest};
+pub use machine::Kernel;
+pub use port::Port;
+pub use process::{Output, Process, Signal};
+pub use tool::compile_c;

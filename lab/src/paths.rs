@@ -1,0 +1,26 @@
+//! Where the lab finds its sources and keeps what it makes.
+
+use std::path::{Path, PathBuf};
+
+fn crate_dir() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR"))
+}
+
+/// A source file of something that runs inside guests.
+pub fn guest_source(name: &str) -> PathBuf {
+    crate_dir().join("guest").join(name)
+}
+
+pub fn target() -> PathBuf {
+    crate_dir().with_file_name("target")
+}
+
+/// What is slow to get and so outlives a run.
+pub fn cache() -> PathBuf {
+    target().join("lab")
+}
+
+/// The logs of the latest run called `name`.
+pub fn run(name: &str) -> PathBuf {
+    cache().join("runs").join(name)
+}
