@@ -1,6 +1,7 @@
 //! A test bed of virtual machines with Soft-RoCE, so that real programs run on real verbs on a
 //! machine with no RDMA adapter. `docs/testing.md` is the guide.
 
+mod cluster;
 mod fault;
 mod guest;
 mod lab;
@@ -15,6 +16,10 @@ pub mod shell;
 mod tool;
 pub mod wait;
 
+pub use cluster::{
+    Cluster, Config, Count, Family, Gap, Install, Launch, Load, Node, Order, Report, Ring,
+    Transport,
+};
 pub use fault::Fault;
 pub use guest::{Guest, Piece};
 pub use lab::{Lab, LabBuilder, run_in_guest};

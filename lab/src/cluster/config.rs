@@ -1,0 +1,215 @@
+//! corosync.conf, in the dialect of each family.
+
+use std::fmt::Display;
+use std::net::Ipv4Addr;
+
+use super::Family;
+use crate::{Guest, Lab};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Transport {
+    Iba,
+    Knet,
+    Udp,
+    Udpu,
+}
+
+impl Transport {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Iba => "iba",
+            Self::Knet => "knet",
+            Self::Udp => "udp",
+            Self::Udpu => "udpu",
+        }
+    }
+}
+
+/// A plain configuration that lists every guest, with corosync's own timeouts and no protection.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Config {
+    transport: Transport,
+    links: u8,
+    edits: Vec<(String, Option<String>)>,
+}
+
+impl Config {
+    pub fn new(transport: Transport) -> Self {
+        Self {
+            transport,
+            links: 1,
+            edits: Vec::new(),
+        }
+    }
+
+    /// Uses the first `links` fabrics, as links on 3.x and as redundant rings before that.
+    pub fn links(self, links: u8) -> Self {
+        Self { links, ..self }
+    }
+
+    /// Sets a key by its path, such as `totem.token`, in every section that the path matches.
+    pub fn set(mut self, path: &str, value: impl Display) -> Self {
+        self.edits.push((path.to_owned(), Some(value.to_string())));
+        self
+    }
+
+    /// Leaves out a key or a whole section, such as `totem.interface.mcastaddr` or `nodelist`.
+    pub fn unset(mut self, path: &str) -> Self {
+        self.edits.push((path.to_owned(), None));
+        self
+    }
+
+    pub(super) fn render(&self, family: Family, lab: &Lab, guest: &Guest) -> String {
+        let mut file = Section::default();
+        file.add("totem", self.totem(family, lab, guest));
+        if family != Family::V1 {
+            file.add("nodelist", self.nodelist(lab));
+            file.set("quorum.provider", "corosync_votequorum");
+        }
+        file.set("logging.to_stderr", "yes");
+        file.set("logging.to_syslog", "no");
+        file.set(
+            "logging.timestamp",
+            if family == Family::V3 { "hires" } else { "on" },
+        );
+        for (path, value) in &self.edits {
+            match value {
+                Some(value) => file.set(path, value),
+                None => file.unset(path),
+            }
+        }
+        file.text("")
+    }
+
+    fn totem(&self, family: Family, lab: &Lab, guest: &Guest) -> Section {
+        let mut totem = Section::default();
+        totem.set("version", 2);
+        totem.set("transport", self.transport.name());
+        if family == Family::V1 {
+            totem.set("nodeid", guest.number());
+        } else {
+            totem.set("cluster_name", "lab");
+        }
+        if family != Family::V3 {
+            totem.set("secauth", "off");
+            if self.links > 1 {
+                totem.set("rrp_mode", "passive");
+            }
+        }
+        for link in 0..self.links {
+            totem.add("interface", self.interface(family, lab, guest, link));
+        }
+        totem
+    }
+
+    fn interface(&self, family: Family, lab: &Lab, guest: &Guest, link: u8) -> Section {
+        let mut interface = Section::default();
+        if family == Family::V3 {
+            interface.set("linknumber", link);
+        } else {
+            let [a, b, c, _] = guest.port(link).address().octets();
+            interface.set("ringnumber", link);
+            interface.set("bindnetaddr", Ipv4Addr::new(a, b, c, 0));
+        }
+        if matches!(self.transport, Transport::Iba | Transport::Udp) {
+            interface.set("mcastaddr", Ipv4Addr::new(239, 77, link, 1));
+        }
+        interface.set("mcastport", 5405 + 2 * u16::from(link));
+        if family == Family::V1 && self.transport == Transport::Udpu {
+            for peer in lab.guests() {
+                let mut member = Section::default();
+                member.set("memberaddr", peer.port(link).address());
+                interface.add("member", member);
+            }
+        }
+        interface
+    }
+
+    fn nodelist(&self, lab: &Lab) -> Section {
+        let mut nodelist = Section::default();
+        for guest in lab.guests() {
+            let mut node = Section::default();
+            node.set("name", guest.name());
+            node.set("nodeid", guest.number());
+            for link in 0..self.links {
+                node.set(&format!("ring{link}_addr"), guest.port(link).address());
+            }
+            nodelist.add("node", node);
+        }
+        nodelist
+    }
+}
+
+#[derive(Default)]
+struct Section {
+    keys: Vec<(String, String)>,
+    sections: Vec<(String, Section)>,
+}
+
+impl Section {
+    fn add(&mut self, name: &str, section: Self) {
+        self.sections.push((name.to_owned(), section));
+    }
+
+    fn named(&mut self, name: &str) -> impl Iterator<Item = &mut Self> {
+        let matching = self
+            .sections
+            .iter_mut()
+            .filter(move |(found, _)| found == name);
+        matching.map(|(_, section)| section)
+    }
+
+    fn set(&mut self, path: &str, value: impl Display) {
+        let value = value.to_string();
+        let Some((name, rest)) = path.split_once('.') else {
+            self.unset(path);
+            return self.keys.push((path.to_owned(), value));
+        };
+        if self.named(name).next().is_none() {
+            self.add(name, Self::default());
+        }
+        self.named(name)
+            .for_each(|section| section.set(rest, &value));
+    }
+
+    fn unset(&mut self, path: &str) {
+        if let Some((name, rest)) = path.split_once('.') {
+            self.named(name).for_each(|section| section.unset(rest));
+        } else {
+            self.keys.retain(|(key, _)| key != path);
+            self.sections.retain(|(name, _)| name != path);
+        }
+    }
+
+    fn text(&self, indent: &str) -> String {
+        let keys = self
+            .keys
+            .iter()
+            .map(|(key, value)| format!("{indent}{key}: {value}\n"));
+        let sections = self.sections.iter().map(|(name, section)| {
+            let body = section.text(&format!("{indent}\t"));
+            format!("{indent}{name} {{\n{body}{indent}}}\n")
+        });
+        keys.chain(sections).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_path_reaches_every_matching_section_and_creates_a_missing_one() {
+        let mut file = Section::default();
+        file.set("interface.port", 1);
+        file.add("interface", Section::default());
+        file.set("interface.port", 2);
+        file.set("quorum.two_node", 1);
+        file.unset("quorum.two_node");
+        assert_eq!(
+            file.text(""),
+            "interface {\n\tport: 2\n}\ninterface {\n\tport: 2\n}\nquorum {\n}\n"
+        );
+    }
+}
