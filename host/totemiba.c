@@ -1,0 +1,642 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+
+/*
+ * The glue between corosync 1.4, 2.x or 3.1 and libtotemiba.a.
+ *
+ * It is compiled against the host's own headers, and is the only code that
+ * knows their layouts. It defines the entries of the transport table that
+ * differ between hosts; the archive defines the rest. Including both headers
+ * makes the compiler check every prototype against the host's.
+ */
+
+#include <config.h>
+
+#include <poll.h>
+#include <stddef.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <syslog.h>
+
+#include "totemiba.h"
+
+#if defined(TOTEM_MH_MAGIC)
+#define HOST_MAJOR 3
+#include <corosync/icmap.h>
+#elif defined(QB_LOOP_H_DEFINED)
+#define HOST_MAJOR 2
+#else
+#define HOST_MAJOR 1
+#include <corosync/totem/coropoll.h>
+#endif
+
+/* This limit came with initialize's stats argument, in 1.4.5 and 2.1.0. */
+#ifdef MAX_NO_CONT_SENDMSG_FAILURES
+#define HOST_HAS_STATS 1
+#else
+#define HOST_HAS_STATS 0
+#endif
+
+#include <totemiba_ffi.h>
+
+#ifdef TOTEMIBA_GLUE_IN_ARCHIVE
+#include <totemiba_abi.h>
+#endif
+
+_Static_assert (sizeof (struct totem_ip_address) == TOTEMIBA_ADDRESS_BYTES &&
+	offsetof (struct totem_ip_address, nodeid) == 0 &&
+	offsetof (struct totem_ip_address, family) == TOTEMIBA_ADDRESS_FAMILY_OFFSET &&
+	offsetof (struct totem_ip_address, addr) == TOTEMIBA_ADDRESS_ADDR_OFFSET,
+	"this host's struct totem_ip_address is not the one that libtotemiba.a expects");
+
+/* The host picks the TOTEM subsystem by this name, wherever the file was compiled. */
+#define LOG_FILE_NAME "totemiba.c"
+
+#if HOST_MAJOR == 1
+typedef hdb_handle_t host_loop_t;
+typedef poll_timer_handle host_timer_t;
+#else
+typedef qb_loop_t *host_loop_t;
+typedef qb_loop_timer_handle host_timer_t;
+#endif
+
+#if HOST_MAJOR < 3
+typedef void (*totemiba_deliver_fn_t) (void *context, const void *msg, unsigned int msg_len);
+typedef void (*totemiba_iface_change_fn_t) (void *context, const struct totem_ip_address *address);
+#endif
+
+/*
+ * One for each ring. It is never freed once the ring is open: coropoll keeps
+ * the address of the timer handle, and 1.4's threads may log after finalize.
+ */
+struct glue {
+	void *ring;
+	host_loop_t loop;
+	host_timer_t timer;
+	struct totem_config *totem_config;
+	struct totem_interface *interface;
+	void *context;
+	totemiba_deliver_fn_t deliver_fn;
+	totemiba_iface_change_fn_t iface_change_fn;
+	void (*target_set_completed) (void *context);
+};
+
+/*
+ * The host's loop
+ */
+
+#if HOST_MAJOR == 1
+static int on_readable (hdb_handle_t loop, int fd, int revents, void *data)
+#else
+static int32_t on_readable (int32_t fd, int32_t revents, void *data)
+#endif
+{
+	const struct glue *glue = data;
+
+#if HOST_MAJOR == 1
+	(void)loop;
+#endif
+	(void)fd;
+	(void)revents;
+	totemiba_ring_readable (glue->ring);
+	return (0);
+}
+
+static void on_timer (void *data)
+{
+	const struct glue *glue = data;
+
+	totemiba_ring_timer (glue->ring);
+}
+
+static int host_watch (void *data, int fd)
+{
+	struct glue *glue = data;
+
+#if HOST_MAJOR == 1
+	return (poll_dispatch_add (glue->loop, fd, POLLIN, glue, on_readable));
+#else
+	return (qb_loop_poll_add (glue->loop, QB_LOOP_MED, fd, POLLIN, glue, on_readable));
+#endif
+}
+
+static void host_unwatch (void *data, int fd)
+{
+	const struct glue *glue = data;
+
+#if HOST_MAJOR == 1
+	poll_dispatch_delete (glue->loop, fd);
+#else
+	qb_loop_poll_del (glue->loop, fd);
+#endif
+}
+
+static int host_start_timer (void *data, unsigned int ms)
+{
+	struct glue *glue = data;
+
+#if HOST_MAJOR == 1
+	return (poll_timer_add (glue->loop, (int)ms, glue, on_timer, &glue->timer));
+#else
+	return (qb_loop_timer_add (glue->loop, QB_LOOP_MED, ms * UINT64_C(1000000),
+		glue, on_timer, &glue->timer));
+#endif
+}
+
+static void host_cancel_timer (void *data)
+{
+	const struct glue *glue = data;
+
+#if HOST_MAJOR == 1
+	poll_timer_delete (glue->loop, glue->timer);
+#else
+	qb_loop_timer_del (glue->loop, glue->timer);
+#endif
+}
+
+/*
+ * The host's other services
+ */
+
+static void log_text (const struct totem_config *totem_config, int level, const char *text)
+{
+	const struct totem_logging_configuration *logging =
+		&totem_config->totem_logging_configuration;
+
+#if HOST_MAJOR == 1
+	/* A record id that means "for the log", then the subsystem, then the level. */
+	logging->log_printf (0xFFFFF800u | (unsigned int)(logging->log_subsys_id << 3 | level),
+		__func__, LOG_FILE_NAME, __LINE__, "%s", text);
+#else
+	logging->log_printf (level, logging->log_subsys_id,
+		__func__, LOG_FILE_NAME, __LINE__, "%s", text);
+#endif
+}
+
+static void host_log (void *data, int level, const char *text)
+{
+	const struct glue *glue = data;
+
+	log_text (glue->totem_config, level, text);
+}
+
+static int host_local_address (void *data, struct totem_ip_address *address)
+{
+	const struct glue *glue = data;
+	struct totem_interface *interface = glue->interface;
+	struct totem_ip_address found;
+	int interface_up;
+	int interface_num;
+
+	memset (&found, 0, sizeof (found));
+	if (totemip_iface_check (&interface->bindnet, &found, &interface_up, &interface_num,
+	    (int)glue->totem_config->clear_node_high_bit) < 0) {
+		return (-1);
+	}
+#if HOST_MAJOR == 3
+	/*
+	 * The host settles for any address on the same network, but peers send
+	 * the token to the one in the nodelist, which is what bindnet holds.
+	 */
+	if (!totemip_equal (&found, &interface->bindnet)) {
+		return (-1);
+	}
+#endif
+	/* The host reads its own node id and address family from boundto. */
+	interface->boundto = found;
+	*address = found;
+	return (0);
+}
+
+static unsigned int host_token_timeout_ms (void *data)
+{
+	const struct glue *glue = data;
+
+	return (glue->totem_config->token_timeout);
+}
+
+static void host_deliver (
+	void *data,
+	const void *message,
+	unsigned int length,
+	const struct totem_ip_address *from)
+{
+	const struct glue *glue = data;
+#if HOST_MAJOR == 3
+	struct totem_ip_address sender = *from;
+	struct sockaddr_storage system_from;
+	int addrlen;
+
+	memset (&system_from, 0, sizeof (system_from));
+	totemip_totemip_to_sockaddr_convert (&sender, 0, &system_from, &addrlen);
+	glue->deliver_fn (glue->context, message, length, &system_from);
+#else
+	(void)from;
+	glue->deliver_fn (glue->context, message, length);
+#endif
+}
+
+static void host_iface_change (void *data, const struct totem_ip_address *address)
+{
+	const struct glue *glue = data;
+
+#if HOST_MAJOR == 3
+	glue->iface_change_fn (glue->context, address, 0);
+#else
+	glue->iface_change_fn (glue->context, address);
+#endif
+}
+
+static void host_target_set_completed (void *data)
+{
+	const struct glue *glue = data;
+
+	glue->target_set_completed (glue->context);
+}
+
+static const struct totemiba_host host_services = {
+	.watch = host_watch,
+	.unwatch = host_unwatch,
+	.start_timer = host_start_timer,
+	.cancel_timer = host_cancel_timer,
+	.log = host_log,
+	.local_address = host_local_address,
+	.token_timeout_ms = host_token_timeout_ms,
+	.deliver = host_deliver,
+	.iface_change = host_iface_change,
+	.target_set_completed = host_target_set_completed,
+};
+
+/*
+ * The host's configuration
+ */
+
+#if HOST_MAJOR > 1
+static bool names_algorithm (const char *name)
+{
+	return (name != NULL && strcmp (name, "none") != 0);
+}
+#endif
+
+static bool protection_requested (const struct totem_config *totem_config)
+{
+#if HOST_MAJOR == 1
+	return (totem_config->secauth != 0);
+#else
+	return (names_algorithm (totem_config->crypto_cipher_type) ||
+		names_algorithm (totem_config->crypto_hash_type));
+#endif
+}
+
+/*
+ * Completes `config`, opens the ring with a lasting copy of `host`, and returns
+ * its context. Returns NULL once the reason is in the log.
+ */
+static void *open_ring (const struct glue *host, struct totemiba_config *config)
+{
+	struct totem_config *totem_config = host->totem_config;
+	struct totem_interface *interface = &totem_config->interfaces[config->ring_number];
+	struct glue *glue = malloc (sizeof (*glue));
+
+	if (glue == NULL) {
+		log_text (totem_config, LOG_ERR, "Out of memory for the iba transport");
+		return (NULL);
+	}
+	*glue = *host;
+	glue->interface = interface;
+
+	/* totemip_iface_check takes the node id from here. */
+	interface->bindnet.nodeid = totem_config->node_id;
+
+	config->host_major = HOST_MAJOR;
+	config->node = totem_config;
+	config->bindnet = &interface->bindnet;
+	config->group = &interface->mcast_addr;
+	config->port = interface->ip_port;
+	config->net_mtu = totem_config->net_mtu;
+	config->frame_size_max = FRAME_SIZE_MAX;
+	config->window_size = totem_config->window_size;
+	config->max_messages = totem_config->max_messages;
+	config->protection_requested = protection_requested (totem_config);
+
+	glue->ring = totemiba_ring_open_v1 (config, &host_services, glue);
+	if (glue->ring == NULL) {
+		free (glue);
+		return (NULL);
+	}
+	return (glue->ring);
+}
+
+/*
+ * The table entries of every host
+ */
+
+void totemiba_net_mtu_adjust (void *iba_context, struct totem_config *totem_config)
+{
+	unsigned int net_mtu = totemiba_ring_net_mtu (iba_context);
+
+	if (totem_config != NULL && net_mtu < totem_config->net_mtu) {
+		totem_config->net_mtu = net_mtu;
+	}
+}
+
+#if HOST_MAJOR == 1
+int totemiba_crypto_set (void *iba_context, unsigned int type)
+{
+	/* Every type names a cipher. */
+	(void)type;
+	return (totemiba_ring_crypto_set (iba_context, true));
+}
+#else
+int totemiba_crypto_set (void *iba_context, const char *cipher_type, const char *hash_type)
+{
+	if (cipher_type == NULL || hash_type == NULL) {
+		return (-1);
+	}
+	return (totemiba_ring_crypto_set (iba_context,
+		names_algorithm (cipher_type) || names_algorithm (hash_type)));
+}
+#endif
+
+#if HOST_MAJOR < 3
+
+/*
+ * The table entries of corosync 1.4 and 2.x
+ */
+
+int totemiba_initialize (
+	host_loop_t loop,
+	void **iba_context,
+	struct totem_config *totem_config,
+#if HOST_HAS_STATS
+	totemsrp_stats_t *stats,
+#endif
+	int interface_no,
+	void *context,
+	totemiba_deliver_fn_t deliver_fn,
+	totemiba_iface_change_fn_t iface_change_fn,
+	void (*target_set_completed) (void *context))
+{
+	const struct glue host = {
+		.loop = loop,
+		.totem_config = totem_config,
+		.context = context,
+		.deliver_fn = deliver_fn,
+		.iface_change_fn = iface_change_fn,
+		.target_set_completed = target_set_completed,
+	};
+	struct totemiba_config config = { .ring_number = (unsigned int)interface_no };
+
+#ifdef TOTEMIBA_GLUE_IN_ARCHIVE
+	totemiba_abi_require ();
+#endif
+	if (iba_context == NULL || totem_config == NULL || deliver_fn == NULL ||
+	    iface_change_fn == NULL || target_set_completed == NULL ||
+	    config.ring_number >= totem_config->interface_count) {
+		return (-1);
+	}
+	config.ring_count = totem_config->interface_count;
+#if HOST_HAS_STATS
+	if (stats != NULL) {
+		config.send_failures = &stats->continuous_sendmsg_failures;
+	}
+#endif
+
+	*iba_context = open_ring (&host, &config);
+	if (*iba_context == NULL) {
+		/*
+		 * Hosts before 2.4.3 would ignore a failure and run without a
+		 * transport, and their headers do not tell them from later ones.
+		 */
+		log_text (totem_config, LOG_ERR, "The iba transport cannot start; exiting");
+		exit (EXIT_FAILURE);
+	}
+	return (0);
+}
+
+#else
+
+/*
+ * The table entries of corosync 3
+ */
+
+#define SETTING_SECTION "totem."
+#define SETTING_PREFIX SETTING_SECTION "iba_"
+
+struct settings {
+	struct totemiba_setting *items;
+	size_t count;
+};
+
+static void settings_free (struct settings *settings)
+{
+	size_t i;
+
+	for (i = 0; i < settings->count; i++) {
+		free ((char *)settings->items[i].value);
+	}
+	free (settings->items);
+}
+
+/* The key stays icmap's. The parser stores keys that it does not know as strings. */
+static int settings_add (struct settings *settings, const char *key)
+{
+	struct totemiba_setting *items;
+	char *value;
+
+	items = realloc (settings->items, (settings->count + 1) * sizeof (*items));
+	if (items == NULL) {
+		return (-1);
+	}
+	settings->items = items;
+
+	if (icmap_get_string (key, &value) != CS_OK) {
+		return (-1);
+	}
+	items[settings->count].key = key + strlen (SETTING_SECTION);
+	items[settings->count].value = value;
+	settings->count++;
+	return (0);
+}
+
+static int settings_read (struct settings *settings)
+{
+	icmap_iter_t iter = icmap_iter_init (SETTING_PREFIX);
+	const char *key;
+	int res = 0;
+
+	if (iter == NULL) {
+		return (-1);
+	}
+	while (res == 0 && (key = icmap_iter_next (iter, NULL, NULL)) != NULL) {
+		res = settings_add (settings, key);
+	}
+	icmap_iter_finalize (iter);
+	return (res);
+}
+
+/*
+ * mtu_changed subtracts headers whose size is private to totemsrp. The first
+ * call shows how much that is.
+ */
+static void lower_net_mtu (const struct glue *glue, void (*mtu_changed) (void *, int))
+{
+	unsigned int wanted = totemiba_ring_net_mtu (glue->ring);
+
+	if (wanted < glue->totem_config->net_mtu) {
+		unsigned int headers;
+
+		mtu_changed (glue->context, (int)wanted);
+		headers = wanted - glue->totem_config->net_mtu;
+		mtu_changed (glue->context, (int)(wanted + headers));
+	}
+}
+
+int totemiba_initialize (
+	qb_loop_t *loop,
+	void **iba_context,
+	struct totem_config *totem_config,
+	totemsrp_stats_t *stats,
+	void *context,
+	totemiba_deliver_fn_t deliver_fn,
+	totemiba_iface_change_fn_t iface_change_fn,
+	void (*mtu_changed) (void *context, int net_mtu),
+	void (*target_set_completed) (void *context))
+{
+	const struct glue host = {
+		.loop = loop,
+		.totem_config = totem_config,
+		.context = context,
+		.deliver_fn = deliver_fn,
+		.iface_change_fn = iface_change_fn,
+		.target_set_completed = target_set_completed,
+	};
+	struct totemiba_config config = { .ring_number = 0, .ring_count = 1 };
+	struct settings settings = { NULL, 0 };
+	void *ring = NULL;
+
+	if (iba_context == NULL || totem_config == NULL || deliver_fn == NULL ||
+	    iface_change_fn == NULL || mtu_changed == NULL || target_set_completed == NULL) {
+		return (-1);
+	}
+	if (stats != NULL) {
+		config.send_failures = &stats->continuous_sendmsg_failures;
+	}
+
+	if (settings_read (&settings) == 0) {
+		config.settings = settings.items;
+		config.setting_count = settings.count;
+		ring = open_ring (&host, &config);
+	} else {
+		log_text (totem_config, LOG_ERR, "Cannot read the " SETTING_PREFIX "* keys");
+	}
+	settings_free (&settings);
+	if (ring == NULL) {
+		return (-1);
+	}
+
+	lower_net_mtu (totemiba_ring_glue (ring), mtu_changed);
+	*iba_context = ring;
+	return (0);
+}
+
+int totemiba_token_target_node_set (void *iba_context, unsigned int nodeid)
+{
+	return (totemiba_ring_target_node (iba_context, nodeid));
+}
+
+/* The host refuses further links at start, but lets a reload add them. */
+int totemiba_iface_set (
+	void *iba_context,
+	const struct totem_ip_address *local,
+	unsigned short ip_port,
+	unsigned int ring_no)
+{
+	const struct glue *glue = totemiba_ring_glue (iba_context);
+
+	(void)local;
+	(void)ip_port;
+	if (glue == NULL) {
+		return (-1);
+	}
+	if (ring_no != 0) {
+		log_text (glue->totem_config, LOG_WARNING,
+			"The iba transport uses link 0 only; other links are ignored");
+		return (-1);
+	}
+	return (0);
+}
+
+int totemiba_member_add (
+	void *iba_context,
+	const struct totem_ip_address *local,
+	const struct totem_ip_address *member,
+	int ring_no)
+{
+	(void)local;
+	return (ring_no == 0 ? totemiba_ring_member_add (iba_context, member) : -1);
+}
+
+int totemiba_member_remove (void *iba_context, const struct totem_ip_address *member, int ring_no)
+{
+	return (ring_no == 0 ? totemiba_ring_member_remove (iba_context, member) : -1);
+}
+
+/* A reload skips the check that refuses crypto at start. Timeouts are read when they are used. */
+int totemiba_reconfigure (void *iba_context, struct totem_config *totem_config)
+{
+	if (totem_config == NULL) {
+		return (-1);
+	}
+	return (totemiba_ring_crypto_set (iba_context, protection_requested (totem_config)));
+}
+
+int totemiba_ifaces_get (void *iba_context, char ***status, unsigned int *iface_count)
+{
+	static char ok[] = "OK";
+	static char faulty[] = "FAULTY: no usable RDMA port";
+	static char unused[] = "not used";
+	/* The host reads one for each link in the nodelist, whatever the count says. */
+	static char *statuses[INTERFACE_MAX];
+	int i;
+
+	statuses[0] = totemiba_ring_port_mtu (iba_context) != 0 ? ok : faulty;
+	for (i = 1; i < INTERFACE_MAX; i++) {
+		statuses[i] = unused;
+	}
+	if (status != NULL) {
+		*status = statuses;
+	}
+	if (iface_count != NULL) {
+		*iface_count = 1;
+	}
+	return (0);
+}
+
+int totemiba_nodestatus_get (
+	void *iba_context,
+	unsigned int nodeid,
+	struct totem_node_status *node_status)
+{
+	const struct glue *glue = totemiba_ring_glue (iba_context);
+	struct totem_ip_address member;
+	struct knet_link_status *link;
+
+	if (glue == NULL || node_status == NULL ||
+	    totemiba_ring_member_get (iba_context, nodeid, &member) != 0) {
+		return (-1);
+	}
+	node_status->nodeid = nodeid;
+
+	link = &node_status->link_status[0];
+	link->enabled = 1;
+	link->mtu = totemiba_ring_port_mtu (iba_context);
+	/* totemsrp has filled in reachable from the membership. */
+	link->connected = node_status->reachable && link->mtu != 0;
+	snprintf (link->src_ipaddr, sizeof (link->src_ipaddr), "%s",
+		totemiba_iface_print (iba_context));
+	snprintf (link->dst_ipaddr, sizeof (link->dst_ipaddr), "%s", totemip_print (&member));
+	return (0);
+}
+
+#endif /* HOST_MAJOR */

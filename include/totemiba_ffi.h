@@ -1,0 +1,274 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+
+#ifndef TOTEMIBA_FFI_H_DEFINED
+#define TOTEMIBA_FFI_H_DEFINED
+
+/* Generated from src/ffi by `cargo xtask header`. Do not edit. */
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+/* The host defines this, so that our prototypes and its own can be compared. */
+struct totem_ip_address;
+
+/**
+ * The size of `struct totem_ip_address`, which the glue checks against the host's.
+ */
+#define TOTEMIBA_ADDRESS_BYTES 22
+
+/**
+ * The offset of its `family`.
+ */
+#define TOTEMIBA_ADDRESS_FAMILY_OFFSET 4
+
+/**
+ * The offset of its `addr`.
+ */
+#define TOTEMIBA_ADDRESS_ADDR_OFFSET 6
+
+/**
+ * One of our own settings, as the host's configuration spells it.
+ */
+struct totemiba_setting {
+    /**
+     * Without the section, as in `iba_pin_broadcast`.
+     */
+    const char *key;
+    const char *value;
+};
+
+/**
+ * What the host has configured for one ring. Nothing but `send_failures` is used after the call.
+ */
+struct totemiba_config {
+    /**
+     * The host's major version: 1, 2 or 3.
+     */
+    unsigned int host_major;
+    /**
+     * Rings with the same value belong to one node. It is never dereferenced.
+     */
+    const void *node;
+    /**
+     * Which of the host's `ring_count` redundant rings this is; 0 of 1 on corosync 3.
+     */
+    unsigned int ring_number;
+    unsigned int ring_count;
+    /**
+     * The configured address or network, with the configured node id or 0.
+     */
+    const struct totem_ip_address *bindnet;
+    const struct totem_ip_address *group;
+    /**
+     * `mcastport`, in host order.
+     */
+    uint16_t port;
+    /**
+     * `net_mtu` as the transport is given it, less what totempg has subtracted.
+     */
+    unsigned int net_mtu;
+    /**
+     * The host's `FRAME_SIZE_MAX`.
+     */
+    unsigned int frame_size_max;
+    unsigned int window_size;
+    unsigned int max_messages;
+    /**
+     * Whether the configuration asks for a cipher or a hash.
+     */
+    bool protection_requested;
+    /**
+     * Every `totem.iba_*` key on corosync 3. Older hosts pass none, and a file is read instead.
+     */
+    const struct totemiba_setting *settings;
+    size_t setting_count;
+    /**
+     * The host's `continuous_sendmsg_failures`, or NULL if it has none.
+     */
+    uint32_t *send_failures;
+};
+
+/**
+ * The host's services, none of which may be NULL. Each gets the `glue` pointer that the ring was
+ * opened with. Only `log` and `target_set_completed` are ever called outside the loop's thread.
+ */
+struct totemiba_host {
+    /**
+     * Calls `totemiba_ring_readable` while `fd` is readable. Returns 0 on success.
+     */
+    int (*watch)(void *glue, int fd);
+    void (*unwatch)(void *glue, int fd);
+    /**
+     * Calls `totemiba_ring_timer` once. No timer is pending at the call. Returns 0 on success.
+     */
+    int (*start_timer)(void *glue, unsigned int ms);
+    /**
+     * Only called while the timer is pending.
+     */
+    void (*cancel_timer)(void *glue);
+    /**
+     * `level` is syslog's. `text` is not empty, and shorter than 1024 bytes.
+     */
+    void (*log)(void *glue, int level, const char *text);
+    /**
+     * Finds this node's address and id, whether or not its interface is up. Returns 0 if it
+     * exists, and never reports a stand-in.
+     */
+    int (*local_address)(void *glue, struct totem_ip_address *address);
+    /**
+     * The token timeout now in force, which a reload can change.
+     */
+    unsigned int (*token_timeout_ms)(void *glue);
+    /**
+     * `from` is the sender where the fabric tells it, and otherwise the group.
+     */
+    void (*deliver)(void *glue,
+                    const void *message,
+                    unsigned int length,
+                    const struct totem_ip_address *from);
+    void (*iface_change)(void *glue, const struct totem_ip_address *address);
+    void (*target_set_completed)(void *glue);
+};
+
+/**
+ * Sends a token to the current target, behind all batched multicasts. While the target is being
+ * resolved the latest token waits for it. Returns -1 if the token is dropped.
+ */
+int totemiba_token_send(void *context, const void *msg, unsigned int msg_len);
+
+/**
+ * Multicasts a message at once. The node hears it too, later and exactly once, even if the
+ * fabric could not take it and -1 is returned. Safe on any thread.
+ */
+int totemiba_mcast_flush_send(void *context, const void *msg, unsigned int msg_len);
+
+/**
+ * As `totemiba_mcast_flush_send`, but batches the message until the next flush or token.
+ */
+int totemiba_mcast_noflush_send(void *context, const void *msg, unsigned int msg_len);
+
+/**
+ * Delivers the pending multicasts, but no token. Joins wait for the loop.
+ */
+int totemiba_recv_flush(void *context);
+
+/**
+ * Posts the batched multicasts: inside `deliver_fn`, at the latest when that returns.
+ */
+int totemiba_send_flush(void *context);
+
+/**
+ * Discards the pending multicasts. Returns 1 if there were any, and otherwise 0: never -1, on
+ * which the host would retry for ever.
+ */
+int totemiba_recv_mcast_empty(void *context);
+
+/**
+ * Reports a lost token: stops resolving its target, and checks the port and the queue pairs.
+ */
+int totemiba_iface_check(void *context);
+
+/**
+ * Tells how many nodes the ring has. A node that is alone checks its port every second.
+ */
+int totemiba_processor_count_set(void *context, int processor_count);
+
+/**
+ * Chooses where tokens go, and calls `target_set_completed` before it returns.
+ */
+int totemiba_token_target_set(void *context, const struct totem_ip_address *token_target);
+
+/**
+ * This node's address as text, or the configured one until it is known. Never NULL, never freed.
+ */
+const char *totemiba_iface_print(void *context);
+
+/**
+ * Copies this node's address. Returns -1 until it is known.
+ */
+int totemiba_iface_get(void *context, struct totem_ip_address *addr);
+
+/**
+ * Waits briefly for the last sends to leave, then releases the timer, the descriptors, the
+ * thread and all fabric resources. The context stays safe to pass, since corosync 1.4's other
+ * threads may still do so. Call it on the loop's thread.
+ */
+int totemiba_finalize(void *context);
+
+/**
+ * Room for the largest frame that can be delivered, and the header that recovery wraps it in.
+ * NULL if memory is short.
+ */
+void *totemiba_buffer_alloc(void);
+
+/**
+ * Takes back a buffer from `totemiba_buffer_alloc`, or NULL.
+ */
+void totemiba_buffer_release(void *ptr);
+
+/**
+ * Opens a ring, on the loop's thread. It starts work from the loop, and waits there for a device
+ * or an address that is missing. Returns its context, or NULL after logging why the
+ * configuration cannot work. `glue` must stay valid for the life of the process.
+ *
+ * The name changes with the structures, so glue and archive that do not match fail to link.
+ */
+void *totemiba_ring_open_v1(const struct totemiba_config *config,
+                            const struct totemiba_host *host,
+                            void *glue);
+
+/**
+ * The `glue` pointer that the ring was opened with; NULL for a NULL context.
+ */
+void *totemiba_ring_glue(void *context);
+
+/**
+ * The watched descriptor is readable.
+ */
+void totemiba_ring_readable(void *context);
+
+/**
+ * The timer has fired.
+ */
+void totemiba_ring_timer(void *context);
+
+/**
+ * The largest `net_mtu`, no more than the configured one, whose recovery frames fit the port.
+ * It is settled when the ring is opened. `UINT_MAX` for a NULL context.
+ */
+unsigned int totemiba_ring_net_mtu(void *context);
+
+/**
+ * The port's MTU, or 0 while the ring cannot use the fabric.
+ */
+unsigned int totemiba_ring_port_mtu(void *context);
+
+/**
+ * Returns 0 if frames are protected as asked, and otherwise logs why not and returns -1.
+ */
+int totemiba_ring_crypto_set(void *context, bool protect);
+
+/**
+ * Records a node's address under its `nodeid`, for corosync 3, which names targets by id.
+ * Repeating it replaces the address.
+ */
+int totemiba_ring_member_add(void *context, const struct totem_ip_address *member);
+
+/**
+ * Forgets the node that has this address. Returns -1 if there is none.
+ */
+int totemiba_ring_member_remove(void *context, const struct totem_ip_address *member);
+
+/**
+ * Copies a node's address. Returns -1 if it has none.
+ */
+int totemiba_ring_member_get(void *context, unsigned int nodeid, struct totem_ip_address *address);
+
+/**
+ * As `totemiba_token_target_set`, by node id. For a node that has no address it logs that, drops
+ * the tokens, and returns -1.
+ */
+int totemiba_ring_target_node(void *context, unsigned int nodeid);
+
+#endif  /* TOTEMIBA_FFI_H_DEFINED */
