@@ -3,7 +3,9 @@
 // Parts of the shared helpers serve tasks that are not in place yet.
 #![allow(dead_code)]
 
+mod compat;
 mod guest;
+mod header;
 mod packages;
 mod paths;
 mod progress;
@@ -20,6 +22,14 @@ use clap::Parser;
 enum Task {
     /// Install the Debian packages that the other tasks need
     Setup,
+    /// Try an older corosync on our library, alone and mixed with upstream's C transport
+    Compat(compat::Options),
+    /// Generate include/totemiba_ffi.h
+    Header {
+        /// Only fail if the committed header is stale
+        #[arg(long)]
+        check: bool,
+    },
     /// Run a command in a guest that has a Soft-RoCE device
     Guest {
         /// Give up after this many seconds
@@ -32,7 +42,10 @@ enum Task {
 
 fn main() -> Result<()> {
     match Task::parse() {
+        Task::Compat(options) => compat::run(&options),
         Task::Guest { timeout, command } => guest::run(&command, Duration::from_secs(timeout)),
+        Task::Header { check: true } => header::check(),
+        Task::Header { check: false } => header::write(),
         Task::Setup => packages::install_all(),
     }
 }
