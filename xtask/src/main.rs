@@ -3,7 +3,9 @@
 // Parts of the shared helpers serve tasks that are not in place yet.
 #![allow(dead_code)]
 
+mod archive;
 mod compat;
+mod corosync;
 mod guest;
 mod header;
 mod packages;
@@ -24,6 +26,10 @@ enum Task {
     Setup,
     /// Try an older corosync on our library, alone and mixed with upstream's C transport
     Compat(compat::Options),
+    /// Build the archive, and lay it out with its headers, glue and pkg-config file
+    Archive(archive::Options),
+    /// Build corosync 3 with our transport, under target/corosync
+    Corosync,
     /// Generate include/totemiba_ffi.h
     Header {
         /// Only fail if the committed header is stale
@@ -44,6 +50,8 @@ fn main() -> Result<()> {
     match Task::parse() {
         Task::Compat(options) => compat::run(&options),
         Task::Guest { timeout, command } => guest::run(&command, Duration::from_secs(timeout)),
+        Task::Archive(options) => archive::run(&options),
+        Task::Corosync => corosync::build().map(drop),
         Task::Header { check: true } => header::check(),
         Task::Header { check: false } => header::write(),
         Task::Setup => packages::install_all(),

@@ -1,0 +1,89 @@
+//! Gets corosync's release tarball from Debian's source package.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Result, ensure};
+
+use crate::{progress, run};
+
+pub const VERSION: &str = "3.1.7";
+const SHA256: &str = "e6556b3a385965f21330b9383dcd1790f28a4f79e093982b40ea2ec23e0a29fa";
+
+/// The Debian release that has this version.
+const SUITE: &str = "bookworm";
+
+/// Returns the verified tarball, which is kept in `directory`.
+pub fn tarball(directory: &Path) -> Result<PathBuf> {
+    let tarball = directory.join(format!("corosync_{VERSION}.orig.tar.gz"));
+    if is_genuine(&tarball)? {
+        return Ok(tarball);
+    }
+    progress::step(format!("Fetching Debian's source of corosync {VERSION}"));
+    download(directory)?;
+    ensure!(
+        is_genuine(&tarball)?,
+        "{} is missing, or its SHA-256 is not {SHA256}",
+        tarball.display()
+    );
+    Ok(tarball)
+}
+
+fn is_genuine(tarball: &Path) -> Result<bool> {
+    Ok(tarball.is_file() && run::output(Command::new("sha256sum").arg(tarball))?.contains(SHA256))
+}
+
+/// Uses the machine's mirrors and keys, but lists and caches of its own, so it needs no root.
+fn download(directory: &Path) -> Result<()> {
+    let state = directory.join("apt");
+    fs::create_dir_all(state.join("lists/partial"))?;
+    fs::write(state.join("sources.list"), source_entries()?)?;
+    let config = state.join("apt.conf");
+    fs::write(&config, private_config(&state))?;
+
+    let apt_get = || {
+        let mut apt_get = Command::new("apt-get");
+        apt_get.current_dir(directory).arg("-c").arg(&config);
+        apt_get
+    };
+    run::logged(apt_get().arg("update"), "corosync-apt-update")?;
+    // The tarball alone: the rest changes with Debian's revisions, and mirrors may lack a part.
+    run::logged(
+        apt_get().args(["source", "--download-only", "--tar-only", "corosync"]),
+        "corosync-apt-source",
+    )
+}
+
+fn private_config(state: &Path) -> String {
+    let state = state.display();
+    // The hooks would tidy and refresh the machine's own caches.
+    format!(
+        r#"Dir::Etc::SourceList "{state}/sources.list";
+Dir::Etc::SourceParts "-";
+Dir::State::Lists "{state}/lists";
+Dir::Cache "{state}";
+#clear APT::Update::Pre-Invoke;
+#clear APT::Update::Post-Invoke;
+#clear APT::Update::Post-Invoke-Success;
+"#
+    )
+}
+
+/// A `deb-src` line for each mirror that the machine takes Debian's own packages from.
+fn source_entries() -> Result<String> {
+    let listing = run::output(
+        Command::new("apt-get")
+            .args(["indextargets", "--no-release-info", "--format"])
+            .arg("deb-src $(REPO_URI) $(RELEASE) $(COMPONENT)")
+            .arg("Created-By: Packages"),
+    )?;
+    let wanted = format!(" {SUITE} main");
+    let entries: BTreeSet<_> = listing
+        .lines()
+        .filter(|line| line.ends_with(&wanted))
+        .collect();
+    ensure!(!entries.is_empty(), "apt has no source for `{SUITE} main`");
+    Ok(entries.iter().map(|entry| format!("{entry}\n")).collect())
+}
