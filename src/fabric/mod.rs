@@ -54,7 +54,8 @@ pub trait Fabric {
     /// Events for the id carry `tag`.
     fn create_id(&self, channel: &Self::Channel, tag: Tag, space: PortSpace) -> Result<Self::Id>;
     /// **Slow.** At most once for an id. Fails with `EADDRNOTAVAIL` if no interface has the
-    /// address, `ENODEV` if the interface has no RDMA device.
+    /// address, `ENODEV` if the interface has no RDMA device, `ENETDOWN` if it is down and so
+    /// cannot tell.
     fn bind(&self, id: &Self::Id, local: SocketAddr) -> Result<()>;
     /// **Slow.** The present state of the port that the id is bound to.
     fn query_port(&self, id: &Self::Id) -> Result<Port>;
@@ -136,7 +137,7 @@ pub trait Fabric {
     ) -> Result<(), PartlyPosted>;
     /// Appends up to [`POLL_BATCH`] completions; fewer means that the queue is empty.
     fn poll(&self, cq: &Self::Cq, completions: &mut Vec<Completion>) -> Result<()>;
-    /// Fetches one notification, if there is one. The path stays ready while there are more.
+    /// Fetches one notification, if there is one. Readiness is reported once for each.
     fn next_cq_event(&self, cq: &Self::Cq) -> Result<Option<Self::Receipt>>;
     /// Asks for one notification, for the next completion that is added.
     fn arm(&self, cq: &Self::Cq) -> Result<()>;

@@ -1,0 +1,170 @@
+//! Work requests that are linked once, so that posting allocates nothing.
+
+use std::ptr;
+
+use rdma_sys as sys;
+
+use super::handle::Zeroed;
+use crate::fabric::{Error, PartlyPosted};
+
+/// What send and receive requests have in common.
+pub(super) trait WorkRequest: Zeroed {
+    fn set_next(&mut self, next: *mut Self);
+    fn set_segment(&mut self, segment: *mut sys::ibv_sge);
+}
+
+macro_rules! work_request {
+    ($($request:ty),*) => {$(
+        impl WorkRequest for $request {
+            fn set_next(&mut self, next: *mut Self) {
+                self.next = next;
+            }
+
+            fn set_segment(&mut self, segment: *mut sys::ibv_sge) {
+                (self.sg_list, self.num_sge) = (segment, 1);
+            }
+        }
+    )*};
+}
+
+work_request!(sys::ibv_send_wr, sys::ibv_recv_wr);
+
+/// The device's refusal of a list of requests.
+pub(super) struct Refusal<W> {
+    /// The first request that it did not take, or null if it took them all.
+    pub first_refused: *mut W,
+    pub error: Error,
+}
+
+pub(super) struct Chain<W> {
+    // Never resized, and reached only through `as_mut_ptr`, so that the links stay valid.
+    requests: Vec<W>,
+    segments: Vec<sys::ibv_sge>,
+}
+
+// SAFETY: its pointers lead into its own heap storage, or are rewritten before each use.
+unsafe impl<W> Send for Chain<W> {}
+
+impl<W: WorkRequest> Chain<W> {
+    pub fn new(capacity: u16, local_key: u32) -> Self {
+        let capacity = usize::from(capacity).max(1);
+        let mut requests: Vec<_> = (0..capacity).map(|_| W::zeroed()).collect();
+        let mut segments = vec![
+            sys::ibv_sge {
+                lkey: local_key,
+                ..Zeroed::zeroed()
+            };
+            capacity
+        ];
+        let (first, first_segment) = (requests.as_mut_ptr(), segments.as_mut_ptr());
+        for index in 0..capacity {
+            // SAFETY: the index is within both vectors. `post` cuts the last link before use.
+            unsafe {
+                (*first.add(index)).set_segment(first_segment.add(index));
+                (*first.add(index)).set_next(first.add(index + 1));
+            }
+        }
+        Self { requests, segments }
+    }
+
+    /// Describes each item with `fill`, and hands the list to `submit`: once, unless there are
+    /// more items than the capacity.
+    pub fn post<T>(
+        &mut self,
+        items: impl Iterator<Item = T>,
+        mut fill: impl FnMut(T, &mut W, &mut sys::ibv_sge),
+        mut submit: impl FnMut(*mut W) -> Result<(), Refusal<W>>,
+    ) -> Result<(), PartlyPosted> {
+        let capacity = self.requests.len();
+        let (first, first_segment) = (self.requests.as_mut_ptr(), self.segments.as_mut_ptr());
+        let mut items = items.fuse();
+        let mut posted = 0;
+        loop {
+            let mut len = 0;
+            for item in items.by_ref().take(capacity) {
+                // SAFETY: `len` is below the capacity, and nothing else refers to these two.
+                unsafe { fill(item, &mut *first.add(len), &mut *first_segment.add(len)) };
+                len += 1;
+            }
+            if len == 0 {
+                return Ok(());
+            }
+            // SAFETY: `len` is from one to the capacity.
+            unsafe { (*first.add(len - 1)).set_next(ptr::null_mut()) };
+            let result = submit(first);
+            // SAFETY: as above.
+            unsafe { (*first.add(len - 1)).set_next(first.add(len)) };
+            if let Err(Refusal {
+                first_refused,
+                error,
+            }) = result
+            {
+                let taken = (0..len).find(|&index| first.wrapping_add(index) == first_refused);
+                return Err(PartlyPosted {
+                    posted: posted + taken.unwrap_or(len),
+                    error,
+                });
+            }
+            posted += len;
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fabric::Call;
+
+    /// Posts requests numbered from zero to a queue with `room`. Returns the lists that it took.
+    fn post(
+        chain: &mut Chain<sys::ibv_recv_wr>,
+        count: u64,
+        room: u64,
+    ) -> (Vec<Vec<u64>>, Option<usize>) {
+        let mut lists = Vec::new();
+        let result = chain.post(
+            0..count,
+            |number, request, segment| (request.wr_id, segment.addr) = (number, number),
+            |mut next| {
+                lists.push(Vec::new());
+                // SAFETY: a chain's links lead to its own requests and segments, or are null.
+                while let Some(request) = unsafe { next.as_ref() } {
+                    if request.wr_id == room {
+                        let error = Call::PostReceive.failed(libc::ENOMEM);
+                        return Err(Refusal {
+                            first_refused: next,
+                            error,
+                        });
+                    }
+                    // SAFETY: as above.
+                    lists
+                        .last_mut()
+                        .unwrap()
+                        .push(unsafe { (*request.sg_list).addr });
+                    next = request.next;
+                }
+                Ok(())
+            },
+        );
+        (lists, result.err().map(|partly| partly.posted))
+    }
+
+    #[test]
+    fn a_list_is_one_post_up_to_the_capacity() {
+        let mut chain = Chain::new(3, 0);
+        assert_eq!(post(&mut chain, 0, 9), (vec![], None));
+        assert_eq!(post(&mut chain, 1, 9), (vec![vec![0]], None));
+        assert_eq!(post(&mut chain, 3, 9), (vec![vec![0, 1, 2]], None));
+        assert_eq!(post(&mut chain, 4, 9), (vec![vec![0, 1, 2], vec![3]], None));
+    }
+
+    #[test]
+    fn a_refusal_tells_how_many_were_taken() {
+        let mut chain = Chain::new(3, 0);
+        assert_eq!(post(&mut chain, 2, 0), (vec![vec![]], Some(0)));
+        assert_eq!(
+            post(&mut chain, 9, 4),
+            (vec![vec![0, 1, 2], vec![3]], Some(4))
+        );
+    }
+}

@@ -1,0 +1,146 @@
+//! An rdma_cm event channel.
+
+use std::path::Path;
+use std::ptr;
+use std::sync::{Arc, Mutex, Once, PoisonError, TryLockError};
+
+use rdma_sys as sys;
+
+use super::cm_event;
+use super::handle::Handle;
+use super::poller::{Poller, Source, Watched};
+use super::request::Request;
+use crate::fabric::{Call, CmEvent, Error, Result, Tag};
+
+/// Exists while the kernel's `rdma_ucm` is loaded.
+const RDMA_UCM_IN_SYSFS: &str = "/sys/class/misc/rdma_cm";
+
+pub struct Channel {
+    // Fields drop in order: out of the poller, then closed.
+    watched: Watched,
+    raw: RawChannel,
+    queue: Mutex<Queue>,
+}
+
+/// When the kernel refuses a leave, librdmacm frees its record of the membership all the same,
+/// and queued events go on pointing at it. So leaving and fetching exclude each other.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Queue {
+    Sound,
+    Dangling,
+}
+
+struct RawChannel(Handle<sys::rdma_event_channel>);
+
+impl Channel {
+    pub(super) fn open(poller: &Arc<Poller>) -> Result<Arc<Self>> {
+        prepare_for_fork();
+        let raw = RawChannel::open().map_err(blame_missing_module)?;
+        // SAFETY: the channel is alive.
+        let fd = unsafe { (*raw.0.as_ptr()).fd };
+        let watched = poller
+            .watch(fd, Source::Events)
+            .map_err(|e| Call::OpenChannel.failed_with(&e))?;
+        Ok(Arc::new(Self {
+            watched,
+            raw,
+            queue: Mutex::new(Queue::Sound),
+        }))
+    }
+
+    pub(super) fn as_ptr(&self) -> *mut sys::rdma_event_channel {
+        self.raw.0.as_ptr()
+    }
+
+    /// Copies the next event and acknowledges it. It never waits for a leave.
+    pub(super) fn fetch(self: &Arc<Self>) -> Result<Option<(Tag, CmEvent<Request>)>> {
+        let queue = match self.queue.try_lock() {
+            Ok(queue) => queue,
+            Err(TryLockError::Poisoned(poisoned)) => poisoned.into_inner(),
+            Err(TryLockError::WouldBlock) => return Ok(None),
+        };
+        if *queue == Queue::Dangling {
+            return Ok(None);
+        }
+        let mut event = ptr::null_mut();
+        // SAFETY: the channel is alive, and so is every membership that its events point at.
+        match Call::GetCmEvent.check(unsafe { sys::rdma_get_cm_event(self.as_ptr(), &mut event) }) {
+            Ok(()) => {}
+            Err(Error {
+                errno: libc::EAGAIN,
+                ..
+            }) => return Ok(None),
+            Err(error) => return Err(error),
+        }
+        // SAFETY: the event is fresh from this channel, and unused after its one acknowledgement.
+        // That touches the membership too, so it belongs under the lock.
+        unsafe {
+            let copy = cm_event::copy(&*event, self);
+            sys::rdma_ack_cm_event(event);
+            Ok(Some(copy))
+        }
+    }
+
+    /// Runs `leave` while no event is being fetched.
+    pub(super) fn exclusively<T>(&self, leave: impl FnOnce(&mut Queue) -> T) -> T {
+        let result = leave(&mut self.queue.lock().unwrap_or_else(PoisonError::into_inner));
+        // The loop may have been turned away, and the kernel does not report an event twice.
+        self.watched.poller().announce_events();
+        result
+    }
+}
+
+impl RawChannel {
+    fn open() -> Result<Self> {
+        rescan_devices()?;
+        // SAFETY: the call has no precondition.
+        let channel = Call::OpenChannel.created(unsafe { sys::rdma_create_event_channel() })?;
+        Ok(Self(Handle::new(channel)))
+    }
+}
+
+impl Drop for RawChannel {
+    fn drop(&mut self) {
+        // SAFETY: every id keeps its channel alive, so none is left.
+        unsafe { sys::rdma_destroy_event_channel(self.0.as_ptr()) };
+    }
+}
+
+/// On older kernels a fork would take the drivers' queues away from the adapter.
+fn prepare_for_fork() {
+    static PREPARED: Once = Once::new();
+    // SAFETY: the call has no precondition. If it fails, the slab still protects itself.
+    PREPARED.call_once(|| _ = unsafe { sys::ibv_fork_init() });
+}
+
+/// Listing the devices is what makes librdmacm close the context of one that has gone, provided
+/// that no id is left on it and that some other device exists.
+fn rescan_devices() -> Result<()> {
+    // SAFETY: each list is freed once, by its own function, and no element is used.
+    unsafe {
+        let contexts = sys::rdma_get_devices(ptr::null_mut());
+        if !contexts.is_null() {
+            sys::rdma_free_devices(contexts);
+            return Ok(());
+        }
+        // Either there is no device, or one cannot be opened, which need not be ours.
+        let mut count = 0;
+        let devices = sys::ibv_get_device_list(&mut count);
+        if !devices.is_null() {
+            sys::ibv_free_device_list(devices);
+        }
+        if count > 0 {
+            Ok(())
+        } else {
+            Err(Call::OpenChannel.failed(libc::ENODEV))
+        }
+    }
+}
+
+/// librdmacm looks for devices first, and without the kernel's modules it finds none.
+fn blame_missing_module(error: Error) -> Error {
+    if error.errno == libc::ENODEV && !Path::new(RDMA_UCM_IN_SYSFS).exists() {
+        return error.call.failed(libc::ENOENT);
+    }
+    error
+}

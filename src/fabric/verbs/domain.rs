@@ -1,0 +1,42 @@
+//! A protection domain.
+
+use std::sync::Arc;
+
+use rdma_sys as sys;
+
+use super::handle::Handle;
+use super::id::Id;
+use crate::fabric::{Call, Result};
+
+/// Our own rather than librdmacm's default, so that two paths cannot name each other's memory.
+pub struct Domain {
+    raw: Handle<sys::ibv_pd>,
+    id: Arc<Id>,
+}
+
+impl Domain {
+    pub(super) fn create(id: &Arc<Id>) -> Result<Arc<Self>> {
+        let context = id.context(Call::CreateDomain)?;
+        // SAFETY: the id keeps the context open.
+        let raw = Call::CreateDomain.created(unsafe { sys::ibv_alloc_pd(context) })?;
+        Ok(Arc::new(Self {
+            raw: Handle::new(raw),
+            id: Arc::clone(id),
+        }))
+    }
+
+    pub(super) fn as_ptr(&self) -> *mut sys::ibv_pd {
+        self.raw.as_ptr()
+    }
+
+    pub(super) fn id(&self) -> &Id {
+        &self.id
+    }
+}
+
+impl Drop for Domain {
+    fn drop(&mut self) {
+        // SAFETY: the domain is ours. If a child could not be destroyed, this fails harmlessly.
+        unsafe { sys::ibv_dealloc_pd(self.as_ptr()) };
+    }
+}

@@ -1,0 +1,37 @@
+//! rdma-core's several error conventions, each turned into a positive errno.
+
+use std::ffi::c_int;
+use std::io;
+use std::ptr::NonNull;
+
+use crate::fabric::{Call, Error, Result};
+
+impl Call {
+    pub(super) fn failed_with(self, error: &io::Error) -> Error {
+        // Some failures leave errno at zero, which would read as "Success" in the log.
+        self.failed(
+            error
+                .raw_os_error()
+                .filter(|&errno| errno > 0)
+                .unwrap_or(libc::EIO),
+        )
+    }
+
+    pub(super) fn last_error(self) -> Error {
+        self.failed_with(&io::Error::last_os_error())
+    }
+
+    /// For calls that return zero, or else -1 with errno set, or an errno of either sign.
+    pub(super) fn check(self, code: c_int) -> Result<()> {
+        match code {
+            0 => Ok(()),
+            -1 => Err(self.last_error()),
+            errno => Err(self.failed(errno.saturating_abs())),
+        }
+    }
+
+    /// For constructors, which return null with errno set.
+    pub(super) fn created<T>(self, object: *mut T) -> Result<NonNull<T>> {
+        NonNull::new(object).ok_or_else(|| self.last_error())
+    }
+}

@@ -1,0 +1,239 @@
+//! An rdma_cm id, and the one group that it can be in.
+
+use std::ffi::c_int;
+use std::net::{IpAddr, SocketAddr};
+use std::ptr;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use rdma_sys as sys;
+
+use super::address::Address;
+use super::channel::{Channel, Queue};
+use super::handle::{Handle, Zeroed};
+use super::interface::Interface;
+use super::request::sidr_parameters;
+use crate::fabric::{Call, Error, Gid, PortSpace, Result, Tag};
+
+/// Unfetched SIDR requests. Each member of the largest ring may ask at once.
+const BACKLOG: c_int = 384;
+
+/// It never has a queue pair, so librdmacm attaches and detaches nothing behind our back.
+pub struct Id {
+    raw: Handle<sys::rdma_cm_id>,
+    group: Mutex<Option<Address>>,
+    channel: Arc<Channel>,
+}
+
+impl Id {
+    pub(super) fn create(channel: &Arc<Channel>, tag: Tag, space: PortSpace) -> Result<Arc<Self>> {
+        let space = match space {
+            PortSpace::Udp => sys::rdma_port_space::RDMA_PS_UDP,
+            PortSpace::Ipoib => sys::rdma_port_space::RDMA_PS_IPOIB,
+        };
+        let context = ptr::without_provenance_mut(tag.0 as usize);
+        let mut id = ptr::null_mut();
+        // SAFETY: the channel is alive, and nothing dereferences the context.
+        let code = unsafe { sys::rdma_create_id(channel.as_ptr(), &mut id, context, space) };
+        Call::CreateId.check(code)?;
+        let raw = Handle::new(Call::CreateId.created(id)?);
+        Ok(Arc::new(Self {
+            raw,
+            group: Mutex::new(None),
+            channel: Arc::clone(channel),
+        }))
+    }
+
+    pub(super) fn bind(&self, local: SocketAddr) -> Result<()> {
+        let address = Address::ip(scoped(local, local.ip()));
+        // SAFETY: the id is alive, and the address outlives the call.
+        let code = unsafe { sys::rdma_bind_addr(self.raw.as_ptr(), address.as_ptr()) };
+        // A loopback or wildcard address binds, but to no device.
+        let bound = Call::Bind
+            .check(code)
+            .and_then(|()| self.context(Call::Bind));
+        bound
+            .map(drop)
+            .map_err(|error| name_what_is_missing(error, local.ip()))
+    }
+
+    pub(super) fn listen(&self) -> Result<()> {
+        // SAFETY: the id is alive.
+        Call::Listen.check(unsafe { sys::rdma_listen(self.raw.as_ptr(), BACKLOG) })
+    }
+
+    pub(super) fn join(&self, group: Address) -> Result<()> {
+        // A second join would add a membership that nobody leaves.
+        self.leave()?;
+        // SAFETY: the id is alive, and the address outlives the call.
+        Call::Join.check(unsafe {
+            sys::rdma_join_multicast(self.raw.as_ptr(), group.as_ptr(), ptr::null_mut())
+        })?;
+        *self.group() = Some(group);
+        Ok(())
+    }
+
+    pub(super) fn join_broadcast(&self, local: IpAddr) -> Result<()> {
+        let call = Call::Join;
+        let interface = Interface::with_address(local).map_err(|e| call.failed_with(&e))?;
+        let interface = interface.ok_or(call.failed(libc::EADDRNOTAVAIL))?;
+        if !interface.has_carrier() {
+            return Err(call.failed(libc::ENETDOWN));
+        }
+        let gid = interface
+            .broadcast_gid()
+            .map_err(|e| call.failed_with(&e))?;
+        self.join(Address::gid(gid.ok_or(call.failed(libc::EOPNOTSUPP))?))
+    }
+
+    pub(super) fn leave(&self) -> Result<()> {
+        let Some(group) = self.group().take() else {
+            return Ok(());
+        };
+        self.channel.exclusively(|queue| {
+            // SAFETY: the id is alive, and no event is fetched now, nor ever after a failure.
+            let code = unsafe { sys::rdma_leave_multicast(self.raw.as_ptr(), group.as_ptr()) };
+            match Call::Leave.check(code) {
+                Ok(())
+                | Err(Error {
+                    errno: libc::EADDRNOTAVAIL,
+                    ..
+                }) => Ok(()),
+                Err(error) => {
+                    *queue = Queue::Dangling;
+                    Err(error)
+                }
+            }
+        })
+    }
+
+    pub(super) fn resolve_address(
+        &self,
+        local: IpAddr,
+        peer: SocketAddr,
+        timeout: Duration,
+    ) -> Result<()> {
+        let source = Address::ip(scoped((local, 0).into(), local));
+        let target = Address::ip(scoped(peer, local));
+        let timeout_ms = milliseconds(timeout);
+        // SAFETY: the id is alive, and both addresses outlive the call.
+        let code = unsafe {
+            sys::rdma_resolve_addr(
+                self.raw.as_ptr(),
+                source.as_ptr(),
+                target.as_ptr(),
+                timeout_ms,
+            )
+        };
+        Call::ResolveAddress
+            .check(code)
+            .map_err(|error| name_what_is_missing(error, local))
+    }
+
+    pub(super) fn resolve_route(&self, timeout: Duration) -> Result<()> {
+        // librdmacm would follow a null pointer.
+        self.context(Call::ResolveRoute)?;
+        // SAFETY: the id is alive and has a device.
+        let code = unsafe { sys::rdma_resolve_route(self.raw.as_ptr(), milliseconds(timeout)) };
+        Call::ResolveRoute.check(code)
+    }
+
+    pub(super) fn connect(&self, private_data: &[u8]) -> Result<()> {
+        self.context(Call::Connect)?;
+        let mut request = sidr_parameters(Call::Connect, private_data)?;
+        // SAFETY: the id is alive and has a device, and the private data outlives the call.
+        Call::Connect.check(unsafe { sys::rdma_connect(self.raw.as_ptr(), &mut request) })
+    }
+
+    /// The device's context, which stays open as long as the id lives.
+    pub(super) fn context(&self, call: Call) -> Result<*mut sys::ibv_context> {
+        // SAFETY: the id is alive.
+        let context = unsafe { (*self.raw.as_ptr()).verbs };
+        if context.is_null() {
+            Err(call.failed(libc::ENODEV))
+        } else {
+            Ok(context)
+        }
+    }
+
+    pub(super) fn port(&self) -> u8 {
+        // SAFETY: the id is alive.
+        unsafe { (*self.raw.as_ptr()).port_num }
+    }
+
+    pub(super) fn source_gid(&self) -> Gid {
+        // SAFETY: the id is alive, and any bytes are a GID.
+        unsafe { (*self.raw.as_ptr()).route.addr.addr.ibaddr.sgid.raw }
+    }
+
+    /// The attributes, and their mask, that take a queue pair on the id's port out of reset.
+    pub(super) fn initial_qp_attributes(&self, call: Call) -> Result<(sys::ibv_qp_attr, c_int)> {
+        let mut attributes = sys::ibv_qp_attr {
+            qp_state: sys::ibv_qp_state::IBV_QPS_INIT,
+            ..Zeroed::zeroed()
+        };
+        let mut mask = 0;
+        // SAFETY: the id is alive, and both outputs outlive the call.
+        call.check(unsafe {
+            sys::rdma_init_qp_attr(self.raw.as_ptr(), &mut attributes, &mut mask)
+        })?;
+        Ok((attributes, mask))
+    }
+
+    fn group(&self) -> MutexGuard<'_, Option<Address>> {
+        self.group.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Drop for Id {
+    fn drop(&mut self) {
+        let id = self.raw.as_ptr();
+        let group = self.group().take();
+        match group {
+            // SAFETY: the id is ours, and events are acknowledged as they are fetched.
+            None => _ = unsafe { sys::rdma_destroy_id(id) },
+            // SAFETY: as above. Destroying alone would leak librdmacm's record of the membership.
+            // If the leave fails, the destroy withdraws its events before any is fetched.
+            Some(group) => self.channel.exclusively(|_| unsafe {
+                sys::rdma_leave_multicast(id, group.as_ptr());
+                sys::rdma_destroy_id(id);
+            }),
+        }
+    }
+}
+
+/// The kernel's errno does not reliably tell a missing address from a missing device, and on RoCE
+/// an interface that is down looks like one without a device.
+fn name_what_is_missing(error: Error, local: IpAddr) -> Error {
+    if !matches!(
+        error.errno,
+        libc::ENODEV | libc::EADDRNOTAVAIL | libc::ENOENT
+    ) {
+        return error;
+    }
+    error.call.failed(match Interface::with_address(local) {
+        Ok(None) => libc::EADDRNOTAVAIL,
+        Ok(Some(interface)) if !interface.is_up() => libc::ENETDOWN,
+        Ok(Some(_)) => libc::ENODEV,
+        Err(_) => error.errno,
+    })
+}
+
+/// A link-local address means nothing without an interface: take the one that has `local`.
+fn scoped(mut address: SocketAddr, local: IpAddr) -> SocketAddr {
+    if let SocketAddr::V6(v6) = &mut address
+        && v6.ip().is_unicast_link_local()
+        && v6.scope_id() == 0
+        && let Ok(Some(interface)) = Interface::with_address(local)
+    {
+        v6.set_scope_id(interface.index());
+    }
+    address
+}
+
+/// The kernel refuses a timeout of zero.
+fn milliseconds(timeout: Duration) -> c_int {
+    c_int::try_from(timeout.as_millis())
+        .unwrap_or(c_int::MAX)
+        .max(1)
+}

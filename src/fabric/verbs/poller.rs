@@ -1,0 +1,221 @@
+//! The one file descriptor that the host's loop watches for a path.
+
+use std::io;
+use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
+use std::ptr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use crate::fabric::Ready;
+
+/// More sources than a path has, even while old objects await release. Any others stay queued.
+const SOURCES_MAX: usize = 16;
+
+/// An epoll set that is readable from the time something happens until the next [`Self::ready`].
+///
+/// Every source in it is edge-triggered. So one that nobody reads any more, because it awaits
+/// release behind a blocked job or its device is gone, cannot make the loop spin.
+pub struct Poller {
+    epoll: OwnedFd,
+    /// Never read: each write is a new edge, and its 64-bit count does not run out.
+    bell: OwnedFd,
+    events_announced: AtomicBool,
+}
+
+#[derive(Clone, Copy)]
+#[repr(u64)]
+pub(super) enum Source {
+    Bell,
+    Completions,
+    Events,
+}
+
+impl Poller {
+    pub fn new() -> io::Result<Self> {
+        // SAFETY: both calls return a new descriptor or -1.
+        let (epoll, bell) = unsafe {
+            (
+                adopt(libc::epoll_create1(libc::EPOLL_CLOEXEC))?,
+                adopt(libc::eventfd(0, libc::EFD_CLOEXEC | libc::EFD_NONBLOCK))?,
+            )
+        };
+        let poller = Self {
+            epoll,
+            bell,
+            events_announced: AtomicBool::new(false),
+        };
+        poller.add(poller.bell.as_raw_fd(), Source::Bell)?;
+        Ok(poller)
+    }
+
+    /// Makes the descriptor readable, from any thread.
+    pub fn wake(&self) {
+        // SAFETY: the descriptor is an open eventfd. The only failure is a full count.
+        unsafe { libc::eventfd_write(self.bell.as_raw_fd(), 1) };
+    }
+
+    /// Takes what has happened since the last call. It is not reported again.
+    pub fn ready(&self) -> Ready {
+        let mut reports = [libc::epoll_event { events: 0, u64: 0 }; SOURCES_MAX];
+        // SAFETY: `reports` has room for as many as are asked for.
+        let count = unsafe {
+            libc::epoll_wait(
+                self.as_raw_fd(),
+                reports.as_mut_ptr(),
+                SOURCES_MAX as i32,
+                0,
+            )
+        };
+        // A failed wait takes nothing, so the loop comes back.
+        let reports = &reports[..usize::try_from(count).unwrap_or(0)];
+        let reported =
+            |source: Source| reports.iter().any(|report| { report.u64 } == source as u64);
+        let announced =
+            reported(Source::Bell) && self.events_announced.swap(false, Ordering::AcqRel);
+        Ready {
+            completions: reported(Source::Completions),
+            events: announced || reported(Source::Events),
+        }
+    }
+
+    /// Like [`Self::wake`], for an event that no descriptor of this path will report.
+    pub(super) fn announce_events(&self) {
+        self.events_announced.store(true, Ordering::Release);
+        self.wake();
+    }
+
+    /// Makes `fd` non-blocking and watches it. The result must be dropped before `fd` is closed.
+    pub(super) fn watch(self: &Arc<Self>, fd: RawFd, source: Source) -> io::Result<Watched> {
+        // SAFETY: these two commands take no pointer.
+        unsafe {
+            let flags = check(libc::fcntl(fd, libc::F_GETFL))?;
+            check(libc::fcntl(fd, libc::F_SETFL, flags | libc::O_NONBLOCK))?;
+        }
+        self.add(fd, source)?;
+        Ok(Watched {
+            poller: Arc::clone(self),
+            fd,
+        })
+    }
+
+    fn add(&self, fd: RawFd, source: Source) -> io::Result<()> {
+        let events = (libc::EPOLLIN | libc::EPOLLET) as u32;
+        let mut interest = libc::epoll_event {
+            events,
+            u64: source as u64,
+        };
+        // SAFETY: `interest` outlives the call.
+        check(unsafe { libc::epoll_ctl(self.as_raw_fd(), libc::EPOLL_CTL_ADD, fd, &mut interest) })
+            .map(drop)
+    }
+}
+
+impl AsRawFd for Poller {
+    fn as_raw_fd(&self) -> RawFd {
+        self.epoll.as_raw_fd()
+    }
+}
+
+/// A descriptor's place in a poller. Closing alone would not end it while a forked child or a
+/// duplicate keeps the file open.
+pub(super) struct Watched {
+    poller: Arc<Poller>,
+    fd: RawFd,
+}
+
+impl Watched {
+    pub fn poller(&self) -> &Arc<Poller> {
+        &self.poller
+    }
+}
+
+impl Drop for Watched {
+    fn drop(&mut self) {
+        let epoll = self.poller.as_raw_fd();
+        // SAFETY: removal reads no event structure.
+        unsafe { libc::epoll_ctl(epoll, libc::EPOLL_CTL_DEL, self.fd, ptr::null_mut()) };
+    }
+}
+
+fn check(result: i32) -> io::Result<i32> {
+    if result < 0 {
+        Err(io::Error::last_os_error())
+    } else {
+        Ok(result)
+    }
+}
+
+/// # Safety
+///
+/// `result` is negative, or a descriptor that has no other owner.
+unsafe fn adopt(result: i32) -> io::Result<OwnedFd> {
+    // SAFETY: the caller's promise.
+    check(result).map(|fd| unsafe { OwnedFd::from_raw_fd(fd) })
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Write;
+    use std::os::unix::net::UnixStream;
+
+    use super::*;
+
+    fn is_readable(poller: &Poller) -> bool {
+        let mut watched = libc::pollfd {
+            fd: poller.as_raw_fd(),
+            events: libc::POLLIN,
+            revents: 0,
+        };
+        // SAFETY: one structure is passed and one is declared.
+        unsafe { libc::poll(&mut watched, 1, 0) == 1 }
+    }
+
+    #[test]
+    fn each_wake_lasts_until_the_next_ready() {
+        let poller = Poller::new().unwrap();
+        for _ in 0..3 {
+            assert!(!is_readable(&poller));
+            poller.wake();
+            assert!(is_readable(&poller) && is_readable(&poller));
+            assert_eq!(poller.ready(), Ready::default());
+        }
+    }
+
+    #[test]
+    fn announced_events_are_reported_once() {
+        let poller = Poller::new().unwrap();
+        poller.announce_events();
+        assert_eq!(
+            poller.ready(),
+            Ready {
+                events: true,
+                completions: false
+            }
+        );
+        poller.wake();
+        assert_eq!(poller.ready(), Ready::default());
+    }
+
+    #[test]
+    fn a_source_that_is_never_read_is_reported_once_for_each_arrival() {
+        let poller = Arc::new(Poller::new().unwrap());
+        let (mut writer, reader) = UnixStream::pair().unwrap();
+        let watched = poller
+            .watch(reader.as_raw_fd(), Source::Completions)
+            .unwrap();
+        for _ in 0..2 {
+            writer.write_all(b"x").unwrap();
+            assert_eq!(
+                poller.ready(),
+                Ready {
+                    events: false,
+                    completions: true
+                }
+            );
+            assert!(!is_readable(&poller));
+        }
+        drop(watched);
+        writer.write_all(b"x").unwrap();
+        assert!(!is_readable(&poller));
+    }
+}

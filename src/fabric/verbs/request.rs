@@ -1,0 +1,55 @@
+//! The id that a SIDR request brings.
+
+use std::ptr::NonNull;
+use std::sync::Arc;
+
+use rdma_sys as sys;
+
+use super::channel::Channel;
+use super::handle::{Handle, Zeroed};
+use crate::fabric::{Call, Result};
+
+pub struct Request {
+    raw: Handle<sys::rdma_cm_id>,
+    _channel: Arc<Channel>,
+}
+
+impl Request {
+    /// # Safety
+    ///
+    /// `id` came with a request on `channel`, and has no other owner.
+    pub(super) unsafe fn adopt(id: NonNull<sys::rdma_cm_id>, channel: &Arc<Channel>) -> Self {
+        Self {
+            raw: Handle::new(id),
+            _channel: Arc::clone(channel),
+        }
+    }
+
+    /// The reply leaves inside the call and nothing acknowledges it, so the id can go at once.
+    pub(super) fn accept(self, qpn: u32, private_data: &[u8]) -> Result<()> {
+        let mut reply = sidr_parameters(Call::Accept, private_data)?;
+        reply.qp_num = qpn;
+        // SAFETY: the id is alive, and the private data outlives the call.
+        Call::Accept.check(unsafe { sys::rdma_accept(self.raw.as_ptr(), &mut reply) })
+    }
+}
+
+impl Drop for Request {
+    /// The kernel refuses a request whose id is destroyed unanswered.
+    fn drop(&mut self) {
+        // SAFETY: the id is ours, and events are acknowledged as they are fetched.
+        unsafe { sys::rdma_destroy_id(self.raw.as_ptr()) };
+    }
+}
+
+/// The result points at `private_data`.
+pub(super) fn sidr_parameters(call: Call, private_data: &[u8]) -> Result<sys::rdma_conn_param> {
+    Ok(sys::rdma_conn_param {
+        private_data: private_data.as_ptr().cast(),
+        private_data_len: private_data
+            .len()
+            .try_into()
+            .map_err(|_| call.failed(libc::EINVAL))?,
+        ..Zeroed::zeroed()
+    })
+}

@@ -1,0 +1,122 @@
+//! A path's registered slots, and the posting of work requests that name them.
+
+use std::ptr;
+use std::sync::Arc;
+
+use rdma_sys as sys;
+
+use super::ah::Ah;
+use super::chain::{Chain, Refusal};
+use super::domain::Domain;
+use super::qp::Qp;
+use super::region::Region;
+use crate::fabric::{
+    Call, PartlyPosted, ReceiveRequest, Result, SLOT_BYTES, SendRequest, SlabLayout,
+};
+
+pub struct Slab {
+    region: Arc<Region>,
+    sends: Chain<sys::ibv_send_wr>,
+    receives: Chain<sys::ibv_recv_wr>,
+}
+
+impl Slab {
+    pub(super) fn register(domain: &Arc<Domain>, layout: SlabLayout) -> Result<Self> {
+        let region = Region::register(domain, layout)?;
+        Ok(Self {
+            sends: Chain::new(layout.send_slots, region.local_key()),
+            receives: Chain::new(layout.receive_slots, region.local_key()),
+            region,
+        })
+    }
+
+    pub(super) fn region(&self) -> &Arc<Region> {
+        &self.region
+    }
+
+    pub(super) fn fill_send_slot(&mut self, slot: u16, frame: &[u8]) {
+        assert!(frame.len() <= SLOT_BYTES, "a frame must fit its slot");
+        let start = self.region.pages().send_slot(slot);
+        // SAFETY: the frame fits the slot, and no reference to a send slot is ever handed out.
+        unsafe { ptr::copy_nonoverlapping(frame.as_ptr(), start, frame.len()) };
+    }
+
+    pub(super) fn post_sends<'a>(
+        &mut self,
+        qp: &Qp,
+        chain: impl Iterator<Item = SendRequest<'a, Ah>>,
+    ) -> Result<(), PartlyPosted> {
+        assert!(
+            qp.uses(&self.region),
+            "a queue pair posts only from its own slab"
+        );
+        let pages = self.region.pages();
+        self.sends.post(
+            chain,
+            |send, request, segment| {
+                assert!(
+                    usize::from(send.len) <= SLOT_BYTES,
+                    "a frame must fit its slot"
+                );
+                segment.addr = pages.send_slot(send.slot).expose_provenance() as u64;
+                segment.length = send.len.into();
+                request.wr_id = send.wr_id;
+                request.opcode = sys::ibv_wr_opcode::IBV_WR_SEND;
+                request.send_flags = send_flags(send.signalled, segment.length <= qp.inline_max());
+                request.wr.ud = sys::ud_t {
+                    ah: send.ah.as_ptr(),
+                    remote_qpn: send.qpn,
+                    remote_qkey: send.qkey,
+                };
+            },
+            |first| {
+                // Soft-RoCE names no request if it queued them all and its doorbell then failed.
+                let mut first_refused = ptr::null_mut();
+                // SAFETY: the list is whole, and names only memory that the queue pair keeps alive
+                // and handles that are borrowed for this call.
+                let code = unsafe { sys::ibv_post_send(qp.as_ptr(), first, &mut first_refused) };
+                Call::PostSend.check(code).map_err(|error| Refusal {
+                    first_refused,
+                    error,
+                })
+            },
+        )
+    }
+
+    pub(super) fn post_receives(
+        &mut self,
+        qp: &Qp,
+        chain: impl Iterator<Item = ReceiveRequest>,
+    ) -> Result<(), PartlyPosted> {
+        assert!(
+            qp.uses(&self.region),
+            "a queue pair posts only from its own slab"
+        );
+        let pages = self.region.pages();
+        self.receives.post(
+            chain,
+            |receive, request, segment| {
+                segment.addr = pages.receive_slot(receive.slot).expose_provenance() as u64;
+                segment.length = SLOT_BYTES as u32;
+                request.wr_id = receive.wr_id;
+            },
+            |first| {
+                let mut named = ptr::null_mut();
+                // SAFETY: the list is whole, and names only memory that the queue pair keeps alive.
+                let code = unsafe { sys::ibv_post_recv(qp.as_ptr(), first, &mut named) };
+                // Receives have no doorbell: a failure that names no request has refused them all.
+                let first_refused = if named.is_null() { first } else { named };
+                Call::PostReceive.check(code).map_err(|error| Refusal {
+                    first_refused,
+                    error,
+                })
+            },
+        )
+    }
+}
+
+fn send_flags(signalled: bool, inline: bool) -> u32 {
+    let flag = |wanted, flag: sys::ibv_send_flags| if wanted { flag.0 } else { 0 };
+    flag(signalled, sys::ibv_send_flags::IBV_SEND_SIGNALED)
+        | flag(inline, sys::ibv_send_flags::IBV_SEND_INLINE)
+}
