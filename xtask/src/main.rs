@@ -6,12 +6,14 @@
 mod archive;
 mod compat;
 mod corosync;
+mod demo;
 mod guest;
 mod header;
 mod packages;
 mod paths;
 mod progress;
 mod run;
+mod test;
 
 use std::time::Duration;
 
@@ -22,6 +24,10 @@ use clap::Parser;
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Task {
+    /// Boot three nodes, pass messages, and pull a cable
+    Demo,
+    /// Run every check and test
+    Test(test::Options),
     /// Install the Debian packages that the other tasks need
     Setup,
     /// Try an older corosync on our library, alone and mixed with upstream's C transport
@@ -48,6 +54,8 @@ enum Task {
 
 fn main() -> Result<()> {
     match Task::parse() {
+        Task::Demo => demo::run(),
+        Task::Test(options) => test::run(&options),
         Task::Compat(options) => compat::run(&options),
         Task::Guest { timeout, command } => guest::run(&command, Duration::from_secs(timeout)),
         Task::Archive(options) => archive::run(&options),
