@@ -75,7 +75,8 @@ impl Guest {
         let share = quote(&template.share);
         let mut script = vec![
             format!("echo {} > /proc/sys/kernel/hostname", self.name()),
-            format!("mount -n -t 9p -o trans=virtio,version=9p2000.L {SHARE_TAG} {share}"),
+            // The usual mount is set-uid, and seen from a user namespace its owner is not root.
+            format!("busybox mount -t 9p -o trans=virtio,version=9p2000.L {SHARE_TAG} {share}"),
             "mkdir -p /lib/modules".to_owned(),
             format!("rm -rf /lib/modules/{}", template.kernel.release()),
             format!(

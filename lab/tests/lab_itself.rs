@@ -1,10 +1,11 @@
 //! The lab's faults and switches do what they say. Other scenarios prove nothing if they do not.
 
 use std::fs;
+use std::time::Duration;
 
 use anyhow::Result;
 use totemiba_lab::wait::{self, Check};
-use totemiba_lab::{Fault, Guest, Kernel, Lab, Piece};
+use totemiba_lab::{Cluster, Config, Fault, Guest, Kernel, Lab, Load, Piece, Transport};
 
 /// Whether a ping from `from` to `to` is answered.
 fn pings(from: &Guest, to: &Guest, fabric: u8, seconds: u32) -> Result<bool> {
@@ -94,5 +95,54 @@ fn a_guest_can_be_given_its_pieces_one_by_one() -> Result<()> {
     let output = guest.output("cat /etc/lab/greeting; echo sorry >&2; exit 3")?;
     assert_eq!(output.status.code(), Some(3));
     assert_eq!((&*output.stdout, &*output.stderr), ("hello", "sorry\n"));
+    Ok(())
+}
+
+#[test]
+fn a_cluster_is_started_as_asked_and_its_troubles_are_noticed() -> Result<()> {
+    const BOTH: &[u8] = &[1, 2];
+    let lab = Lab::named("lab-cluster").guests(2).fabrics(2).boot()?;
+    let cluster = Cluster::new(&lab, Config::new(Transport::Knet).links(2))?;
+    let ring = cluster.start_all()?;
+    let (one, two) = (cluster.node(1), cluster.node(2));
+    assert!(one.run("corosync-cfgtool -s")?.contains("10.77.1.1"));
+    cluster.start_load(BOTH, Load::continuous().paced(Duration::from_millis(10)))?;
+    cluster.expect_delivery(BOTH, BOTH, 20)?;
+
+    // Totem delivers nothing until the token has timed out, which is a gap.
+    let (changes, mark) = (one.membership_changes()?, one.mark()?);
+    two.kill()?;
+    cluster.expect_ring(&[1])?;
+    cluster.expect_delivery(&[1], &[1], 20)?;
+    assert!(one.membership_changes()? > changes);
+    assert!(cluster.expect_unchanged(&ring).is_err());
+    let gaps = one
+        .gaps()?
+        .into_iter()
+        .filter(|gap| gap.start + gap.length >= mark.at);
+    let longest = gaps.map(|gap| gap.length).max();
+    assert!(longest.is_some() && longest <= Some(one.report()?.longest_gap));
+
+    let usual = two.launch();
+    let mut refused = usual.clone();
+    refused.config = refused.config.set("totem.version", 7);
+    two.start_with(refused)?;
+    assert!(cluster.expect_ring(BOTH).is_err());
+    assert!(!two.expect_exit()?.status.success());
+    two.expect_log("version")?;
+
+    two.start_with(
+        usual
+            .env("GREETING", "two words")
+            .after("ulimit -n 999")
+            .through("env WRAPPED=yes"),
+    )?;
+    cluster.expect_ring(BOTH)?;
+    let process = two.run(&format!("cd /proc/{}; cat comm environ limits", two.pid()?))?;
+    for expected in ["corosync\n", "GREETING=two words", "WRAPPED=yes", " 999 "] {
+        assert!(process.contains(expected), "no {expected:?} in {process}");
+    }
+    cluster.expect_delivery(&[1], BOTH, 20)?;
+    cluster.stop_load(BOTH)?;
     Ok(())
 }
