@@ -1,0 +1,288 @@
+//! Runs a ring in the host's loop: the lock around it, and every call to the host.
+//!
+//! The host re-enters from its callbacks, and corosync 1.4 also sends from other threads. So the
+//! lock is taken for one step at a time, and is never held while the host runs.
+
+use std::net::IpAddr;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use super::context::Context;
+use super::journal::Journal;
+use super::node::{Delivery, Node, Outgoing};
+use super::path::Path;
+use super::resources::probe_mtu;
+use super::{Config, Counters, Host, Level, Status, Time, Worker};
+use crate::fabric::Ready;
+
+/// How many multicasts one turn delivers, beside one token, before the host's other work runs.
+const MULTICAST_BUDGET: usize = 256;
+/// Finalizing waits this long, this many times, for the leave message to be on the wire.
+const LINGER_STEP: Duration = Duration::from_millis(1);
+const LINGER_STEPS: u32 = 250;
+
+/// Methods that return `bool` give false once the ring is finalized.
+pub struct Driver<W: Worker, H> {
+    state: Mutex<Option<Box<State<W>>>>,
+    /// Whether the loop is inside a turn of ours, whose end will see to whatever is due.
+    in_turn: AtomicBool,
+    config: Config,
+    host: H,
+}
+
+struct State<W: Worker> {
+    node: Node<W>,
+    /// When the loop will call next, by the host's timer or because it was woken.
+    timer: Option<Time>,
+    woken: bool,
+}
+
+impl<W: Worker, H: Host> Driver<W, H> {
+    /// Settles `net_mtu`, which can block, and leaves the rest to the loop.
+    pub fn new(mut config: Config, worker: W, host: H) -> Self {
+        let local = host.local_address();
+        config.lower_net_mtu(local.and_then(|local| probe_mtu(worker.fabric(), local)));
+        let now = host.now();
+        let (journal, counters) = (Journal::default(), Counters::default());
+        let cx = Context {
+            config: config.clone(),
+            worker,
+            journal,
+            counters,
+            now,
+        };
+        let node = Node::new(Path::new(cx, local), host.token_timeout());
+        host.set_timer(Some(Duration::ZERO));
+        let state = Mutex::new(Some(Box::new(State {
+            node,
+            timer: Some(now),
+            woken: false,
+        })));
+        Self {
+            state,
+            in_turn: AtomicBool::new(false),
+            config,
+            host,
+        }
+    }
+
+    pub fn host(&self) -> &H {
+        &self.host
+    }
+
+    /// The configured `net_mtu`, lowered until a recovery frame fits the port.
+    pub fn net_mtu(&self) -> u32 {
+        self.config.net_mtu
+    }
+
+    pub fn status(&self) -> Option<Status> {
+        self.lock().as_ref().map(|state| state.node.status())
+    }
+
+    pub fn counters(&self) -> Option<Counters> {
+        self.lock()
+            .as_ref()
+            .map(|state| state.node.path.cx.counters)
+    }
+
+    pub fn on_ready(&self, ready: Ready) {
+        self.turn(ready);
+    }
+
+    pub fn on_timer(&self) {
+        self.step(|state| state.timer = None);
+        self.turn(Ready::default());
+    }
+
+    /// False if the frame was dropped. A multicast comes back to this node even then.
+    pub fn send(&self, kind: Outgoing, frame: &[u8]) -> bool {
+        self.call(|node| node.send(kind, frame)).unwrap_or(false)
+    }
+
+    /// Inside our own callback the token follows at once, and takes the batch along in one post.
+    /// With two rings it may take the other.
+    pub fn send_flush(&self) -> bool {
+        let defer = self.inside_turn() && !self.config.redundant;
+        self.call(|node| {
+            if !defer {
+                node.path.post();
+            }
+        })
+        .is_some()
+    }
+
+    /// Delivers the multicasts that have arrived so far, except joins.
+    pub fn receive_flush(&self) -> bool {
+        let Some(waiting) = self.call(|node| {
+            node.harvest();
+            node.waiting_multicasts()
+        }) else {
+            return false;
+        };
+        self.deliver_up_to(waiting, |node| node.next_multicast(true));
+        self.call(|node| node.path.repost()).is_some()
+    }
+
+    /// Returns whether there were any.
+    pub fn discard_multicasts(&self) -> bool {
+        self.call(Node::discard_multicasts).unwrap_or(false)
+    }
+
+    pub fn token_lost(&self) -> bool {
+        self.call(|node| {
+            node.end_ring();
+            node.path.inspect();
+        })
+        .is_some()
+    }
+
+    pub fn set_ring_size(&self, size: u32) -> bool {
+        self.call(|node| node.set_ring_size(size)).is_some()
+    }
+
+    /// Completes at once, and holds the token until the target is resolved: the host cannot tell
+    /// a late completion from a current one, whereas a late token is harmless. With no address,
+    /// tokens are dropped.
+    pub fn set_target(&self, target: Option<IpAddr>) -> bool {
+        let token_timeout = self.host.token_timeout();
+        let open = self
+            .call(|node| node.set_target(target, token_timeout))
+            .is_some();
+        if open {
+            self.host.target_set_completed();
+        }
+        open
+    }
+
+    /// Waits briefly for the last sends, then releases everything.
+    pub fn finalize(&self) -> bool {
+        let Some(mut state) = self.lock().take() else {
+            return false;
+        };
+        self.host.set_timer(None);
+        for _ in 0..LINGER_STEPS {
+            if state.node.drain_sends() {
+                break;
+            }
+            self.host.pause(LINGER_STEP);
+        }
+        if !state.node.close() {
+            self.host.log(
+                Level::Warning,
+                "a fabric call is still blocked; not waiting for it",
+            );
+        }
+        true
+    }
+
+    fn turn(&self, ready: Ready) {
+        self.in_turn.store(true, Ordering::Relaxed);
+        let now = self.host.now();
+        let wants_address = self.step(|state| {
+            state.woken = false;
+            state.node.advance(now);
+            state.node.path.wants_address()
+        });
+        if wants_address == Some(true) {
+            let local = self.host.local_address();
+            self.step(|state| state.node.path.offer_address(local));
+        }
+        if let Some(local) = self.step(|state| state.node.begin_turn(ready)).flatten() {
+            self.host.joined(local);
+        }
+        let mut budget = MULTICAST_BUDGET;
+        budget -= self.deliver_up_to(budget, |node| node.next_multicast(false));
+        self.deliver_up_to(1, Node::next_token);
+        self.deliver_up_to(budget, |node| node.next_multicast(false));
+        self.end_turn();
+    }
+
+    fn end_turn(&self) {
+        let now = self.host.now();
+        let deadline = self.step(|state| {
+            state.node.advance(now);
+            state.node.end_turn();
+            // Under the lock, so that another thread's send is either seen here or wakes the loop.
+            self.in_turn.store(false, Ordering::Relaxed);
+            let deadline = state.unmet_deadline()?;
+            if deadline <= now {
+                state.woken = true;
+            } else {
+                state.timer = Some(deadline);
+            }
+            Some(deadline)
+        });
+        match deadline.flatten() {
+            Some(deadline) if deadline <= now => self.host.wake(),
+            Some(deadline) => self.host.set_timer(Some(deadline - now)),
+            None => {}
+        }
+    }
+
+    /// Returns how many frames were delivered.
+    fn deliver_up_to(
+        &self,
+        limit: usize,
+        next: impl Fn(&mut Node<W>) -> Option<Delivery<W>>,
+    ) -> usize {
+        for count in 0..limit {
+            let Some(frame) = self.step(|state| next(&mut state.node)).flatten() else {
+                return count;
+            };
+            self.host.deliver(frame.buffer(), frame.len, frame.from);
+            self.step(|state| {
+                state.node.take_back(frame);
+                state.node.path.post();
+            });
+        }
+        limit
+    }
+
+    /// A call from the host. It may be on any thread, so it leaves the host's timer to the loop.
+    fn call<T>(&self, action: impl FnOnce(&mut Node<W>) -> T) -> Option<T> {
+        let now = (!self.inside_turn()).then(|| self.host.now());
+        let (result, wake) = self.step(|state| {
+            if let Some(now) = now {
+                state.node.advance(now);
+            }
+            let result = action(&mut state.node);
+            let wake = !self.in_turn.load(Ordering::Relaxed) && state.unmet_deadline().is_some();
+            state.woken |= wake;
+            (result, wake)
+        })?;
+        if wake {
+            self.host.wake();
+        }
+        Some(result)
+    }
+
+    /// Runs `action` under the lock, and then logs what it had to say.
+    fn step<T>(&self, action: impl FnOnce(&mut State<W>) -> T) -> Option<T> {
+        let mut guard = self.lock();
+        let state = guard.as_mut()?;
+        let result = action(state);
+        let lines = state.node.path.cx.journal.take_lines();
+        drop(guard);
+        for (level, line) in lines {
+            self.host.log(level, &line);
+        }
+        Some(result)
+    }
+
+    fn inside_turn(&self) -> bool {
+        self.in_turn.load(Ordering::Relaxed) && self.host.on_loop_thread()
+    }
+
+    fn lock(&self) -> MutexGuard<'_, Option<Box<State<W>>>> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl<W: Worker> State<W> {
+    /// The node's deadline, unless the loop will call by then anyway.
+    fn unmet_deadline(&self) -> Option<Time> {
+        let deadline = self.node.deadline()?;
+        (!self.woken && self.timer.is_none_or(|timer| deadline < timer)).then_some(deadline)
+    }
+}

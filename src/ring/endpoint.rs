@@ -1,0 +1,244 @@
+//! Everything that a path has on its port, and the data path through it.
+
+use std::net::{IpAddr, Ipv6Addr};
+use std::time::Duration;
+
+use super::context::Context;
+use super::group::Group;
+use super::job::Worker;
+use super::notice::{Breakage, Failure, Notice};
+use super::pin::Pin;
+use super::port_check::PortCheck;
+use super::queue_pair::{self, Revival};
+use super::receive_queue::{Lane, ReceiveQueue};
+use super::reply::Reply;
+use super::resources::{Base, Resources};
+use super::send_queue::{SendQueue, To};
+use super::{Time, earliest};
+use crate::fabric::{
+    Completion, Fabric, GRH_BYTES, Gid, LinkLayer, MTU_MAX, Origin, ReceiveSlots, Result,
+};
+use crate::wire::grh;
+
+/// A queue pair that fails again and again must not keep the loop busy.
+const REVIVAL_INTERVAL: Duration = Duration::from_millis(50);
+
+/// A sender, named the same in its unicast and its multicast.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Station {
+    address: StationAddress,
+    pub qpn: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum StationAddress {
+    /// InfiniBand unicast carries no GID.
+    Lid(u16),
+    Gid(Gid),
+}
+
+/// Another node's frame, in a slot that is the receiver's to release.
+pub(super) struct Arrival {
+    pub slot: u16,
+    pub len: usize,
+    pub station: Station,
+    /// Only Ethernet tells it.
+    pub source: Option<IpAddr>,
+    pub origin: Origin,
+}
+
+/// In the order of destruction: memberships, queue pairs, address handles, completion queues,
+/// memory, and the ids last. The send queue holds the last handle of the queue pair that sends.
+pub(super) struct Endpoint<F: Fabric> {
+    pub group: Group<F>,
+    pub pin: Pin<F>,
+    pub receives: ReceiveQueue<F>,
+    pub sends: SendQueue<F>,
+    pub received: F::ReceiveSlots,
+    slab: F::Slab,
+    pub base: Base<F>,
+    pub check: PortCheck,
+    pub reply: Reply,
+    pub qpn: u32,
+    /// Acted on from the loop, never beneath a delivery or a send.
+    pub broken: Option<Breakage>,
+    next_revival: Time,
+    /// A queue pair was revived, and no send has succeeded since.
+    convalescent: bool,
+}
+
+impl<F: Fabric> Endpoint<F> {
+    pub fn new<W: Worker<Fabric = F>>(cx: &Context<W>, resources: Resources<F>) -> Self {
+        let Resources {
+            unicast_qp,
+            multicast_qp,
+            send_cq,
+            receive_cq,
+            slab,
+            base,
+        } = resources;
+        let layout = cx.config.slab_layout();
+        Self {
+            group: Group::new(cx.now),
+            pin: Pin::new(cx.config.pin_broadcast && base.port.link_layer == LinkLayer::InfiniBand),
+            qpn: cx.fabric().qp_number(&unicast_qp),
+            sends: SendQueue::new(unicast_qp.clone(), send_cq, layout.send_slots),
+            receives: ReceiveQueue::new(unicast_qp, multicast_qp, receive_cq, layout.receive_slots),
+            received: cx.fabric().receive_slots(&slab),
+            slab,
+            base,
+            check: PortCheck::default(),
+            reply: Reply::default(),
+            broken: None,
+            next_revival: cx.now,
+            convalescent: false,
+        }
+    }
+
+    /// Notes a failure that only opening the port again can mend.
+    pub fn require<T>(&mut self, result: Result<T>) -> Option<T> {
+        result
+            .inspect_err(|error| _ = self.broken.get_or_insert(Breakage::Call(*error)))
+            .ok()
+    }
+
+    /// Takes a frame for the next [`Self::post`]. False if it is dropped.
+    pub fn stage<W: Worker<Fabric = F>>(
+        &mut self,
+        cx: &mut Context<W>,
+        to: To,
+        frame: &[u8],
+    ) -> bool {
+        let mtu = self.base.port.mtu;
+        if frame.len() > usize::from(mtu).min(MTU_MAX) {
+            cx.report(Notice::Oversize { mtu });
+            return false;
+        }
+        if self.sends.is_full() {
+            self.post(cx);
+            self.reap(cx);
+        }
+        // On Soft-RoCE, a send without a link would fail the whole queue pair.
+        self.base.port.active && self.sends.stage(cx.fabric(), &mut self.slab, to, frame)
+    }
+
+    pub fn post<W: Worker<Fabric = F>>(&mut self, cx: &mut Context<W>) {
+        if self.sends.can_post() {
+            // Send completions wake nobody, so this is where a failed send comes to light.
+            self.reap(cx);
+            self.sends.post(cx, &mut self.slab);
+        }
+    }
+
+    pub fn reap<W: Worker<Fabric = F>>(&mut self, cx: &mut Context<W>) {
+        let succeeded = self.sends.reap(cx);
+        if self.require(succeeded) == Some(true) && self.convalescent && !self.needs_revival() {
+            self.convalescent = false;
+            cx.report(Notice::QueuePairWorks);
+        }
+    }
+
+    pub fn repost(&mut self, fabric: &F) {
+        self.receives.repost(fabric, &mut self.slab);
+    }
+
+    pub fn next_arrival(&mut self, fabric: &F) -> Option<Arrival> {
+        loop {
+            let next = self.receives.next(fabric);
+            let (slot, completion) = self.require(next)??;
+            match self.identify(slot, completion) {
+                Some(arrival) => return Some(arrival),
+                None => self.receives.release(slot),
+            }
+        }
+    }
+
+    /// `None` for an empty frame, and for the echo of our own multicast that some fabrics send.
+    fn identify(&self, slot: u16, completion: Completion) -> Option<Arrival> {
+        let Completion {
+            byte_len, sender, ..
+        } = completion;
+        let len = (byte_len as usize).checked_sub(GRH_BYTES)?;
+        let header = *self.received.slot(slot).first_chunk()?;
+        let ethernet = self.base.port.link_layer == LinkLayer::Ethernet;
+        let gid = sender.has_grh.then(|| grh::source_gid(&header, ethernet));
+        let is_echo = sender.qpn == self.qpn && gid == Some(self.base.port.binding.gid);
+        if is_echo || !(1..=MTU_MAX).contains(&len) {
+            return None;
+        }
+        let gid = gid.filter(|_| ethernet);
+        let address = gid.map_or(StationAddress::Lid(sender.lid), StationAddress::Gid);
+        Some(Arrival {
+            slot,
+            len,
+            station: Station {
+                address,
+                qpn: sender.qpn,
+            },
+            source: gid.map(|gid| Ipv6Addr::from(gid).to_canonical()),
+            origin: Origin {
+                sender,
+                grh: header,
+            },
+        })
+    }
+
+    pub fn deadline(&self) -> Option<Time> {
+        earliest([
+            self.broken.map(|_| Time::ZERO),
+            self.needs_revival().then_some(self.next_revival),
+            self.group.deadline(),
+            self.pin.deadline(self.group.is_joined()),
+            self.check.deadline(),
+        ])
+    }
+
+    pub fn tick<W: Worker<Fabric = F>>(&mut self, cx: &mut Context<W>) {
+        if cx.now >= self.next_revival {
+            self.revive(cx);
+        }
+        self.group.tick(cx, &self.base);
+        self.pin.tick(cx, &mut self.base, self.group.is_joined());
+        self.check.tick(cx, &self.base);
+    }
+
+    fn needs_revival(&self) -> bool {
+        self.sends.failure.is_some()
+            || Lane::BOTH
+                .iter()
+                .any(|&lane| self.receives.lane(lane).failure.is_some())
+    }
+
+    /// Revives each queue pair that is in doubt.
+    pub fn revive<W: Worker<Fabric = F>>(&mut self, cx: &mut Context<W>) {
+        for lane in Lane::BOTH {
+            let sending = lane == Lane::Unicast;
+            if sending && self.needs_revival() {
+                // The failed send is the cause, and the flushed receives only its effect.
+                self.reap(cx);
+            }
+            let send_failure = self.sends.failure.take_if(|_| sending);
+            let receive_failure = self.receives.lane_mut(lane).failure.take();
+            let Some(failure) = send_failure.or(receive_failure) else {
+                continue;
+            };
+            self.next_revival = cx.now + REVIVAL_INTERVAL;
+            let qp = &self.receives.lane(lane).qp;
+            let revival = queue_pair::revive(cx.fabric(), qp, failure == Failure::Stalled);
+            match self.require(revival) {
+                None | Some(Revival::Unneeded) => continue,
+                Some(Revival::Resumed) => {}
+                Some(Revival::Reset) => {
+                    self.receives.forget_posted(lane);
+                    if sending {
+                        self.sends.forget_posted();
+                    }
+                }
+            }
+            cx.counters.queue_pairs_revived += 1;
+            cx.report(Notice::QueuePairFailed(failure));
+            self.convalescent = true;
+            self.check.request();
+        }
+    }
+}

@@ -1,0 +1,220 @@
+//! Membership of the multicast group: join, and after any error leave and join again, for ever.
+//!
+//! The attachment and the address handle of the last good join stay until a new join replaces
+//! them. They are no membership, but they carry traffic for as long as the switches forward it.
+
+use std::time::Duration;
+
+use super::Time;
+use super::context::Context;
+use super::job::{Attached, Garbage, Task, Worker};
+use super::notice::{Cause, Notice};
+use super::resources::Base;
+use super::send_queue::{Destination, SendQueue, To};
+use crate::fabric::{Fabric, Remote, Result};
+
+/// Also the pause after leaving, without which the kernel would answer the next join by itself.
+const RETRY_INTERVAL: Duration = Duration::from_millis(100);
+/// A subnet administrator that has refused this many joins in a row is asked less often.
+const QUICK_REFUSALS: u32 = 200;
+const SLOW_RETRY_INTERVAL: Duration = Duration::from_secs(1);
+/// Longer than the kernel waits for the subnet administrator. A join can yield no event at all.
+const JOIN_LIMIT: Duration = Duration::from_secs(4);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Phase {
+    Waiting {
+        until: Time,
+    },
+    /// The join's event can overtake the end of the job that asks for it.
+    Requesting,
+    Joining {
+        until: Time,
+    },
+    Entering,
+    Joined,
+    Leaving,
+}
+
+pub(super) struct Group<F: Fabric> {
+    attached: Option<Attached<F>>,
+    phase: Phase,
+    /// The record that a job is making usable, unless it has been voided meanwhile.
+    entering: Option<Remote>,
+    refusals: u32,
+}
+
+impl<F: Fabric> Group<F> {
+    pub fn new(now: Time) -> Self {
+        Self {
+            attached: None,
+            phase: Phase::Waiting { until: now },
+            entering: None,
+            refusals: 0,
+        }
+    }
+
+    pub fn is_joined(&self) -> bool {
+        self.phase == Phase::Joined
+    }
+
+    pub fn deadline(&self) -> Option<Time> {
+        match self.phase {
+            Phase::Waiting { until } | Phase::Joining { until } => Some(until),
+            _ => None,
+        }
+    }
+
+    pub fn tick<W: Worker<Fabric = F>>(&mut self, cx: &mut Context<W>, base: &Base<F>) {
+        match self.phase {
+            Phase::Waiting { until } if cx.now >= until => {
+                self.phase = Phase::Requesting;
+                cx.submit(Task::Join {
+                    id: base.group_id.clone(),
+                    group: cx.config.group,
+                });
+            }
+            Phase::Joining { until } if cx.now >= until => self.fail(cx, base, Cause::NoAnswer),
+            _ => {}
+        }
+    }
+
+    /// A join that fails at once has not reached the subnet administrator, so it is never backed
+    /// off: that would only add to the delay of IPoIB, whose broadcast record it waits for.
+    pub fn on_join_requested<W: Worker<Fabric = F>>(
+        &mut self,
+        cx: &mut Context<W>,
+        result: Result<()>,
+    ) {
+        if self.phase != Phase::Requesting {
+            return;
+        }
+        self.phase = match result {
+            Ok(()) => Phase::Joining {
+                until: cx.now + JOIN_LIMIT,
+            },
+            Err(error) => {
+                self.report(cx, Cause::Call(error));
+                Phase::Waiting {
+                    until: cx.now + RETRY_INTERVAL,
+                }
+            }
+        };
+    }
+
+    pub fn on_joined<W: Worker<Fabric = F>>(
+        &mut self,
+        cx: &mut Context<W>,
+        base: &Base<F>,
+        qp: &F::Qp,
+        remote: Remote,
+    ) {
+        if matches!(self.phase, Phase::Requesting | Phase::Joining { .. }) {
+            self.phase = Phase::Entering;
+            self.entering = Some(remote);
+            let (domain, attached) = (base.domain.clone(), self.attached.take());
+            cx.submit(Task::Enter {
+                domain,
+                qp: qp.clone(),
+                remote,
+                attached,
+            });
+        }
+    }
+
+    pub fn on_entered<W: Worker<Fabric = F>>(
+        &mut self,
+        cx: &mut Context<W>,
+        base: &Base<F>,
+        sends: &mut SendQueue<F>,
+        attached: Option<Attached<F>>,
+        ah: Result<F::Ah>,
+    ) {
+        self.attached = attached;
+        match (self.entering.take(), ah) {
+            (Some(remote), Ok(ah)) => {
+                sends.set_destination(cx, To::Group, Some(Destination::new(ah, remote)));
+                if self.phase == Phase::Entering {
+                    self.phase = Phase::Joined;
+                    self.refusals = 0;
+                    cx.counters.joins += 1;
+                    cx.report(Notice::Joined {
+                        group: cx.config.group,
+                    });
+                }
+            }
+            (Some(_), Err(error)) => self.fail(cx, base, Cause::Call(error)),
+            (None, ah) => {
+                if let Ok(ah) = ah {
+                    cx.release(Garbage::Ah(ah));
+                }
+                self.forget_record(cx, base, sends);
+            }
+        }
+    }
+
+    pub fn on_left(&mut self, now: Time) {
+        let pause = if self.refusals < QUICK_REFUSALS {
+            RETRY_INTERVAL
+        } else {
+            SLOW_RETRY_INTERVAL
+        };
+        self.phase = Phase::Waiting { until: now + pause };
+    }
+
+    pub fn fail<W: Worker<Fabric = F>>(
+        &mut self,
+        cx: &mut Context<W>,
+        base: &Base<F>,
+        cause: Cause,
+    ) {
+        if self.rejoin(cx, base) {
+            self.refusals = self.refusals.saturating_add(1);
+            self.report(cx, cause);
+        }
+    }
+
+    /// Registers with the fabric anew. False if that was under way already.
+    pub fn rejoin<W: Worker<Fabric = F>>(&mut self, cx: &mut Context<W>, base: &Base<F>) -> bool {
+        if matches!(self.phase, Phase::Waiting { .. } | Phase::Leaving) {
+            return false;
+        }
+        self.phase = Phase::Leaving;
+        cx.submit(Task::Leave {
+            id: base.group_id.clone(),
+        });
+        true
+    }
+
+    /// Something has changed for the better, so stop backing off.
+    pub fn hurry(&mut self, now: Time) {
+        self.refusals = 0;
+        if let Phase::Waiting { until } = &mut self.phase {
+            *until = (*until).min(now + RETRY_INTERVAL);
+        }
+    }
+
+    /// The subnet has been renumbered, so the last record may lead to someone else's group.
+    pub fn forget_record<W: Worker<Fabric = F>>(
+        &mut self,
+        cx: &mut Context<W>,
+        base: &Base<F>,
+        sends: &mut SendQueue<F>,
+    ) {
+        self.entering = None;
+        sends.set_destination(cx, To::Group, None);
+        if let Some(attached) = self.attached.take() {
+            cx.release(Garbage::Attachment(attached));
+        }
+        self.rejoin(cx, base);
+    }
+
+    fn report<W: Worker<Fabric = F>>(&self, cx: &mut Context<W>, cause: Cause) {
+        let bridged = self.attached.is_some();
+        cx.report(Notice::GroupLost {
+            group: cx.config.group,
+            cause,
+            bridged,
+        });
+    }
+}

@@ -1,0 +1,32 @@
+//! What a [`Driver`](super::Driver) needs from the program around it.
+
+use std::net::IpAddr;
+use std::time::Duration;
+
+use super::{Level, Time};
+
+/// The ring's lock is never held during these calls, so the host may re-enter the driver from
+/// `deliver`, `joined` and `target_set_completed`.
+pub trait Host {
+    fn now(&self) -> Time;
+    fn log(&self, level: Level, text: &str);
+    /// This node's address, if an interface has it. Once found, it is not asked for again.
+    fn local_address(&self) -> Option<IpAddr>;
+    fn token_timeout(&self) -> Duration;
+
+    /// Whether the caller runs on the loop's thread.
+    fn on_loop_thread(&self) -> bool;
+    /// Makes the loop call [`Driver::on_ready`](super::Driver::on_ready) soon, from any thread.
+    fn wake(&self);
+    /// Replaces or cancels the one call of [`Driver::on_timer`](super::Driver::on_timer) that is
+    /// pending. Only called on the loop's thread.
+    fn set_timer(&self, delay: Option<Duration>);
+    /// Blocks. Only called while finalizing, when the loop has stopped.
+    fn pause(&self, duration: Duration);
+
+    /// The group has been joined for the first time. Called once.
+    fn joined(&self, local: IpAddr);
+    /// The frame is `buffer[..len]`. Corosync reads beyond that, so the buffer is longer.
+    fn deliver(&self, buffer: &[u8], len: usize, from: IpAddr);
+    fn target_set_completed(&self);
+}

@@ -1,0 +1,69 @@
+//! When to look at the port again.
+//!
+//! Events can predate a ring, and a lost address or a new MTU raises none. So any sign of trouble
+//! leads to a look, and only what the look finds is believed.
+
+use std::time::Duration;
+
+use super::Time;
+use super::context::Context;
+use super::job::{Task, Worker};
+use super::resources::{Base, CHECK_TAG};
+use crate::fabric::{Fabric, PortSpace};
+
+const MIN_INTERVAL: Duration = Duration::from_millis(100);
+/// For a port that is down, or a look that failed.
+const RETRY_INTERVAL: Duration = Duration::from_millis(500);
+/// A node that is alone has no lost token to tell it of trouble.
+const ALONE_INTERVAL: Duration = Duration::from_secs(1);
+
+#[derive(Default)]
+pub(super) struct PortCheck {
+    last_started: Time,
+    running: bool,
+    requested: bool,
+    unsettled: bool,
+    pub alone: bool,
+}
+
+impl PortCheck {
+    pub fn request(&mut self) {
+        self.requested = true;
+    }
+
+    pub fn deadline(&self) -> Option<Time> {
+        let reasons = [
+            (self.requested, MIN_INTERVAL),
+            (self.unsettled, RETRY_INTERVAL),
+            (self.alone, ALONE_INTERVAL),
+        ];
+        let (_, interval) = reasons.into_iter().find(|(applies, _)| *applies)?;
+        (!self.running).then_some(self.last_started + interval)
+    }
+
+    pub fn tick<W: Worker>(&mut self, cx: &mut Context<W>, base: &Base<W::Fabric>) {
+        if self.deadline().is_none_or(|due| cx.now < due) {
+            return;
+        }
+        self.last_started = cx.now;
+        self.requested = false;
+        match cx
+            .fabric()
+            .create_id(&base.channel, CHECK_TAG, PortSpace::Udp)
+        {
+            Ok(id) => {
+                self.running = true;
+                cx.submit(Task::Check {
+                    id,
+                    local: base.local,
+                });
+            }
+            Err(_) => self.finish(false),
+        }
+    }
+
+    pub fn finish(&mut self, found_active: bool) {
+        self.running = false;
+        self.unsettled = !found_active;
+    }
+}

@@ -1,0 +1,62 @@
+//! The way back to a node that has asked a question.
+
+use std::time::Duration;
+
+use super::Time;
+use super::context::Context;
+use super::endpoint::Station;
+use super::job::{Task, Worker};
+use super::send_queue::{Destination, SendQueue, To};
+use crate::fabric::{Fabric, Origin, Remote, Result, Route};
+
+/// The Q_Key of every queue pair in rdma_cm's UDP port space.
+const UDP_QKEY: u32 = 0x0123_4567;
+/// An address handle holds a MAC, which can change without a word.
+const LIFETIME: Duration = Duration::from_secs(5);
+
+#[derive(Default)]
+pub(super) struct Reply {
+    leads_to: Option<(Station, Time)>,
+    creating: Option<Station>,
+}
+
+impl Reply {
+    /// Whether [`To::Asker`] leads to the asker. If not, it will by the time that it asks again.
+    pub fn prepare<W: Worker>(
+        &mut self,
+        cx: &mut Context<W>,
+        domain: &<W::Fabric as Fabric>::Domain,
+        asker: Station,
+        origin: Origin,
+    ) -> bool {
+        let expiry = self
+            .leads_to
+            .filter(|known| known.0 == asker)
+            .map(|known| known.1);
+        if expiry.is_none_or(|expiry| cx.now >= expiry) && self.creating.is_none() {
+            self.creating = Some(asker);
+            cx.submit(Task::CreateReplyAh {
+                domain: domain.clone(),
+                origin,
+            });
+        }
+        expiry.is_some()
+    }
+
+    pub fn on_created<W: Worker>(
+        &mut self,
+        cx: &mut Context<W>,
+        sends: &mut SendQueue<W::Fabric>,
+        ah: Result<<W::Fabric as Fabric>::Ah>,
+    ) {
+        if let (Some(asker), Ok(ah)) = (self.creating.take(), ah) {
+            let remote = Remote {
+                route: Route::default(),
+                qpn: asker.qpn,
+                qkey: UDP_QKEY,
+            };
+            sends.set_destination(cx, To::Asker, Some(Destination::new(ah, remote)));
+            self.leads_to = Some((asker, cx.now + LIFETIME));
+        }
+    }
+}

@@ -1,0 +1,348 @@
+//! Where the token goes: resolving the next node by SIDR, and holding the token meanwhile.
+//!
+//! Upstream's transport replaces its token queue pair on every request. So such a node is
+//! resolved anew for each membership, and is never asked unless the host wants to send to it: a
+//! late request would cut off its real predecessor. Our own nodes can be asked at any time, and
+//! their last address stays in use until a new one replaces it.
+
+use std::net::IpAddr;
+use std::time::Duration;
+
+use super::Time;
+use super::context::Context;
+use super::endpoint::Endpoint;
+use super::job::{Garbage, RESOLVE_TIMEOUT, Task, Worker};
+use super::notice::{Cause, Notice};
+use super::send_queue::{Destination, To};
+use crate::fabric::{CmEvent, Fabric, MTU_MAX, PortSpace, Remote, Result, Tag};
+use crate::wire::greeting::Greeting;
+
+const RETRY_INTERVAL: Duration = Duration::from_millis(100);
+/// How long to wait for a SIDR reply; it doubles each time. The kernel would wait for 65 s.
+const FIRST_PATIENCE: Duration = Duration::from_millis(200);
+const MAX_PATIENCE: Duration = Duration::from_millis(1600);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Stage {
+    Address,
+    Route,
+    /// Waiting until the host wants this peer.
+    Routed,
+    Asking,
+}
+
+struct Attempt<F: Fabric> {
+    id: F::Id,
+    tag: Tag,
+    stage: Stage,
+    /// `None` while a job or the host is awaited.
+    deadline: Option<Time>,
+}
+
+pub(super) struct Target<F: Fabric> {
+    peer: Option<IpAddr>,
+    /// Whether the peer has greeted us, and so is one of our own.
+    greeted: bool,
+    /// Whether the last peer that answered runs upstream's transport.
+    met_upstream: bool,
+    /// Whether the host is sending tokens, rather than looking for a new membership.
+    wanted: bool,
+    /// Whether a resolution is needed.
+    due: bool,
+    attempt: Option<Attempt<F>>,
+    /// The answer for which an address handle is being made.
+    answer: Option<Remote>,
+    /// No attempt starts until this is zero, so results always belong to the present one.
+    running_jobs: u8,
+    not_before: Time,
+    patience: Duration,
+    failed_before: bool,
+    last_token: Vec<u8>,
+    /// Whether `last_token` was held back, or seems to have been lost.
+    token_in_doubt: bool,
+}
+
+impl<F: Fabric> Target<F> {
+    pub fn new() -> Self {
+        Self {
+            peer: None,
+            greeted: false,
+            met_upstream: false,
+            wanted: false,
+            due: false,
+            attempt: None,
+            answer: None,
+            running_jobs: 0,
+            not_before: Time::ZERO,
+            patience: FIRST_PATIENCE,
+            failed_before: false,
+            last_token: Vec::with_capacity(MTU_MAX),
+            token_in_doubt: false,
+        }
+    }
+
+    pub fn is_ours(&self) -> bool {
+        self.greeted
+    }
+
+    pub fn met_upstream(&self) -> bool {
+        self.met_upstream
+    }
+
+    pub fn set<W: Worker<Fabric = F>>(
+        &mut self,
+        cx: &mut Context<W>,
+        endpoint: Option<&mut Endpoint<F>>,
+        peer: Option<IpAddr>,
+    ) {
+        self.suspend(cx);
+        if peer != self.peer {
+            self.abandon(cx);
+            self.peer = peer;
+            self.greeted = false;
+            self.patience = FIRST_PATIENCE;
+            self.failed_before = false;
+        }
+        if !self.greeted {
+            self.answer = None;
+            if let Some(endpoint) = endpoint {
+                endpoint.sends.set_destination(cx, To::Target, None);
+            }
+        }
+        self.wanted = true;
+        self.due = true;
+        self.not_before = cx.now;
+    }
+
+    /// The host has given up on its token. What was learnt so far is kept for the next one.
+    pub fn suspend<W: Worker<Fabric = F>>(&mut self, cx: &mut Context<W>) {
+        self.wanted = false;
+        self.last_token.clear();
+        // The kernel would go on repeating the request.
+        if self
+            .attempt
+            .as_ref()
+            .is_some_and(|attempt| attempt.stage == Stage::Asking)
+        {
+            self.abandon(cx);
+        }
+    }
+
+    /// The peer may have moved.
+    pub fn refresh(&mut self) {
+        self.due |= self.greeted;
+    }
+
+    /// The endpoint is being destroyed, with the address handle and the results of all jobs.
+    pub fn detach<W: Worker<Fabric = F>>(&mut self, cx: &mut Context<W>) {
+        self.abandon(cx);
+        self.running_jobs = 0;
+        self.due = true;
+    }
+
+    /// Sends the token, or holds it until the peer is resolved. False if it is dropped.
+    pub fn send<W: Worker<Fabric = F>>(
+        &mut self,
+        cx: &mut Context<W>,
+        endpoint: Option<&mut Endpoint<F>>,
+        token: &[u8],
+    ) -> bool {
+        if self.peer.is_none() {
+            return false;
+        }
+        self.wanted = true;
+        // Sends to a stale address succeed, so the host's repeat is the only sign of one.
+        let repeated = token == self.last_token;
+        token.clone_into(&mut self.last_token);
+        self.token_in_doubt = true;
+        let Some(endpoint) = endpoint.filter(|open| open.sends.remote(To::Target).is_some()) else {
+            self.due = true;
+            return true;
+        };
+        if repeated {
+            self.refresh();
+            endpoint.check.request();
+        }
+        let staged = endpoint.stage(cx, To::Target, token);
+        self.token_in_doubt = repeated || !staged;
+        staged
+    }
+
+    pub fn deadline(&self) -> Option<Time> {
+        match &self.attempt {
+            Some(attempt) if attempt.stage == Stage::Routed => self.wanted.then_some(Time::ZERO),
+            Some(attempt) => attempt.deadline,
+            None => (self.peer.is_some() && self.wanted && self.due && self.running_jobs == 0)
+                .then_some(self.not_before),
+        }
+    }
+
+    pub fn tick<W: Worker<Fabric = F>>(&mut self, cx: &mut Context<W>, endpoint: &mut Endpoint<F>) {
+        if self.deadline().is_none_or(|due| cx.now < due) {
+            return;
+        }
+        let result = match &mut self.attempt {
+            None => self.start(cx, endpoint),
+            Some(attempt) if attempt.stage == Stage::Routed => {
+                attempt.stage = Stage::Asking;
+                attempt.deadline = Some(cx.now + self.patience);
+                cx.fabric().connect(
+                    &attempt.id,
+                    &Greeting {
+                        mtu: endpoint.base.port.mtu,
+                    }
+                    .encode(),
+                )
+            }
+            Some(_) => {
+                self.patience = (2 * self.patience).min(MAX_PATIENCE);
+                self.fail(cx, Cause::NoAnswer);
+                self.not_before = cx.now;
+                return;
+            }
+        };
+        if let Err(error) = result {
+            self.fail(cx, Cause::Call(error));
+        }
+    }
+
+    fn start<W: Worker<Fabric = F>>(
+        &mut self,
+        cx: &mut Context<W>,
+        endpoint: &mut Endpoint<F>,
+    ) -> Result<()> {
+        let Some(peer) = self.peer else {
+            return Ok(());
+        };
+        let (tag, id) = endpoint.base.fresh_id(cx.fabric(), PortSpace::Udp)?;
+        self.attempt = Some(Attempt {
+            id: id.clone(),
+            tag,
+            stage: Stage::Address,
+            deadline: None,
+        });
+        let (local, peer) = (endpoint.base.local, (peer, cx.config.port).into());
+        self.submit(cx, Task::ResolveAddress { id, local, peer });
+        Ok(())
+    }
+
+    /// Events for an id that was given up mean nothing.
+    pub fn on_event<W: Worker<Fabric = F>>(
+        &mut self,
+        cx: &mut Context<W>,
+        domain: &F::Domain,
+        tag: Tag,
+        event: CmEvent<F::Request>,
+    ) {
+        let Some(attempt) = self.attempt.as_mut().filter(|attempt| attempt.tag == tag) else {
+            return;
+        };
+        match (attempt.stage, event) {
+            (Stage::Address, CmEvent::AddressResolved) => {
+                attempt.stage = Stage::Route;
+                attempt.deadline = None;
+                let id = attempt.id.clone();
+                self.submit(cx, Task::ResolveRoute { id });
+            }
+            (Stage::Route, CmEvent::RouteResolved) => attempt.stage = Stage::Routed,
+            (
+                Stage::Asking,
+                CmEvent::Established {
+                    remote,
+                    private_data,
+                },
+            ) => {
+                self.abandon(cx);
+                self.greeted = Greeting::decode(&private_data).is_some();
+                self.met_upstream = !self.greeted;
+                self.answer = Some(remote);
+                // Always a new handle: on RoCE the same route can have a new MAC.
+                self.submit(
+                    cx,
+                    Task::CreateTargetAh {
+                        domain: domain.clone(),
+                        route: remote.route,
+                    },
+                );
+            }
+            (_, CmEvent::Unresolved { status }) => self.fail(cx, Cause::Event(status)),
+            _ => {}
+        }
+    }
+
+    pub fn on_resolution_requested<W: Worker<Fabric = F>>(
+        &mut self,
+        cx: &mut Context<W>,
+        result: Result<()>,
+    ) {
+        self.running_jobs -= 1;
+        match (&mut self.attempt, result) {
+            (Some(_), Err(error)) => self.fail(cx, Cause::Call(error)),
+            (Some(attempt), Ok(())) if self.running_jobs == 0 => {
+                // Only in case the kernel's own timeout yields no event.
+                attempt.deadline.get_or_insert(cx.now + 2 * RESOLVE_TIMEOUT);
+            }
+            _ => {}
+        }
+    }
+
+    pub fn on_ah<W: Worker<Fabric = F>>(
+        &mut self,
+        cx: &mut Context<W>,
+        endpoint: &mut Endpoint<F>,
+        ah: Result<F::Ah>,
+    ) {
+        self.running_jobs -= 1;
+        match (self.answer.take(), ah) {
+            (Some(remote), Ok(ah)) => self.arrive(cx, endpoint, remote, ah),
+            (Some(_), Err(error)) => self.fail(cx, Cause::Call(error)),
+            (None, Ok(ah)) => cx.release(Garbage::Ah(ah)),
+            (None, Err(_)) => {}
+        }
+    }
+
+    fn arrive<W: Worker<Fabric = F>>(
+        &mut self,
+        cx: &mut Context<W>,
+        endpoint: &mut Endpoint<F>,
+        remote: Remote,
+        ah: F::Ah,
+    ) {
+        let moved = endpoint.sends.remote(To::Target) != Some(remote);
+        endpoint
+            .sends
+            .set_destination(cx, To::Target, Some(Destination::new(ah, remote)));
+        if (moved || self.token_in_doubt) && !self.last_token.is_empty() {
+            self.token_in_doubt = !endpoint.stage(cx, To::Target, &self.last_token);
+        }
+        self.due = false;
+        self.not_before = cx.now + RETRY_INTERVAL;
+        self.patience = FIRST_PATIENCE;
+        self.failed_before = false;
+        if let Some(peer) = self.peer {
+            cx.report(Notice::TargetResolved { peer });
+        }
+    }
+
+    fn fail<W: Worker<Fabric = F>>(&mut self, cx: &mut Context<W>, cause: Cause) {
+        self.abandon(cx);
+        self.not_before = cx.now + RETRY_INTERVAL;
+        // One lost request is not worth a line.
+        if let Some(peer) = self.peer.filter(|_| self.failed_before) {
+            cx.report(Notice::TargetUnresolved { peer, cause });
+        }
+        self.failed_before = true;
+    }
+
+    fn abandon<W: Worker<Fabric = F>>(&mut self, cx: &mut Context<W>) {
+        self.answer = None;
+        if let Some(attempt) = self.attempt.take() {
+            cx.release(Garbage::Id(attempt.id));
+        }
+    }
+
+    fn submit<W: Worker<Fabric = F>>(&mut self, cx: &mut Context<W>, task: Task<F>) {
+        self.running_jobs += 1;
+        cx.submit(task);
+    }
+}

@@ -1,0 +1,53 @@
+//! The 40 bytes before a datagram's payload, which tell who sent it.
+
+use std::net::Ipv4Addr;
+
+const IPV4_HEADER_OFFSET: usize = 20;
+
+/// The sender's GID. On RoCEv2 over IPv4 that is its IPv4-mapped address.
+pub fn source_gid(grh: &[u8; 40], ethernet: bool) -> [u8; 16] {
+    let ipv4 = &grh[IPV4_HEADER_OFFSET..];
+    // What precedes an IPv4 header is junk that can look like IPv6, so the checksum decides.
+    if ethernet && ipv4[0] == 0x45 && checksum_holds(ipv4) {
+        return Ipv4Addr::new(ipv4[12], ipv4[13], ipv4[14], ipv4[15])
+            .to_ipv6_mapped()
+            .octets();
+    }
+    std::array::from_fn(|index| grh[8 + index])
+}
+
+fn checksum_holds(header: &[u8]) -> bool {
+    let words = header
+        .chunks_exact(2)
+        .map(|word| u16::from_be_bytes([word[0], word[1]]));
+    words.map(u32::from).sum::<u32>() % 0xFFFF == 0
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// From 192.168.0.1, behind junk that starts as IPv6 does.
+    fn ipv4_grh() -> [u8; 40] {
+        let mut grh = [0x60; 40];
+        grh[20..].copy_from_slice(&[
+            0x45, 0, 0, 0x73, 0, 0, 0x40, 0, 0x40, 0x11, 0xB8, 0x61, 192, 168, 0, 1, 192, 168, 0,
+            199,
+        ]);
+        grh
+    }
+
+    #[test]
+    fn an_ipv4_header_gives_the_mapped_address() {
+        let mapped = Ipv4Addr::new(192, 168, 0, 1).to_ipv6_mapped().octets();
+        assert_eq!(source_gid(&ipv4_grh(), true), mapped);
+    }
+
+    #[test]
+    fn anything_else_is_a_global_route_header() {
+        let mut grh = ipv4_grh();
+        assert_eq!(source_gid(&grh, false), grh[8..24]);
+        grh[31] ^= 1;
+        assert_eq!(source_gid(&grh, true), grh[8..24]);
+    }
+}

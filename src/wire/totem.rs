@@ -1,0 +1,141 @@
+//! The little that the transport reads of Totem's own messages.
+
+use super::field;
+
+/// Corosync copies a token at its largest size, whatever its length.
+pub const HOST_READS_BYTES: usize = 1090;
+
+const ORF_TOKEN: u8 = 0;
+const JOIN: u8 = 3;
+
+/// The message layouts of one major version of corosync.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Dialect {
+    V1,
+    V2,
+    V3,
+}
+
+/// How far a ring has come, as its regular token tells.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Progress {
+    /// The last message sent.
+    pub seq: u32,
+    /// The last message up to which every node has them all.
+    pub aru: u32,
+}
+
+struct Layout {
+    marker: u16,
+    marker_offset: usize,
+    type_offset: usize,
+    header_bytes: usize,
+}
+
+impl Dialect {
+    /// The header of a data message. Recovery wraps a message in a second one.
+    pub fn data_header_bytes(self) -> u32 {
+        match self {
+            Self::V1 => 98,
+            Self::V2 => 99,
+            Self::V3 => 45,
+        }
+    }
+
+    /// Whether the frame starts with a Totem header.
+    pub fn is_message(self, frame: &[u8]) -> bool {
+        self.word_reader(frame).is_some()
+    }
+
+    /// By the type alone, as the hosts that cannot take a join during a flush tell it.
+    pub fn is_join(self, frame: &[u8]) -> bool {
+        frame.get(self.layout().type_offset) == Some(&JOIN)
+    }
+
+    /// `None` for anything but a regular token.
+    pub fn progress(self, frame: &[u8]) -> Option<Progress> {
+        let Layout {
+            type_offset,
+            header_bytes,
+            ..
+        } = self.layout();
+        let word = self.word_reader(frame)?;
+        if frame.get(type_offset) != Some(&ORF_TOKEN) {
+            return None;
+        }
+        Some(Progress {
+            seq: word(field(frame, header_bytes)?),
+            aru: word(field(frame, header_bytes + 8)?),
+        })
+    }
+
+    /// Senders use their own byte order, and show it in the header's marker.
+    fn word_reader(self, frame: &[u8]) -> Option<fn([u8; 4]) -> u32> {
+        let layout = self.layout();
+        let marker = field(frame.get(..layout.header_bytes)?, layout.marker_offset)?;
+        if marker == layout.marker.to_le_bytes() {
+            Some(u32::from_le_bytes)
+        } else if marker == layout.marker.to_be_bytes() {
+            Some(u32::from_be_bytes)
+        } else {
+            None
+        }
+    }
+
+    fn layout(self) -> Layout {
+        match self {
+            Self::V1 | Self::V2 => Layout {
+                marker: 0xFF22,
+                marker_offset: 2,
+                type_offset: 0,
+                header_bytes: 8,
+            },
+            Self::V3 => Layout {
+                marker: 0xC070,
+                marker_offset: 0,
+                type_offset: 3,
+                header_bytes: 13,
+            },
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const V2_TOKEN: [u8; 20] = [
+        0, 0, 0x22, 0xFF, 1, 0, 0, 0, 9, 0, 0, 0, 5, 0, 0, 0, 7, 0, 0, 0,
+    ];
+    const V3_BIG_ENDIAN_TOKEN: [u8; 25] = [
+        0xC0, 0x70, 3, 0, 0, 0, 0, 0, 1, 0, 0, 0, 2, 0, 0, 0, 9, 0, 0, 0, 5, 0, 0, 0, 7,
+    ];
+
+    #[test]
+    fn reads_a_token_in_either_byte_order() {
+        let progress = Some(Progress { seq: 9, aru: 7 });
+        assert_eq!(Dialect::V1.progress(&V2_TOKEN), progress);
+        assert_eq!(Dialect::V2.progress(&V2_TOKEN), progress);
+        assert_eq!(Dialect::V3.progress(&V3_BIG_ENDIAN_TOKEN), progress);
+    }
+
+    #[test]
+    fn a_short_or_foreign_frame_shows_no_progress() {
+        for len in 0..V2_TOKEN.len() {
+            assert_eq!(Dialect::V2.progress(&V2_TOKEN[..len]), None);
+            assert_eq!(Dialect::V2.is_message(&V2_TOKEN[..len]), len >= 8);
+        }
+        assert!(!Dialect::V3.is_message(&V2_TOKEN));
+    }
+
+    #[test]
+    fn a_join_is_told_by_its_type() {
+        let mut join = V2_TOKEN;
+        join[0] = JOIN;
+        assert!(Dialect::V2.is_join(&join));
+        assert_eq!(Dialect::V2.progress(&join), None);
+        assert!(!Dialect::V2.is_join(&V2_TOKEN));
+        assert!(Dialect::V3.is_join(&[0x70, 0xC0, 3, JOIN]));
+        assert!(!Dialect::V3.is_join(&V3_BIG_ENDIAN_TOKEN));
+    }
+}
