@@ -1,3 +1,7 @@
-//! An RDMA transport for corosync.
+//! An RDMA transport for corosync. docs/architecture.md shows how the parts fit.
 
 pub mod fabric;
+mod ffi;
+pub mod ring;
+pub mod settings;
+pub mod wire;

@@ -1,0 +1,18 @@
+//! A panic is logged through the host, since a daemon has no standard error, and then aborts.
+//! It never unwinds into C.
+
+use std::sync::Once;
+
+use super::services::Services;
+use crate::ring::{Host, Level};
+
+pub(super) fn log_through(services: &'static Services) {
+    static INSTALLED: Once = Once::new();
+    INSTALLED.call_once(|| {
+        std::panic::set_hook(Box::new(move |panic| {
+            let text = format!("internal error, aborting: {panic}").replace('\n', " ");
+            services.log(Level::Error, &text);
+            std::process::abort();
+        }));
+    });
+}

@@ -1,0 +1,185 @@
+//! The host as a ring sees it: safe calls over the glue's table.
+
+use std::ffi::{CString, c_char, c_int, c_uint, c_void};
+use std::net::IpAddr;
+use std::os::fd::RawFd;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::{OnceLock, Weak};
+use std::time::{Duration, Instant};
+
+use super::startup::{self, Progress};
+use super::types::{totem_ip_address, totemiba_host};
+use crate::fabric::verbs::Poller;
+use crate::ring::{Host, Level, Time};
+
+/// Corosync 1.4 overruns a buffer with a line of 2048 bytes.
+const LINE_BYTES_MAX: usize = 1000;
+
+/// [`totemiba_host`] with every entry known to be there.
+struct Table {
+    watch: unsafe extern "C" fn(*mut c_void, c_int) -> c_int,
+    unwatch: unsafe extern "C" fn(*mut c_void, c_int),
+    start_timer: unsafe extern "C" fn(*mut c_void, c_uint) -> c_int,
+    cancel_timer: unsafe extern "C" fn(*mut c_void),
+    log: unsafe extern "C" fn(*mut c_void, c_int, *const c_char),
+    local_address: unsafe extern "C" fn(*mut c_void, *mut totem_ip_address) -> c_int,
+    token_timeout_ms: unsafe extern "C" fn(*mut c_void) -> c_uint,
+    deliver: unsafe extern "C" fn(*mut c_void, *const c_void, c_uint, *const totem_ip_address),
+    iface_change: unsafe extern "C" fn(*mut c_void, *const totem_ip_address),
+    target_set_completed: unsafe extern "C" fn(*mut c_void),
+}
+
+pub(super) struct Services {
+    table: Table,
+    pub glue: *mut c_void,
+    /// Set once the ring has a poller. It is weak so that finalizing closes the descriptors.
+    pub poller: OnceLock<Weak<Poller>>,
+    pub progress: Progress,
+    epoch: Instant,
+    loop_thread: AtomicUsize,
+    timer_pending: AtomicBool,
+}
+
+// SAFETY: `glue` is only handed back to the glue. The ring calls from other threads only the
+// services that `totemiba_host` allows it to.
+unsafe impl Sync for Services {}
+
+impl Services {
+    /// `None` if a service is missing.
+    ///
+    /// # Safety
+    /// The table's functions do as `totemiba_host` says when given `glue`, for the process's life.
+    pub unsafe fn new(host: &totemiba_host, glue: *mut c_void, progress: Progress) -> Option<Self> {
+        let table = Table {
+            watch: host.watch?,
+            unwatch: host.unwatch?,
+            start_timer: host.start_timer?,
+            cancel_timer: host.cancel_timer?,
+            log: host.log?,
+            local_address: host.local_address?,
+            token_timeout_ms: host.token_timeout_ms?,
+            deliver: host.deliver?,
+            iface_change: host.iface_change?,
+            target_set_completed: host.target_set_completed?,
+        };
+        Some(Self {
+            table,
+            glue,
+            poller: OnceLock::new(),
+            progress,
+            epoch: Instant::now(),
+            loop_thread: AtomicUsize::new(this_thread()),
+            timer_pending: AtomicBool::new(false),
+        })
+    }
+
+    pub fn watch(&self, fd: RawFd) -> bool {
+        // SAFETY: promised to `new`.
+        unsafe { (self.table.watch)(self.glue, fd) == 0 }
+    }
+
+    pub fn unwatch(&self, fd: RawFd) {
+        // SAFETY: promised to `new`.
+        unsafe { (self.table.unwatch)(self.glue, fd) }
+    }
+
+    pub fn iface_change(&self, address: &totem_ip_address) {
+        // SAFETY: promised to `new`; the address outlives the call.
+        unsafe { (self.table.iface_change)(self.glue, address) }
+    }
+
+    /// The loop is calling, so this is its thread.
+    pub fn note_loop_thread(&self) {
+        self.loop_thread.store(this_thread(), Ordering::Relaxed);
+    }
+
+    pub fn note_timer_fired(&self) {
+        self.timer_pending.store(false, Ordering::Relaxed);
+    }
+}
+
+impl Host for &'static Services {
+    fn now(&self) -> Time {
+        self.epoch.elapsed()
+    }
+
+    fn log(&self, level: Level, text: &str) {
+        let line = format!("iba{}: {text}", self.progress.ring_label()).replace('\0', " ");
+        let end = (0..=LINE_BYTES_MAX.min(line.len())).rfind(|&end| line.is_char_boundary(end));
+        let line = CString::new(&line[..end.unwrap_or(0)]).unwrap_or_default();
+        // SAFETY: promised to `new`; the line outlives the call.
+        unsafe { (self.table.log)(self.glue, level as c_int, line.as_ptr()) }
+    }
+
+    fn local_address(&self) -> Option<IpAddr> {
+        let mut address = totem_ip_address::default();
+        // SAFETY: promised to `new`; the address outlives the call.
+        let found = unsafe { (self.table.local_address)(self.glue, &mut address) } == 0;
+        let ip = address.ip().filter(|_| found)?;
+        startup::on_address(self, address);
+        Some(ip)
+    }
+
+    fn token_timeout(&self) -> Duration {
+        // SAFETY: promised to `new`.
+        Duration::from_millis(unsafe { (self.table.token_timeout_ms)(self.glue) }.into())
+    }
+
+    fn on_loop_thread(&self) -> bool {
+        self.loop_thread.load(Ordering::Relaxed) == this_thread()
+    }
+
+    fn wake(&self) {
+        if let Some(poller) = self.poller.get().and_then(Weak::upgrade) {
+            poller.wake();
+        }
+    }
+
+    fn set_timer(&self, delay: Option<Duration>) {
+        if self.timer_pending.swap(false, Ordering::Relaxed) {
+            // SAFETY: promised to `new`; the timer is pending.
+            unsafe { (self.table.cancel_timer)(self.glue) }
+        }
+        let Some(delay) = delay else {
+            return;
+        };
+        let ms = c_uint::try_from(delay.as_nanos().div_ceil(1_000_000)).unwrap_or(c_uint::MAX);
+        // SAFETY: promised to `new`; no timer is pending.
+        if unsafe { (self.table.start_timer)(self.glue, ms) } == 0 {
+            self.timer_pending.store(true, Ordering::Relaxed);
+        } else {
+            self.log(
+                Level::Error,
+                "the host cannot start a timer, for lack of memory",
+            );
+        }
+    }
+
+    fn pause(&self, duration: Duration) {
+        std::thread::sleep(duration);
+    }
+
+    fn joined(&self, _local: IpAddr) {
+        startup::on_joined(self);
+    }
+
+    fn deliver(&self, buffer: &[u8], len: usize, from: IpAddr) {
+        if self.progress.must_wait() {
+            return;
+        }
+        let from = totem_ip_address::new(0, from);
+        // SAFETY: promised to `new`; the buffer holds the frame and all that hosts read beyond it.
+        unsafe { (self.table.deliver)(self.glue, buffer.as_ptr().cast(), len as c_uint, &from) }
+    }
+
+    fn target_set_completed(&self) {
+        // SAFETY: promised to `new`.
+        unsafe { (self.table.target_set_completed)(self.glue) }
+    }
+}
+
+/// Unlike `std::thread::current`, this allocates nothing on the host's threads.
+fn this_thread() -> usize {
+    // SAFETY: pthread_self has no precondition.
+    unsafe { libc::pthread_self() as usize }
+}

@@ -1,0 +1,126 @@
+//! Starts the host, which waits for one `iface_change_fn` from each of its rings.
+//!
+//! Nothing is reported until some ring has joined its group. Then all are, so that a ring without
+//! a fabric does not hold up the node. Ring 0 goes first, since it gives the node its identity.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Mutex, OnceLock};
+
+use super::lock;
+use super::services::Services;
+use super::types::{totem_ip_address, totemiba_config};
+
+/// Every ring that was ever opened.
+static RINGS: Mutex<Vec<&'static Services>> = Mutex::new(Vec::new());
+
+/// How far one ring has come.
+pub(super) struct Progress {
+    node: usize,
+    ring_number: u32,
+    has_sibling: bool,
+    pub configured: totem_ip_address,
+    pub address: OnceLock<totem_ip_address>,
+    joined: AtomicBool,
+    reported: AtomicBool,
+    reported_own_address: AtomicBool,
+    ended: AtomicBool,
+}
+
+impl Progress {
+    pub fn new(config: &totemiba_config, configured: totem_ip_address) -> Self {
+        Self {
+            node: config.node.addr(),
+            ring_number: config.ring_number,
+            has_sibling: config.ring_count > 1,
+            configured,
+            address: OnceLock::new(),
+            joined: AtomicBool::new(false),
+            reported: AtomicBool::new(false),
+            reported_own_address: AtomicBool::new(false),
+            ended: AtomicBool::new(false),
+        }
+    }
+
+    /// Whether the ring may have frames for a host that still waits for ring 0's address.
+    pub fn must_wait(&self) -> bool {
+        self.has_sibling && !self.reported.load(Ordering::Relaxed)
+    }
+
+    /// Tells two rings apart in the log.
+    pub fn ring_label(&self) -> String {
+        if self.has_sibling {
+            format!(" ring {}", self.ring_number)
+        } else {
+            String::new()
+        }
+    }
+
+    /// Returns false if it had ended already.
+    pub fn end(&self) -> bool {
+        !self.ended.swap(true, Ordering::Relaxed)
+    }
+}
+
+pub(super) fn enrol(services: Services) -> &'static Services {
+    let services = Box::leak(Box::new(services));
+    lock(&RINGS).push(services);
+    services
+}
+
+pub(super) fn on_address(ring: &'static Services, address: totem_ip_address) {
+    ring.progress.address.get_or_init(|| address);
+    report(ring);
+}
+
+pub(super) fn on_joined(ring: &'static Services) {
+    ring.progress.joined.store(true, Ordering::Relaxed);
+    report(ring);
+}
+
+fn report(ring: &'static Services) {
+    let rings = rings_of_node(ring);
+    let any_joined = rings
+        .iter()
+        .any(|ring| ring.progress.joined.load(Ordering::Relaxed));
+    let identity = rings.first().and_then(|first| first.progress.address.get());
+    let Some(identity) = identity.filter(|_| any_joined) else {
+        return;
+    };
+    for ring in rings {
+        let Progress {
+            address,
+            configured,
+            reported,
+            reported_own_address,
+            ..
+        } = &ring.progress;
+        let first_report = !reported.swap(true, Ordering::Relaxed);
+        match address.get() {
+            // A second report replaces the configured address, to which no token could be sent.
+            Some(own) if !reported_own_address.swap(true, Ordering::Relaxed) => {
+                ring.iface_change(own)
+            }
+            None if first_report => {
+                ring.iface_change(&totem_ip_address {
+                    nodeid: identity.nodeid,
+                    ..*configured
+                });
+            }
+            _ => {}
+        }
+    }
+}
+
+/// In the host's order, which is that in which they were opened.
+fn rings_of_node(ring: &'static Services) -> Vec<&'static Services> {
+    if !ring.progress.has_sibling {
+        return vec![ring];
+    }
+    let is_sibling =
+        |other: &Progress| other.node == ring.progress.node && !other.ended.load(Ordering::Relaxed);
+    lock(&RINGS)
+        .iter()
+        .copied()
+        .filter(|other| is_sibling(&other.progress))
+        .collect()
+}

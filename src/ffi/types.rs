@@ -1,0 +1,130 @@
+//! The structures that the glue fills in.
+
+#![allow(non_camel_case_types)]
+
+use std::ffi::{c_char, c_int, c_uint, c_void};
+use std::net::IpAddr;
+
+/// The size of `struct totem_ip_address`, which the glue checks against the host's.
+pub const TOTEMIBA_ADDRESS_BYTES: usize = 22;
+/// The offset of its `family`.
+pub const TOTEMIBA_ADDRESS_FAMILY_OFFSET: usize = 4;
+/// The offset of its `addr`.
+pub const TOTEMIBA_ADDRESS_ADDR_OFFSET: usize = 6;
+
+/// The one host structure whose layout is the same in every corosync.
+#[repr(C, packed)]
+#[derive(Clone, Copy, Default)]
+pub struct totem_ip_address {
+    pub nodeid: u32,
+    pub family: u16,
+    pub addr: [u8; 16],
+}
+
+const _: () = {
+    assert!(size_of::<totem_ip_address>() == TOTEMIBA_ADDRESS_BYTES);
+    assert!(std::mem::offset_of!(totem_ip_address, family) == TOTEMIBA_ADDRESS_FAMILY_OFFSET);
+    assert!(std::mem::offset_of!(totem_ip_address, addr) == TOTEMIBA_ADDRESS_ADDR_OFFSET);
+};
+
+impl totem_ip_address {
+    pub(super) fn new(nodeid: u32, ip: IpAddr) -> Self {
+        let mut addr = [0; 16];
+        let family = match ip {
+            IpAddr::V4(ip) => {
+                addr[..4].copy_from_slice(&ip.octets());
+                libc::AF_INET
+            }
+            IpAddr::V6(ip) => {
+                addr = ip.octets();
+                libc::AF_INET6
+            }
+        };
+        Self {
+            nodeid,
+            family: family as u16,
+            addr,
+        }
+    }
+
+    pub(super) fn ip(&self) -> Option<IpAddr> {
+        let [a, b, c, d, ..] = self.addr;
+        match c_int::from(self.family) {
+            libc::AF_INET => Some([a, b, c, d].into()),
+            libc::AF_INET6 => Some(self.addr.into()),
+            _ => None,
+        }
+    }
+}
+
+/// One of our own settings, as the host's configuration spells it.
+#[repr(C)]
+pub struct totemiba_setting {
+    /// Without the section, as in `iba_pin_broadcast`.
+    pub key: *const c_char,
+    pub value: *const c_char,
+}
+
+/// What the host has configured for one ring. Nothing but `send_failures` is used after the call.
+#[repr(C)]
+pub struct totemiba_config {
+    /// The host's major version: 1, 2 or 3.
+    pub host_major: c_uint,
+    /// Rings with the same value belong to one node. It is never dereferenced.
+    pub node: *const c_void,
+    /// Which of the host's `ring_count` redundant rings this is; 0 of 1 on corosync 3.
+    pub ring_number: c_uint,
+    pub ring_count: c_uint,
+    /// The configured address or network, with the configured node id or 0.
+    pub bindnet: *const totem_ip_address,
+    pub group: *const totem_ip_address,
+    /// `mcastport`, in host order.
+    pub port: u16,
+    /// `net_mtu` as the transport is given it, less what totempg has subtracted.
+    pub net_mtu: c_uint,
+    /// The host's `FRAME_SIZE_MAX`.
+    pub frame_size_max: c_uint,
+    pub window_size: c_uint,
+    pub max_messages: c_uint,
+    /// Whether the configuration asks for a cipher or a hash.
+    pub protection_requested: bool,
+    /// Every `totem.iba_*` key on corosync 3. Older hosts pass none, and a file is read instead.
+    pub settings: *const totemiba_setting,
+    pub setting_count: usize,
+    /// The host's `continuous_sendmsg_failures`, or NULL if it has none.
+    pub send_failures: *mut u32,
+}
+
+/// The host's services, none of which may be NULL. Each gets the `glue` pointer that the ring was
+/// opened with. Only `log` and `target_set_completed` are ever called outside the loop's thread.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct totemiba_host {
+    /// Calls `totemiba_ring_readable` while `fd` is readable. Returns 0 on success.
+    pub watch: Option<unsafe extern "C" fn(glue: *mut c_void, fd: c_int) -> c_int>,
+    pub unwatch: Option<unsafe extern "C" fn(glue: *mut c_void, fd: c_int)>,
+    /// Calls `totemiba_ring_timer` once. No timer is pending at the call. Returns 0 on success.
+    pub start_timer: Option<unsafe extern "C" fn(glue: *mut c_void, ms: c_uint) -> c_int>,
+    /// Only called while the timer is pending.
+    pub cancel_timer: Option<unsafe extern "C" fn(glue: *mut c_void)>,
+    /// `level` is syslog's. `text` is not empty, and shorter than 1024 bytes.
+    pub log: Option<unsafe extern "C" fn(glue: *mut c_void, level: c_int, text: *const c_char)>,
+    /// Finds this node's address and id, whether or not its interface is up. Returns 0 if it
+    /// exists, and never reports a stand-in.
+    pub local_address:
+        Option<unsafe extern "C" fn(glue: *mut c_void, address: *mut totem_ip_address) -> c_int>,
+    /// The token timeout now in force, which a reload can change.
+    pub token_timeout_ms: Option<unsafe extern "C" fn(glue: *mut c_void) -> c_uint>,
+    /// `from` is the sender where the fabric tells it, and otherwise the group.
+    pub deliver: Option<
+        unsafe extern "C" fn(
+            glue: *mut c_void,
+            message: *const c_void,
+            length: c_uint,
+            from: *const totem_ip_address,
+        ),
+    >,
+    pub iface_change:
+        Option<unsafe extern "C" fn(glue: *mut c_void, address: *const totem_ip_address)>,
+    pub target_set_completed: Option<unsafe extern "C" fn(glue: *mut c_void)>,
+}
