@@ -1,0 +1,8 @@
+//! The verbs layer on Soft-RoCE. These tests reconfigure the network, so they run only in a lab
+//! guest with two ports, one at a time: see `lab/tests/verbs.rs`.
+
+mod bare_machine;
+mod devices;
+mod guest;
+mod path;
+mod traffic;
