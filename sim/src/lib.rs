@@ -1,1 +1,14 @@
-//! Simulator.
+//! Runs the ring on a seeded fabric in virtual time. docs/simulator.md says what is modelled.
+
+pub mod agenda;
+pub mod cluster;
+pub mod fabric;
+pub mod host;
+pub mod process;
+pub mod random_run;
+pub mod recovery;
+pub mod rejoin;
+pub mod schedule;
+pub mod setup;
+pub mod totem;
+mod worker;

@@ -54,7 +54,7 @@ pub(super) struct Endpoint<F: Fabric> {
     pub pin: Pin<F>,
     pub receives: ReceiveQueue<F>,
     pub sends: SendQueue<F>,
-    pub received: F::ReceiveSlots,
+    received: F::ReceiveSlots,
     slab: F::Slab,
     pub base: Base<F>,
     pub check: PortCheck,
@@ -142,24 +142,26 @@ impl<F: Fabric> Endpoint<F> {
         self.receives.repost(fabric, &mut self.slab);
     }
 
-    pub fn next_arrival(&mut self, fabric: &F) -> Option<Arrival> {
+    /// The next frame, and a view of its slot that can outlive the endpoint.
+    pub fn next_arrival(&mut self, fabric: &F) -> Option<(Arrival, F::ReceiveSlots)> {
         loop {
             let next = self.receives.next(fabric);
             let (slot, completion) = self.require(next)??;
-            match self.identify(slot, completion) {
-                Some(arrival) => return Some(arrival),
+            let view = self.received.clone();
+            match self.identify(slot, view.slot(slot), completion) {
+                Some(arrival) => return Some((arrival, view)),
                 None => self.receives.release(slot),
             }
         }
     }
 
     /// `None` for an empty frame, and for the echo of our own multicast that some fabrics send.
-    fn identify(&self, slot: u16, completion: Completion) -> Option<Arrival> {
+    fn identify(&self, slot: u16, bytes: &[u8], completion: Completion) -> Option<Arrival> {
         let Completion {
             byte_len, sender, ..
         } = completion;
         let len = (byte_len as usize).checked_sub(GRH_BYTES)?;
-        let header = *self.received.slot(slot).first_chunk()?;
+        let header = *bytes.first_chunk()?;
         let ethernet = self.base.port.link_layer == LinkLayer::Ethernet;
         let gid = sender.has_grh.then(|| grh::source_gid(&header, ethernet));
         let is_echo = sender.qpn == self.qpn && gid == Some(self.base.port.binding.gid);

@@ -242,10 +242,10 @@ impl<W: Worker> Node<W> {
     /// Moves what has arrived into the inbox.
     pub fn harvest(&mut self) {
         while let Some(endpoint) = &mut self.path.endpoint
-            && let Some(arrival) = endpoint.next_arrival(self.path.cx.fabric())
+            && let Some((arrival, view)) = endpoint.next_arrival(self.path.cx.fabric())
         {
             let config = &self.path.cx.config;
-            let storage = Storage::Slot(endpoint.received.clone(), arrival.slot);
+            let storage = Storage::Slot(view, arrival.slot);
             let from = arrival.source.unwrap_or(config.group);
             let mut frame = Frame {
                 storage,
@@ -426,6 +426,7 @@ impl<W: Worker> Node<W> {
             port_mtu: port.filter(|port| port.active).map(|port| port.mtu),
             joined: endpoint.is_some_and(|endpoint| endpoint.group.is_joined()),
             pinned: endpoint.is_some_and(|endpoint| endpoint.pin.is_held()),
+            last_deadline: self.path.last_deadline(),
             counters: self.path.cx.counters,
             buffers,
         }

@@ -67,6 +67,18 @@ impl<W: Worker> Path<W> {
         }
     }
 
+    pub fn last_deadline(&self) -> Option<Time> {
+        let Some(endpoint) = &self.endpoint else {
+            return self.deadline();
+        };
+        let parts = [
+            endpoint.group.deadline(),
+            endpoint.check.deadline(),
+            self.target.deadline(),
+        ];
+        parts.into_iter().flatten().max()
+    }
+
     /// Does what is due. Returns true if the endpoint was destroyed, and its slots with it.
     pub fn tick(&mut self) -> bool {
         let breakage = self.endpoint.as_ref().and_then(|endpoint| endpoint.broken);

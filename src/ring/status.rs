@@ -1,5 +1,7 @@
 //! What a ring tells about itself.
 
+use super::Time;
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Status {
     /// The port's MTU, while there is an active port.
@@ -8,6 +10,8 @@ pub struct Status {
     pub joined: bool,
     /// Whether the IPoIB broadcast record is pinned.
     pub pinned: bool,
+    /// When the last of the pending time limits and back-offs runs out.
+    pub last_deadline: Option<Time>,
     pub counters: Counters,
     pub buffers: Buffers,
 }

@@ -1,0 +1,274 @@
+//! Machines on a fabric, the processes on them, and the loop that runs them all.
+
+use std::cell::{RefCell, RefMut};
+use std::rc::Rc;
+use std::time::Duration;
+
+use crate::agenda::Time;
+use crate::fabric::{Event, InterfaceId, MachineId, PathId, Shared, SimFabric, World, trace};
+use crate::host::{Ledger, Load, SimHost};
+use crate::process::Process;
+use crate::setup::{Rings, Setup};
+use crate::totem::{NodeId, State};
+
+/// One node's place in one ring. Ring 0's come first, in the order of their node ids.
+pub type MemberId = usize;
+
+pub struct Member {
+    pub ring: usize,
+    pub node: NodeId,
+    pub machine: MachineId,
+    pub interface: InterfaceId,
+    pub process: Option<Process>,
+    /// What corosync keeps on disk.
+    ring_seq: u64,
+}
+
+pub struct Cluster {
+    pub setup: Setup,
+    pub members: Vec<Member>,
+    pub ledgers: Vec<Rc<RefCell<Ledger>>>,
+    world: Shared,
+    /// The member that each path was made for.
+    owners: Vec<MemberId>,
+}
+
+impl Cluster {
+    /// No process is running yet.
+    pub fn new(setup: Setup, seed: u64, tracing: bool) -> Self {
+        let mut world = World::new(seed, tracing);
+        trace!(world, "{setup:?}");
+        let subnet_count = if setup.rings == Rings::TwoOnTwoPorts {
+            2
+        } else {
+            1
+        };
+        let subnets: Vec<_> = (0..subnet_count)
+            .map(|_| world.add_subnet(setup.traits))
+            .collect();
+        let mut members = Vec::new();
+        for node in 1..=setup.nodes {
+            let machine = world.add_machine(setup.upstream == Some(node));
+            let device = world.add_device(machine);
+            let interfaces: Vec<_> = subnets
+                .iter()
+                .map(|it| world.add_interface(device, *it))
+                .collect();
+            for ring in 0..setup.ring_count() {
+                let interface = interfaces[ring % subnet_count];
+                world.add_address(interface, setup.address(ring, node));
+                trace!(
+                    world,
+                    "n{node}.{ring} is on machine {machine}, interface {interface}"
+                );
+                members.push(Member {
+                    ring,
+                    node,
+                    machine,
+                    interface,
+                    process: None,
+                    ring_seq: 0,
+                });
+            }
+        }
+        members.sort_by_key(|member| member.ring);
+        let ledger = || Ledger {
+            unanswered: vec![None; setup.nodes as usize + 1],
+            ..Ledger::default()
+        };
+        let ledgers = (0..setup.ring_count())
+            .map(|_| Rc::new(RefCell::new(ledger())))
+            .collect();
+        Self {
+            setup,
+            members,
+            ledgers,
+            world: Rc::new(RefCell::new(world)),
+            owners: Vec::new(),
+        }
+    }
+
+    pub fn world(&self) -> RefMut<'_, World> {
+        self.world.borrow_mut()
+    }
+
+    pub fn now(&self) -> Time {
+        self.world.borrow().now
+    }
+
+    pub fn everyone(&self) -> std::ops::Range<MemberId> {
+        0..self.members.len()
+    }
+
+    /// Does nothing if the member is running.
+    pub fn start(&mut self, id: MemberId) {
+        let Member {
+            ring,
+            node,
+            machine,
+            ring_seq,
+            process: None,
+            ..
+        } = self.members[id]
+        else {
+            return;
+        };
+        let path = self.world().add_path(machine, format!("n{node}.{ring}"));
+        self.announce(id, "STARTS");
+        self.owners.push(id);
+        let (fabric, ledger) = (
+            SimFabric {
+                world: self.world.clone(),
+                path,
+            },
+            self.ledgers[ring].clone(),
+        );
+        self.members[id].process = Some(Process::start(
+            fabric,
+            &self.setup,
+            (ring, node),
+            ledger,
+            ring_seq,
+        ));
+    }
+
+    pub fn start_all(&mut self) {
+        self.everyone().for_each(|id| self.start(id));
+    }
+
+    /// Returns the process, for its log.
+    pub fn shut_down(&mut self, id: MemberId) -> Option<Process> {
+        self.announce(id, "SHUTS DOWN");
+        self.remove(id).inspect(Process::shut_down)
+    }
+
+    pub fn kill(&mut self, id: MemberId) {
+        self.announce(id, "IS KILLED");
+        if let Some(process) = self.remove(id) {
+            process.kill();
+        }
+    }
+
+    fn remove(&mut self, id: MemberId) -> Option<Process> {
+        let member = &mut self.members[id];
+        let process = member.process.take()?;
+        member.ring_seq = process.host().totem.borrow().ring.seq;
+        Some(process)
+    }
+
+    /// The member's loop does not run for a while. Its worker and its adapter do.
+    pub fn stall(&mut self, id: MemberId, duration: Duration) {
+        self.announce(id, "STALLS");
+        let end = self.now() + duration;
+        self.world().impose(duration);
+        if let Some(process) = &mut self.members[id].process {
+            process.stalled_until = process.stalled_until.max(end);
+            process.host().stall_until(process.stalled_until);
+        }
+    }
+
+    fn announce(&self, id: MemberId, what: &str) {
+        let (mut world, Member { node, ring, .. }) = (self.world(), &self.members[id]);
+        trace!(world, "n{node}.{ring} {what}");
+    }
+
+    /// Calls into the member's host from outside, if it is running.
+    pub fn with_host(&mut self, id: MemberId, action: impl FnOnce(&SimHost)) {
+        let now = self.now();
+        if let Some(process) = self.members[id]
+            .process
+            .as_mut()
+            .filter(|it| it.stalled_until <= now)
+        {
+            action(process.host());
+            process.rest();
+        }
+    }
+
+    pub fn set_load(&mut self, id: MemberId, load: Option<Load>) {
+        self.with_host(id, |host| host.set_load(load));
+    }
+
+    /// Frames from a stranger may be anything, so the hosts stop asking that they be intact.
+    pub fn send_from_stranger(&mut self, id: MemberId, frame: &[u8]) {
+        self.ledgers
+            .iter()
+            .for_each(|ledger| ledger.borrow_mut().has_strangers = true);
+        self.world()
+            .send_from_stranger(self.members[id].interface, frame);
+    }
+
+    /// The member's process. It must be running.
+    pub fn process(&self, id: MemberId) -> &Process {
+        self.members[id]
+            .process
+            .as_ref()
+            .expect("the member is running")
+    }
+
+    /// Stops early if a rule is broken.
+    pub fn run_until(&mut self, limit: Time) -> Result<(), String> {
+        loop {
+            let mut world = self.world.borrow_mut();
+            if let Some(violation) = &world.violation {
+                return Err(violation.clone());
+            }
+            let Some(event) = world.advance(limit) else {
+                return world.violation.clone().map_or(Ok(()), Err);
+            };
+            drop(world);
+            if let Event::Ready(path) | Event::Work(path) | Event::Alarm(path) = event
+                && let Some(process) = self.process_on(path)
+            {
+                process.handle(event);
+            }
+        }
+    }
+
+    pub fn run_for(&mut self, duration: Duration) -> Result<(), String> {
+        self.run_until(self.now() + duration)
+    }
+
+    /// Looks every `step`, and returns whether the condition came true by `limit`.
+    pub fn run_until_true(
+        &mut self,
+        limit: Time,
+        step: Duration,
+        condition: impl Fn(&Self) -> bool,
+    ) -> Result<bool, String> {
+        while !condition(self) {
+            if self.now() >= limit {
+                return Ok(false);
+            }
+            self.run_until(limit.min(self.now() + step))?;
+        }
+        Ok(true)
+    }
+
+    fn process_on(&mut self, path: PathId) -> Option<&mut Process> {
+        self.members[self.owners[path]]
+            .process
+            .as_mut()
+            .filter(|process| process.path() == path)
+    }
+
+    /// Whether every ring has all its nodes.
+    pub fn is_whole(&self) -> bool {
+        self.members.iter().all(|member| {
+            member.process.as_ref().is_some_and(|process| {
+                let totem = process.host().totem.borrow();
+                totem.state == State::Operational
+                    && totem.members.count() == self.setup.nodes as usize
+            })
+        })
+    }
+}
+
+impl Drop for Cluster {
+    fn drop(&mut self) {
+        self.members
+            .iter_mut()
+            .filter_map(|member| member.process.take())
+            .for_each(Process::kill);
+    }
+}

@@ -1,0 +1,169 @@
+//! Completion queues and their one-shot notification.
+
+use std::collections::VecDeque;
+
+use slotmap::{Key, new_key_type};
+use totemiba::fabric::{AsyncEvent, Call, Completion, POLL_BATCH, Result, Sender};
+
+use super::device::ContextId;
+use super::path::PathId;
+use super::queue_pair::QpKey;
+use super::route::Domain;
+use super::world::{World, violation};
+
+new_key_type! { pub struct CqKey; }
+
+/// Values of `ibv_wc_status`.
+pub(super) const LENGTH_ERROR: u32 = 1;
+pub(super) const OPERATION_ERROR: u32 = 2;
+pub(super) const FLUSHED: u32 = 5;
+
+pub(super) struct Cq {
+    pub path: PathId,
+    pub entries: VecDeque<Entry>,
+    context: ContextId,
+    capacity: usize,
+    notifies: bool,
+    armed: bool,
+    notifications: u32,
+    /// It takes no more completions.
+    pub ruined: bool,
+}
+
+pub(super) struct Entry {
+    pub completion: Completion,
+    pub qp: QpKey,
+    /// The queue pair's count of resets, which tells a stale entry.
+    pub resets: u32,
+    pub frees: Frees,
+}
+
+/// What polling an entry gives back to the ring.
+#[derive(Clone, Copy)]
+pub(super) enum Frees {
+    /// This send and all before it.
+    Sends {
+        through: u64,
+    },
+    Receive {
+        slot: u16,
+    },
+}
+
+pub(super) fn public_key(cq: CqKey) -> u64 {
+    cq.data().as_ffi()
+}
+
+impl World {
+    pub(super) fn create_cq(
+        &mut self,
+        domain: &Domain,
+        entries: u32,
+        notifies: bool,
+    ) -> Result<CqKey> {
+        self.slow_in(domain, Call::CreateCq)?;
+        Ok(self.cqs.insert(Cq {
+            path: domain.path,
+            entries: VecDeque::new(),
+            context: domain.place.context,
+            capacity: entries as usize,
+            notifies,
+            armed: false,
+            notifications: 0,
+            ruined: false,
+        }))
+    }
+
+    /// A completion whose other fields are junk that looks like a good frame.
+    pub(super) fn failed_completion(&mut self, wr_id: u64, status: u32) -> Completion {
+        let sender = Sender {
+            qpn: self.rng.u32(..64),
+            has_grh: self.rng.bool(),
+            ..Sender::default()
+        };
+        Completion {
+            wr_id,
+            status,
+            byte_len: self.rng.u32(..8192),
+            sender,
+        }
+    }
+
+    pub(super) fn complete(&mut self, cq: CqKey, entry: Entry) {
+        let cq = &mut self.cqs[cq];
+        let path = cq.path;
+        if cq.ruined {
+            return;
+        }
+        if cq.entries.len() == cq.capacity {
+            return violation!(
+                self,
+                "{} overruns a completion queue",
+                self.paths[path].name
+            );
+        }
+        cq.entries.push_back(entry);
+        if std::mem::take(&mut cq.armed) {
+            cq.notifications += 1;
+            self.paths[path].new_notification = true;
+            self.wake(path);
+        }
+    }
+
+    pub(super) fn ruin_cq(&mut self, cq: CqKey) {
+        self.cqs[cq].ruined = true;
+        self.raise(
+            self.cqs[cq].context,
+            AsyncEvent::CqError {
+                key: public_key(cq),
+            },
+        );
+    }
+
+    fn quick_on_cq(&mut self, cq: CqKey, call: Call) -> Result<()> {
+        let Cq { path, context, .. } = self.cqs[cq];
+        self.quick(path, call)?;
+        if self.contexts[context].revoked {
+            Err(call.failed(libc::EIO))
+        } else {
+            Ok(())
+        }
+    }
+
+    pub(super) fn poll(&mut self, cq: CqKey, completions: &mut Vec<Completion>) -> Result<()> {
+        // Polling reads memory, so it does not notice that the device has gone.
+        self.quick(self.cqs[cq].path, Call::Poll)?;
+        for _ in 0..POLL_BATCH {
+            let Some(entry) = self.cqs[cq].entries.pop_front() else {
+                break;
+            };
+            self.retire(&entry);
+            completions.push(entry.completion);
+        }
+        Ok(())
+    }
+
+    /// Returns whether there was a notification.
+    pub(super) fn next_cq_event(&mut self, cq: CqKey) -> Result<bool> {
+        self.quick_on_cq(cq, Call::GetCqEvent)?;
+        let cq = &mut self.cqs[cq];
+        let found = cq.notifications > 0;
+        cq.notifications -= u32::from(found);
+        Ok(found)
+    }
+
+    pub(super) fn arm(&mut self, cq: CqKey) -> Result<()> {
+        self.quick_on_cq(cq, Call::Arm)?;
+        let cq = &mut self.cqs[cq];
+        cq.armed = true;
+        if !cq.notifies {
+            let path = cq.path;
+            violation!(
+                self,
+                "{} arms a queue that has no channel",
+                self.paths[path].name
+            );
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,169 @@
+//! One user of the fabric: what it may call, what that costs, and when its loop wakes.
+
+use std::net::IpAddr;
+use std::time::Duration;
+
+use totemiba::fabric::{Call, Ready, Result};
+
+use super::fault::Fault;
+use super::memory::SlabKey;
+use super::topology::MachineId;
+use super::world::{Event, World, trace, violation};
+use crate::agenda::Time;
+
+pub type PathId = usize;
+
+/// More fabric calls than this in one turn of the loop starve the host's other work.
+pub const CALLS_PER_TURN_MAX: u32 = 5_000;
+
+/// The thread on which the code under test is running.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Caller {
+    Loop,
+    /// The worker, or the main thread before the loop has started.
+    MayBlock,
+    /// The process was killed, and the kernel is cleaning up.
+    Kernel,
+}
+
+pub struct Path {
+    pub name: String,
+    pub machine: MachineId,
+    /// The host's token target.
+    pub target: Option<IpAddr>,
+    pub objects: u32,
+    /// Events that were fetched and not yet acknowledged.
+    pub receipts: u32,
+    pub job_running: bool,
+    pub(super) slab: Option<SlabKey>,
+    /// Every call but those of the data path, and when it was made.
+    pub history: Vec<(Time, Call)>,
+    /// Whether the loop found the event channel taken by the running job.
+    pub(super) turned_away: bool,
+    pub(super) new_notification: bool,
+    new_events: bool,
+    wake_due: bool,
+}
+
+impl World {
+    pub fn add_path(&mut self, machine: MachineId, name: String) -> PathId {
+        self.paths.push(Path {
+            name,
+            machine,
+            target: None,
+            objects: 0,
+            receipts: 0,
+            job_running: false,
+            slab: None,
+            history: Vec::new(),
+            turned_away: false,
+            new_notification: false,
+            new_events: false,
+            wake_due: false,
+        });
+        self.paths.len() - 1
+    }
+
+    pub fn wake(&mut self, path: PathId) {
+        if !std::mem::replace(&mut self.paths[path].wake_due, true) {
+            let due = self.now + self.between(1, 10);
+            self.schedule(due, Event::Ready(path));
+        }
+    }
+
+    /// Edge-triggered, so events that are left unread wake nobody.
+    pub(super) fn wake_for_event(&mut self, path: PathId) {
+        self.paths[path].new_events = true;
+        self.wake(path);
+    }
+
+    pub fn take_readiness(&mut self, path: PathId) -> Ready {
+        let path = &mut self.paths[path];
+        path.wake_due = false;
+        Ready {
+            completions: std::mem::take(&mut path.new_notification),
+            events: std::mem::take(&mut path.new_events),
+        }
+    }
+
+    /// A result tells the ring to look for the events that it could not fetch meanwhile.
+    pub fn end_job(&mut self, path: PathId, has_result: bool) {
+        self.paths[path].job_running = false;
+        let turned_away = std::mem::take(&mut self.paths[path].turned_away);
+        if has_result {
+            self.wake(path);
+        } else if turned_away {
+            self.wake_for_event(path);
+        }
+    }
+
+    /// Counts a call into the world, so that a loop without end fails and does not hang.
+    pub fn count_call(&mut self) {
+        self.calls += 1;
+        assert!(
+            self.calls < 100 * CALLS_PER_TURN_MAX,
+            "a callback never returns"
+        );
+    }
+
+    /// The start of a call that does not block.
+    pub(super) fn quick(&mut self, path: PathId, call: Call) -> Result<()> {
+        self.count_call();
+        if self.faults.is_empty() {
+            return Ok(());
+        }
+        let machine = self.paths[path].machine;
+        if !self.has(Fault::CallFails(machine, call)) {
+            return Ok(());
+        }
+        trace!(self, "{} {call:?} is made to fail", self.paths[path].name);
+        Err(call.failed(libc::ENOMEM))
+    }
+
+    /// The start of a call that can block.
+    pub(super) fn slow(&mut self, path: PathId, call: Call) -> Result<()> {
+        trace!(self, "{} calls {call:?}", self.paths[path].name);
+        self.block(path, &call);
+        self.note(path, call);
+        let machine = self.paths[path].machine;
+        if let Some(delay) = self.find_fault(|fault| match fault {
+            Fault::CallBlocks(m, c, delay) if (m, c) == (machine, call) => Some(delay),
+            _ => None,
+        }) {
+            self.charge(delay);
+        }
+        self.quick(path, call)
+    }
+
+    pub(super) fn note(&mut self, path: PathId, call: Call) {
+        self.paths[path].history.push((self.now, call));
+    }
+
+    pub(super) fn block(&mut self, path: PathId, what: &dyn std::fmt::Debug) {
+        match self.caller {
+            Caller::MayBlock => {
+                let usual = self.between(5, 200);
+                self.charged += usual;
+            }
+            Caller::Loop => violation!(self, "{} blocks its loop: {what:?}", self.paths[path].name),
+            Caller::Kernel => (),
+        }
+    }
+
+    /// Makes the running job take much longer than usual.
+    pub(super) fn charge(&mut self, delay: Duration) {
+        let delay = self.impose(delay);
+        self.charged += delay;
+    }
+
+    /// A destroy or a leave would wait for ever, and a host callback can lead to either.
+    pub fn require_acknowledged(&mut self, path: PathId, occasion: &str) {
+        if self.paths[path].receipts > 0 && self.caller != Caller::Kernel {
+            violation!(
+                self,
+                "{} holds an event at {occasion}",
+                self.paths[path].name
+            );
+        }
+    }
+}

@@ -1,0 +1,352 @@
+//! Finding a peer's queue pair: address, route, and the SIDR exchange.
+
+use std::net::{IpAddr, SocketAddr};
+use std::time::Duration;
+
+use totemiba::fabric::{Call, CmEvent, Remote, Result, Route};
+
+use super::cm::{Id, IdKey, Place};
+use super::fault::Fault;
+use super::path::PathId;
+use super::topology::PortId;
+use super::wire::QKEY;
+use super::world::{Step, World, trace, violation};
+use crate::agenda::ms;
+
+const REQUEST_BYTES: usize = 180;
+const REPLY_BYTES: usize = 136;
+const SENDS: u8 = 16;
+const RESEND_INTERVAL: Duration = ms(4096);
+const NO_LISTENER: i32 = 1;
+pub(super) const REFUSED: i32 = 2;
+
+pub(super) struct Resolution {
+    peer: SocketAddr,
+    stage: Stage,
+    /// The port that ARP named, and its LID or MAC when the route was resolved.
+    peer_port: PortId,
+    link_address: u16,
+    private_data: Vec<u8>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Stage {
+    FindingAddress,
+    HasAddress,
+    FindingRoute,
+    HasRoute,
+    Connecting,
+    Over,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct SidrRequest {
+    requester: IdKey,
+    from: PortId,
+    to: PortId,
+    service: SocketAddr,
+}
+
+impl World {
+    pub(super) fn resolve_address(
+        &mut self,
+        id: IdKey,
+        local: IpAddr,
+        peer: SocketAddr,
+        timeout: Duration,
+    ) -> Result<()> {
+        let Place { port, .. } = self.bind(id, (local, 0).into(), Call::ResolveAddress)?;
+        if self.has(Fault::InterfaceDown(self.ports[port].interface)) {
+            return Err(Call::ResolveAddress.failed(libc::ENETUNREACH));
+        }
+        let found = self
+            .interface_with(peer.ip())
+            .filter(|it| self.find_neighbour(port, *it));
+        self.ids[id].resolution = Some(Resolution {
+            peer,
+            stage: Stage::FindingAddress,
+            peer_port: found.map_or(port, |interface| self.interfaces[interface].port),
+            link_address: 0,
+            private_data: Vec::new(),
+        });
+        self.conclude(id, found.map(|_| CmEvent::AddressResolved), timeout);
+        Ok(())
+    }
+
+    pub(super) fn resolve_route(&mut self, id: IdKey, timeout: Duration) -> Result<()> {
+        let Place { port, .. } = self.slow_on(id, Call::ResolveRoute)?;
+        let peer_port = self.step(
+            id,
+            Stage::HasAddress,
+            Stage::FindingRoute,
+            Call::ResolveRoute,
+        )?;
+        let link_address = self.ports[peer_port].link_address;
+        if let Some(resolution) = &mut self.ids[id].resolution {
+            resolution.link_address = link_address;
+        }
+        let found = !self.is_infiniband(port)
+            || self.administrator_answers(port) && self.ports[peer_port].active;
+        self.conclude(id, found.then_some(CmEvent::RouteResolved), timeout);
+        Ok(())
+    }
+
+    fn conclude(&mut self, id: IdKey, success: Option<CmEvent<SidrRequest>>, timeout: Duration) {
+        match success {
+            Some(event) => self.report(id, event),
+            None => {
+                self.impose(timeout);
+                let event = CmEvent::Unresolved {
+                    status: -libc::ETIMEDOUT,
+                };
+                self.after(timeout, Step::Report(id, Box::new(event)));
+            }
+        }
+    }
+
+    /// Moves the id on, and returns the peer's port.
+    fn step(&mut self, id: IdKey, from: Stage, to: Stage, call: Call) -> Result<PortId> {
+        match &mut self.ids[id].resolution {
+            Some(resolution) if resolution.stage == from => {
+                resolution.stage = to;
+                return Ok(resolution.peer_port);
+            }
+            // The event that says so may still be unread.
+            Some(resolution) if resolution.stage == Stage::Over => (),
+            _ => violation!(
+                self,
+                "{} calls {call:?} out of turn",
+                self.paths[self.ids[id].path].name
+            ),
+        }
+        Err(call.failed(libc::EINVAL))
+    }
+
+    /// Returns whether the kernel passes the event on. It drops a second reply.
+    pub(super) fn advance_resolution(&mut self, id: IdKey, event: &CmEvent<SidrRequest>) -> bool {
+        let Some(resolution) = &mut self.ids[id].resolution else {
+            return true;
+        };
+        resolution.stage = match (event, resolution.stage) {
+            (CmEvent::AddressResolved, Stage::FindingAddress) => Stage::HasAddress,
+            (CmEvent::RouteResolved, Stage::FindingRoute) => Stage::HasRoute,
+            (CmEvent::Established { .. }, Stage::Connecting) => Stage::Over,
+            (CmEvent::Unresolved { status }, Stage::Over) => return *status == -libc::EHOSTUNREACH,
+            (CmEvent::Unresolved { .. }, _) => Stage::Over,
+            (
+                CmEvent::AddressResolved | CmEvent::RouteResolved | CmEvent::Established { .. },
+                _,
+            ) => {
+                return false;
+            }
+            _ => return true,
+        };
+        true
+    }
+
+    /// RoCE tells the ids that have a route to a peer when its MAC changes.
+    pub(super) fn report_new_mac(&mut self, port: PortId) {
+        let routed = |it: &Resolution| it.peer_port == port && it.link_address != 0;
+        for id in self.ids_where(|id| id.resolution.as_ref().is_some_and(routed)) {
+            self.report(
+                id,
+                CmEvent::Unresolved {
+                    status: -libc::EHOSTUNREACH,
+                },
+            );
+        }
+    }
+
+    pub(super) fn connect(&mut self, id: IdKey, private_data: &[u8]) -> Result<()> {
+        let path = self.ids[id].path;
+        self.quick(path, Call::Connect)?;
+        self.note(path, Call::Connect);
+        self.place(id, Call::Connect)?;
+        let peer_port = self.step(id, Stage::HasRoute, Stage::Connecting, Call::Connect)?;
+        let private_data = self.pad(path, private_data, REQUEST_BYTES);
+        let Some(resolution) = &mut self.ids[id].resolution else {
+            return Ok(());
+        };
+        resolution.private_data = private_data;
+        let peer = resolution.peer.ip();
+        trace!(
+            self,
+            "{} sends a SIDR request to {peer}", self.paths[path].name
+        );
+        if self.is_upstream(peer_port) && self.paths[path].target != Some(peer) {
+            let name = &self.paths[path].name;
+            violation!(
+                self,
+                "{name} connects to upstream node {peer}, which is not its target"
+            );
+        }
+        self.send_sidr(id, 0);
+        Ok(())
+    }
+
+    pub(super) fn is_upstream(&self, port: PortId) -> bool {
+        self.machines[self.devices[self.ports[port].device].machine].upstream
+    }
+
+    /// The receiver sees the whole field. Upstream leaves it empty.
+    fn pad(&mut self, path: PathId, private_data: &[u8], bytes: usize) -> Vec<u8> {
+        if private_data.len() > bytes {
+            violation!(
+                self,
+                "{} sends too much private data",
+                self.paths[path].name
+            );
+        }
+        let upstream = self.machines[self.paths[path].machine].upstream;
+        let mut padded = if upstream {
+            Vec::new()
+        } else {
+            private_data.to_vec()
+        };
+        padded.resize(bytes, 0);
+        padded
+    }
+
+    pub(super) fn send_sidr(&mut self, id: IdKey, sent: u8) {
+        let Some(Id {
+            resolution: Some(resolution),
+            place: Some(place),
+            ..
+        }) = self.ids.get(id)
+        else {
+            return;
+        };
+        if resolution.stage != Stage::Connecting {
+            return;
+        }
+        if sent == SENDS {
+            return self.report_now(
+                id,
+                CmEvent::Unresolved {
+                    status: -libc::ETIMEDOUT,
+                },
+            );
+        }
+        let (from, to) = (place.port, resolution.peer_port);
+        let request = SidrRequest {
+            requester: id,
+            from,
+            to,
+            service: resolution.peer,
+        };
+        if self.ports[to].link_address == resolution.link_address {
+            for delay in self.sidr_delays(from, to) {
+                self.after(delay, Step::ReceiveSidr(to, request));
+            }
+        }
+        self.after(RESEND_INTERVAL, Step::SendSidr(id, sent + 1));
+    }
+
+    /// When each copy of a management datagram arrives.
+    fn sidr_delays(&mut self, from: PortId, to: PortId) -> Vec<Duration> {
+        if !self.reaches(from, to) {
+            return Vec::new();
+        }
+        let subnet = self.ports[from].subnet;
+        let extra = self.find_fault(|fault| match fault {
+            Fault::SidrDelayed(it, delay) if it == subnet => Some(delay),
+            _ => None,
+        });
+        let extra = self.impose(extra.unwrap_or_default());
+        self.transit(subnet)
+            .into_iter()
+            .flatten()
+            .map(|delay| delay + extra)
+            .collect()
+    }
+
+    pub(super) fn receive_sidr(&mut self, port: PortId, request: SidrRequest) {
+        let listens = |place: Place| {
+            (place.local, place.port) == (request.service, port)
+                && !self.contexts[place.context].removed
+        };
+        let listener = self
+            .ids
+            .iter()
+            .find(|(_, id)| id.listening && id.place.is_some_and(listens));
+        let Some((listener, &Id { path, .. })) = listener else {
+            return self.refuse(request, NO_LISTENER);
+        };
+        let resolution = self
+            .ids
+            .get(request.requester)
+            .and_then(|id| id.resolution.as_ref());
+        let private_data = resolution
+            .map(|it| it.private_data.clone())
+            .unwrap_or_default();
+        let private_data = self.pad(path, &private_data, REQUEST_BYTES);
+        self.report_now(
+            listener,
+            CmEvent::Request {
+                request,
+                private_data,
+            },
+        );
+    }
+
+    pub(super) fn refuse(&mut self, request: SidrRequest, status: i32) {
+        for delay in self.sidr_delays(request.to, request.from) {
+            let event = CmEvent::Unresolved { status };
+            self.after(delay, Step::Report(request.requester, Box::new(event)));
+        }
+    }
+
+    pub(super) fn accept(
+        &mut self,
+        path: PathId,
+        request: SidrRequest,
+        mut qpn: u32,
+        private_data: &[u8],
+    ) -> Result<()> {
+        self.quick(path, Call::Accept)?;
+        let SidrRequest {
+            requester,
+            from,
+            to,
+            service,
+        } = request;
+        if self.is_upstream(to) {
+            qpn = self.replace_token_qp(path, qpn);
+        }
+        let private_data = self.pad(path, private_data, REPLY_BYTES);
+        let infiniband = self.is_infiniband(to);
+        let Some(resolution) = self
+            .ids
+            .get(requester)
+            .and_then(|id| id.resolution.as_ref())
+        else {
+            return Ok(());
+        };
+        let route = Route {
+            dgid: self.gid(to, service.ip()),
+            dlid: if infiniband {
+                resolution.link_address
+            } else {
+                0
+            },
+            // An index that names nothing makes attributes that no handle can be made from.
+            sgid_index: self.gid_index(from).unwrap_or(u8::MAX),
+            is_global: !infiniband || self.traits(to).always_grh,
+            port: self.ports[from].number,
+            ..Route::default()
+        };
+        for delay in self.sidr_delays(to, from) {
+            let remote = Remote {
+                route,
+                qpn,
+                qkey: QKEY,
+            };
+            let event = CmEvent::Established {
+                remote,
+                private_data: private_data.clone(),
+            };
+            self.after(delay, Step::Report(requester, Box::new(event)));
+        }
+        Ok(())
+    }
+}

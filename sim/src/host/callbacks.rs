@@ -1,0 +1,143 @@
+//! The calls that the driver makes to its host.
+
+use std::net::IpAddr;
+use std::time::Duration;
+
+use totemiba::ring::{Host, Level, Time};
+
+use super::rules::Inside;
+use super::{LogLine, SimDriver, SimHost};
+use crate::fabric::{PROBE_MARK, trace};
+use crate::totem::{Body, Message};
+
+impl SimHost {
+    fn enter_callback(&self) {
+        let mut world = self.fabric.world();
+        world.count_call();
+        world.require_acknowledged(self.fabric.path, "a callback");
+    }
+
+    fn check_delivery(&self, buffer: &[u8], len: usize, message: Option<&Message>) {
+        let mut rules = self.rules.borrow_mut();
+        self.judge(rules.on_delivery(self.setup.family, buffer.len(), message));
+        match message {
+            Some(message) if message.body.is_token() => {
+                self.ledger.borrow_mut().unanswered[message.sender as usize] = None;
+            }
+            Some(message) if message.sender == self.node => {
+                self.judge(rules.on_own(&buffer[..len]))
+            }
+            Some(_) => (),
+            None if buffer.starts_with(PROBE_MARK) => self.judge(rules.on_own(&buffer[..len])),
+            None if self.ledger.borrow().has_strangers => (),
+            None => self.judge(Err("delivers a frame that no host has sent")),
+        }
+    }
+
+    fn handle(&self, message: Message) {
+        match message.body {
+            Body::Token(_) => _ = self.call(Inside::ReceiveFlush, SimDriver::receive_flush),
+            // After a stall, whatever has queued up is out of date.
+            Body::Join(_) if self.was_stalled.take() => {
+                let discarded = self.call(Inside::Plain, SimDriver::discard_multicasts);
+                if self.rules.borrow_mut().forget_own() && !discarded {
+                    self.judge(Err("denies having discarded its own multicast"));
+                }
+                if discarded {
+                    return;
+                }
+            }
+            _ => (),
+        }
+        let rings_before = self.totem.borrow().memberships.len();
+        self.totem().receive(message);
+        if let Some((_, members)) = self.totem.borrow().memberships.get(rings_before) {
+            let mut world = self.fabric.world();
+            trace!(
+                world,
+                "{} INSTALLS {members:?}", world.paths[self.fabric.path].name
+            );
+        }
+        self.act();
+    }
+}
+
+impl Host for SimHost {
+    fn now(&self) -> Time {
+        self.time()
+    }
+
+    fn log(&self, level: Level, text: &str) {
+        let mut world = self.fabric.world();
+        trace!(
+            world,
+            "{} LOGS {level:?}: {text}", world.paths[self.fabric.path].name
+        );
+        self.log.borrow_mut().push(LogLine {
+            time: world.now,
+            level,
+            text: text.into(),
+        });
+    }
+
+    fn local_address(&self) -> Option<IpAddr> {
+        let address = self.setup.address(self.ring, self.node);
+        self.fabric.world().interface_with(address).map(|_| address)
+    }
+
+    fn token_timeout(&self) -> Duration {
+        self.setup.tuning.token
+    }
+
+    fn on_loop_thread(&self) -> bool {
+        !self.rules.borrow().on_other_thread
+    }
+
+    fn wake(&self) {
+        self.fabric.world().wake(self.fabric.path);
+    }
+
+    fn set_timer(&self, delay: Option<Duration>) {
+        self.judge(self.rules.borrow().on_set_timer(delay.is_some()));
+        self.timer.set(delay.map(|delay| self.time() + delay));
+    }
+
+    fn pause(&self, duration: Duration) {
+        if self.rules.borrow().inside != Inside::Finalized {
+            self.judge(Err("sleeps in the loop"));
+        }
+        self.fabric.world().pause(duration);
+    }
+
+    fn joined(&self, local: IpAddr) {
+        self.enter_callback();
+        self.judge(self.rules.borrow_mut().on_joined());
+        if local != self.setup.address(self.ring, self.node) {
+            self.judge(Err("reports an address that is not its own"));
+        }
+        self.joined_at.set(Some(self.time()));
+        self.totem().gather();
+        self.act();
+    }
+
+    fn deliver(&self, buffer: &[u8], len: usize, from: IpAddr) {
+        self.enter_callback();
+        self.frames.set(self.frames.get() + 1);
+        let message = Message::decode(self.setup.family, &buffer[..len]);
+        self.check_delivery(buffer, len, message.as_ref());
+        let Some(message) = message else { return };
+        if message.sender != self.node {
+            self.last_source.set(Some(from));
+        }
+        self.fabric.world().delivering.push(buffer.as_ptr().addr());
+        self.handle(message);
+        self.fabric.world().delivering.pop();
+    }
+
+    fn target_set_completed(&self) {
+        self.enter_callback();
+        self.judge(self.rules.borrow_mut().on_target_completed());
+        self.totem().on_target_set();
+        self.act();
+    }
+}

@@ -1,0 +1,267 @@
+//! A stand-in for corosync: runs Totem on a ring's driver, and re-enters it from its callbacks.
+
+mod callbacks;
+mod rules;
+
+use std::cell::{Cell, RefCell, RefMut};
+use std::net::IpAddr;
+use std::rc::{Rc, Weak};
+use std::time::Duration;
+
+use totemiba::ring::{Driver, Level, Outgoing};
+
+use self::rules::{Inside, Rules, Verdict};
+use crate::agenda::Time;
+use crate::fabric::{Event, PROBE_MARK, SimFabric, trace, violation};
+use crate::setup::Setup;
+use crate::totem::{Action, Body, Message, NodeId, Totem};
+use crate::worker::SimWorker;
+
+pub type SimDriver = Driver<SimWorker, SimHost>;
+
+/// What applications submit.
+#[derive(Clone, Copy, Debug)]
+pub struct Load {
+    pub period: Duration,
+    pub burst: u32,
+    /// Cut to the transport's `net_mtu`, as corosync cuts messages.
+    pub payload_bytes: usize,
+}
+
+#[derive(Clone, Debug)]
+pub struct LogLine {
+    pub time: Time,
+    pub level: Level,
+    pub text: String,
+}
+
+/// What the hosts of one ring know together.
+#[derive(Default)]
+pub struct Ledger {
+    /// For each node id, since when it has been sending tokens of which none has arrived.
+    pub unanswered: Vec<Option<Time>>,
+    /// Tokens that are sent after this time must not go unanswered for longer than this.
+    pub token_limit: Option<(Time, Duration)>,
+    /// Whether frames that are no Totem messages can come from the wire.
+    pub has_strangers: bool,
+}
+
+pub struct SimHost {
+    pub totem: RefCell<Totem>,
+    pub log: RefCell<Vec<LogLine>>,
+    /// Counts calls of `deliver`.
+    pub frames: Cell<u64>,
+    pub joined_at: Cell<Option<Time>>,
+    /// The source that came with the last frame from another node.
+    pub last_source: Cell<Option<IpAddr>>,
+    fabric: SimFabric,
+    driver: Weak<SimDriver>,
+    setup: Setup,
+    ring: usize,
+    node: NodeId,
+    ledger: Rc<RefCell<Ledger>>,
+    rules: RefCell<Rules>,
+    timer: Cell<Option<Time>>,
+    /// The earliest alarm that is on the agenda.
+    alarm: Cell<Option<Time>>,
+    load: Cell<Option<(Time, Load)>>,
+    was_stalled: Cell<bool>,
+}
+
+impl SimHost {
+    pub fn new(
+        fabric: SimFabric,
+        driver: Weak<SimDriver>,
+        setup: Setup,
+        (ring, node): (usize, NodeId),
+        ledger: Rc<RefCell<Ledger>>,
+        ring_seq: u64,
+    ) -> Self {
+        Self {
+            totem: RefCell::new(Totem::new(node, setup.tuning, ring_seq)),
+            log: RefCell::default(),
+            frames: Cell::new(0),
+            joined_at: Cell::new(None),
+            last_source: Cell::new(None),
+            fabric,
+            driver,
+            setup,
+            ring,
+            node,
+            ledger,
+            rules: RefCell::default(),
+            timer: Cell::new(None),
+            alarm: Cell::new(None),
+            load: Cell::new(None),
+            was_stalled: Cell::new(false),
+        }
+    }
+
+    pub fn start_loop(&self) {
+        self.rules.borrow_mut().inside = Inside::Loop;
+    }
+
+    pub fn set_load(&self, load: Option<Load>) {
+        self.load.set(load.map(|load| (self.time(), load)));
+    }
+
+    /// The process gets no CPU until then.
+    pub fn stall_until(&self, end: Time) {
+        self.rules.borrow_mut().excuse_until(end);
+        self.was_stalled
+            .set(end - self.time() > self.setup.tuning.token / 2);
+    }
+
+    pub fn on_alarm(&self, driver: &SimDriver) {
+        let now = self.time();
+        self.alarm
+            .set(self.alarm.get().filter(|alarm| *alarm > now));
+        if self.timer.get().is_some_and(|due| due <= now) {
+            self.timer.set(None);
+            driver.on_timer();
+        }
+        self.totem().run_timers();
+        self.act();
+        if let Some((_, load)) = self.load.get().filter(|(due, _)| *due <= now) {
+            self.load.set(Some((now + load.period, load)));
+            self.submit(load.burst, load.payload_bytes);
+        }
+    }
+
+    /// Corosync 1.4 does this on its IPC threads.
+    pub fn submit(&self, count: u32, payload_bytes: usize) {
+        let net_mtu = self.call(Inside::Plain, SimDriver::net_mtu) as usize;
+        for _ in 0..count {
+            self.totem().submit(payload_bytes.min(net_mtu));
+        }
+        self.rules.borrow_mut().on_other_thread = self.setup.family == crate::totem::Family::V1;
+        self.act();
+        self.rules.borrow_mut().on_other_thread = false;
+    }
+
+    /// Multicasts a frame of the largest size, which the fabric notes and never delivers.
+    pub fn probe(&self) {
+        // Corosync sends nothing before it has been told its address.
+        if self.joined_at.get().is_none() {
+            return;
+        }
+        let net_mtu = self.call(Inside::Plain, SimDriver::net_mtu) as usize;
+        let mut frame = PROBE_MARK.to_vec();
+        frame.resize(net_mtu + 2 * self.setup.family.data_header_bytes(), 0);
+        self.send(Outgoing::Multicast, frame);
+    }
+
+    /// Says goodbye and finalizes, as corosync does once its loop has stopped.
+    pub fn shut_down(&self) {
+        self.totem().leave();
+        self.act();
+        let finalized = self.call(Inside::Finalized, SimDriver::finalize);
+        self.rules.borrow_mut().inside = Inside::Finalized;
+        if !finalized || self.timer.get().is_some() {
+            self.judge(Err("leaves its timer behind"));
+        }
+    }
+
+    /// Checks what must hold between two turns, and sets the alarm for the next.
+    pub fn rest(&self) {
+        let verdict = self.rules.borrow().at_rest(self.time());
+        self.judge(verdict);
+        let load = self.load.get().map(|(due, _)| due);
+        let due = [self.timer.get(), self.totem.borrow().next_deadline(), load];
+        let due = due.into_iter().flatten().min();
+        if let Some(due) = due.filter(|due| self.alarm.get().is_none_or(|alarm| *due < alarm)) {
+            self.alarm.set(Some(due));
+            self.fabric
+                .world()
+                .schedule(due, Event::Alarm(self.fabric.path));
+        }
+    }
+
+    fn time(&self) -> Time {
+        self.fabric.world().now
+    }
+
+    fn totem(&self) -> RefMut<'_, Totem> {
+        RefMut::map(self.totem.borrow_mut(), |totem| totem.at(self.time()))
+    }
+
+    fn judge(&self, verdict: Verdict) {
+        if let Err(complaint) = verdict {
+            let mut world = self.fabric.world();
+            violation!(world, "{} {complaint}", world.paths[self.fabric.path].name);
+        }
+    }
+
+    fn call<T>(&self, inside: Inside, call: impl FnOnce(&SimDriver) -> T) -> T {
+        let driver = self.driver.upgrade().expect("the driver owns its host");
+        let outer = std::mem::replace(&mut self.rules.borrow_mut().inside, inside);
+        let result = call(&driver);
+        self.rules.borrow_mut().inside = outer;
+        result
+    }
+
+    /// Makes the calls that Totem has asked for. Any of them may come back here.
+    fn act(&self) {
+        while let Some(action) = { self.totem.borrow_mut().actions.pop_front() } {
+            match action {
+                Action::SendToken(token) => self.send_token(token),
+                Action::Multicast(body) => self.multicast(Outgoing::Multicast, body),
+                Action::BatchedMulticast(body) => self.multicast(Outgoing::BatchedMulticast, body),
+                Action::SendFlush => _ = self.call(Inside::Plain, SimDriver::send_flush),
+                Action::SetTarget(node) => self.set_target(node),
+                Action::SetRingSize(size) => {
+                    self.call(Inside::Plain, |driver| driver.set_ring_size(size as u32));
+                }
+                Action::TokenLost => {
+                    self.fabric.world().paths[self.fabric.path].target = None;
+                    self.call(Inside::Plain, SimDriver::token_lost);
+                }
+            }
+        }
+    }
+
+    fn encode(&self, body: Body) -> Vec<u8> {
+        let mut world = self.fabric.world();
+        trace!(
+            world,
+            "{} sends {body:?}", world.paths[self.fabric.path].name
+        );
+        Message {
+            sender: self.node,
+            body,
+        }
+        .encode(self.setup.family)
+    }
+
+    fn multicast(&self, kind: Outgoing, body: Body) {
+        self.send(kind, self.encode(body));
+    }
+
+    fn send(&self, kind: Outgoing, frame: Vec<u8>) {
+        self.call(Inside::Plain, |driver| driver.send(kind, &frame));
+        if kind != Outgoing::Token {
+            self.rules.borrow_mut().expect_own(frame, self.time());
+        }
+    }
+
+    fn send_token(&self, token: Option<Body>) {
+        let Some(token) = token else {
+            return self.send(Outgoing::Token, Vec::new());
+        };
+        let now = self.time();
+        let since = *self.ledger.borrow_mut().unanswered[self.node as usize].get_or_insert(now);
+        let limit = self.ledger.borrow().token_limit;
+        if limit.is_some_and(|(start, limit)| now > since.max(start) + limit) {
+            self.judge(Err("does not get its token through to a healthy target"));
+        }
+        self.send(Outgoing::Token, self.encode(token));
+    }
+
+    fn set_target(&self, node: NodeId) {
+        let address = self.setup.address(self.ring, node);
+        self.ledger.borrow_mut().unanswered[self.node as usize] = None;
+        self.fabric.world().paths[self.fabric.path].target = Some(address);
+        self.rules.borrow_mut().expect_target_completion();
+        self.call(Inside::SetTarget, |driver| driver.set_target(Some(address)));
+    }
+}

@@ -1,0 +1,153 @@
+//! What must happen once the faults have stopped. docs/simulator.md gives the definition in words.
+
+use std::time::Duration;
+
+use crate::agenda::{Time, ms};
+use crate::cluster::Cluster;
+use crate::fabric::{trace, violation};
+use crate::host::{Load, SimHost};
+
+/// From the last outstanding deadline or back-off until all nodes exchange frames again.
+pub const GRACE: Duration = ms(500);
+/// No time limit or back-off that the ring reports may be longer.
+const RING_WAIT_MAX: Duration = ms(4000);
+/// Twice IPoIB's longest back-off. A ring that keeps the fabric busy for longer is at fault.
+const FABRIC_WAIT_MAX: Duration = ms(32_000);
+/// For the last events and job results to reach the ring.
+const REPORTING_TIME: Duration = ms(10);
+const STEP: Duration = ms(100);
+/// Totem may need a round to give up the old ring, one to drop its failed list, and one to merge.
+const TOTEM_ROUNDS: u32 = 3;
+
+/// Every fault must have been healed, and every member must be running.
+pub fn verify(cluster: &mut Cluster) -> Result<(), String> {
+    wait_for_the_fabric(cluster)?;
+    wait_for_silent_losses(cluster)?;
+    let deadline = last_deadline(cluster)?;
+    {
+        let mut world = cluster.world();
+        trace!(world, "THE LAST DEADLINE is at {deadline:?}");
+    }
+    cluster
+        .ledgers
+        .iter()
+        .for_each(|ledger| ledger.borrow_mut().token_limit = Some((deadline, GRACE)));
+    verify_multicast(cluster, deadline + GRACE)?;
+    verify_totem(cluster, deadline + GRACE)
+}
+
+fn fail(cluster: &Cluster, complaint: &str) -> Result<(), String> {
+    let mut world = cluster.world();
+    violation!(world, "{complaint}");
+    Err(world.violation.clone().unwrap_or_default())
+}
+
+/// IPoIB's back-off, queries that are timing out, blocked calls and stalled loops.
+fn wait_for_the_fabric(cluster: &mut Cluster) -> Result<(), String> {
+    let limit = cluster.now() + FABRIC_WAIT_MAX;
+    loop {
+        let quiet = cluster.now().max(cluster.world().busy_until);
+        cluster.run_until(quiet + REPORTING_TIME)?;
+        if cluster.now() >= cluster.world().busy_until {
+            return Ok(());
+        }
+        if quiet > limit {
+            return fail(cluster, "the ring keeps the fabric waiting");
+        }
+    }
+}
+
+/// A membership that was lost without an event has no deadline: only traffic reveals it. The
+/// ring's pause between attempts doubles, so it is at most as long as the run has been so far.
+fn wait_for_silent_losses(cluster: &mut Cluster) -> Result<(), String> {
+    if cluster.setup.nodes == 1 || !cluster.world().has_silent_loss() {
+        return Ok(());
+    }
+    let load = Load {
+        period: ms(400),
+        burst: 1,
+        payload_bytes: 10,
+    };
+    cluster
+        .everyone()
+        .for_each(|id| cluster.set_load(id, Some(load)));
+    let tuning = cluster.setup.tuning;
+    let limit = 2 * cluster.now() + TOTEM_ROUNDS * (tuning.token + tuning.consensus());
+    if !cluster.run_until_true(limit, STEP, |cluster| !cluster.world().has_silent_loss())? {
+        return fail(
+            cluster,
+            "a node never notices that the fabric has forgotten it",
+        );
+    }
+    wait_for_the_fabric(cluster)
+}
+
+fn last_deadline(cluster: &Cluster) -> Result<Time, String> {
+    let waits = cluster
+        .everyone()
+        .filter_map(|id| cluster.process(id).status().last_deadline);
+    let deadline = waits.fold(cluster.now(), Time::max);
+    if deadline > cluster.now() + RING_WAIT_MAX {
+        fail(cluster, "a ring waits for too long")?;
+    }
+    Ok(deadline)
+}
+
+/// The fabric swallows the probes, so that they do not help the ring to recover.
+fn verify_multicast(cluster: &mut Cluster, limit: Time) -> Result<(), String> {
+    let pairs = cluster.members.len() * (cluster.setup.nodes as usize - 1);
+    let flight = cluster.setup.traits.latency + ms(1);
+    loop {
+        cluster.world().probes_received = 0;
+        cluster
+            .everyone()
+            .for_each(|id| cluster.with_host(id, SimHost::probe));
+        cluster.run_for(flight)?;
+        let joined = cluster
+            .everyone()
+            .filter(|id| cluster.process(*id).status().joined)
+            .count();
+        let received = cluster.world().probes_received;
+        if received >= pairs && joined == cluster.members.len() {
+            return Ok(());
+        }
+        if cluster.now() + flight >= limit {
+            let complaint =
+                format!("{joined} members are joined, and {received} of {pairs} multicasts arrive");
+            return fail(cluster, &complaint);
+        }
+        cluster.run_until((cluster.now() + STEP).min(limit - flight))?;
+    }
+}
+
+/// Totem forms whole rings, and every node delivers a message from every other.
+fn verify_totem(cluster: &mut Cluster, start: Time) -> Result<(), String> {
+    cluster.everyone().for_each(|id| cluster.set_load(id, None));
+    let tuning = cluster.setup.tuning;
+    let limit = start + TOTEM_ROUNDS * (tuning.token + tuning.consensus());
+    while cluster.now() < limit && cluster.run_until_true(limit, STEP, Cluster::is_whole)? {
+        let since = cluster.now();
+        cluster
+            .everyone()
+            .for_each(|id| cluster.with_host(id, |host| host.submit(1, usize::MAX)));
+        let is_over = |cluster: &Cluster| !cluster.is_whole() || all_heard_all(cluster, since);
+        cluster.run_until_true(since + tuning.token, STEP / 4, is_over)?;
+        if all_heard_all(cluster, since) {
+            return Ok(());
+        }
+    }
+    fail(cluster, "Totem does not get a whole ring to deliver")
+}
+
+fn all_heard_all(cluster: &Cluster, since: Time) -> bool {
+    cluster.everyone().all(|id| {
+        let totem = cluster.process(id).host().totem.borrow();
+        let recent = totem
+            .deliveries
+            .iter()
+            .rev()
+            .take_while(|delivery| delivery.time >= since);
+        let origins: crate::totem::Nodes = recent.map(|delivery| delivery.origin).collect();
+        origins.count() == cluster.setup.nodes as usize
+    })
+}

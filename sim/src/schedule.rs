@@ -1,0 +1,297 @@
+//! Draws a cluster, and what will happen to it, from a seed.
+
+use std::time::Duration;
+
+use fastrand::Rng;
+use totemiba::fabric::{Call, PortChange};
+
+use crate::agenda::{Time, ms, us};
+use crate::cluster::{Cluster, MemberId};
+use crate::fabric::{Fault, Mishap, Personality, Traits};
+use crate::host::Load;
+use crate::setup::{Rings, Setup};
+use crate::totem::{Family, Tuning};
+
+pub const FALLIBLE_CALLS: [Call; 26] = {
+    use Call::*;
+    [
+        OpenChannel,
+        CreateId,
+        Bind,
+        QueryPort,
+        Listen,
+        Join,
+        Leave,
+        ResolveAddress,
+        ResolveRoute,
+        Connect,
+        Accept,
+        GetCmEvent,
+        Watch,
+        CreateDomain,
+        CreateCq,
+        Register,
+        CreateQp,
+        QueryQp,
+        ModifyQp,
+        Attach,
+        CreateAh,
+        PostSend,
+        PostReceive,
+        Poll,
+        GetCqEvent,
+        Arm,
+    ]
+};
+const BLOCKING_CALLS: [Call; 6] = [
+    Call::CreateAh,
+    Call::ResolveRoute,
+    Call::Join,
+    Call::Leave,
+    Call::QueryPort,
+    Call::Attach,
+];
+const REFUSALS: [i32; 7] = [
+    -libc::EINVAL,
+    -libc::EAGAIN,
+    -libc::ETIMEDOUT,
+    -libc::EIO,
+    -libc::EINTR,
+    -1,
+    0,
+];
+
+#[derive(Clone, Debug)]
+pub enum Act {
+    Inject(Fault),
+    Heal(Fault),
+    Cause(Mishap),
+    Start(MemberId),
+    ShutDown(MemberId),
+    Kill(MemberId),
+    Stall(MemberId, Duration),
+    Load(MemberId, Load),
+    /// A frame from outside the cluster, and how many times it comes.
+    Stranger(MemberId, Vec<u8>, u32),
+}
+
+fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
+    choices[rng.usize(..choices.len())]
+}
+
+/// Totem's timeouts are the default ones, but its token is slow and soon held, to save steps.
+pub fn draw_setup(rng: &mut Rng) -> Setup {
+    use Personality::{InfiniBand, Roce, SoftRoce};
+    let personality = pick(rng, &[InfiniBand, InfiniBand, Roce, SoftRoce]);
+    let is_hardware = personality != SoftRoce;
+    let traits = Traits {
+        personality,
+        mtu: pick(rng, &[1024, 2048, 4096]),
+        latency: us(rng.u64(3000..12_000)),
+        switch_lag: ms(pick(rng, &[0, 2, 20, 80])),
+        loopback: rng.u8(..4) > 0,
+        always_grh: is_hardware && rng.u8(..4) == 0,
+        stalls_when_down: is_hardware && rng.bool(),
+        reset_purges: is_hardware && rng.bool(),
+    };
+    let nodes = pick(rng, &[1, 2, 2, 2, 3, 3, 3, 3, 4, 5]);
+    let rings = match rng.u8(..10) {
+        0 => Rings::TwoOnOnePort,
+        1 => Rings::TwoOnTwoPorts,
+        _ => Rings::One,
+    };
+    let family = pick(rng, &[Family::V1, Family::V2, Family::V3]);
+    let has_upstream = family != Family::V3 && rng.u8(..5) == 0;
+    Setup {
+        traits,
+        nodes,
+        rings,
+        family,
+        tuning: Tuning {
+            join: ms(200),
+            seqno_unchanged_const: 2,
+            miss_count_const: 2,
+            fail_recv_const: 100,
+            ..Tuning::default()
+        },
+        ipv6: !has_upstream && (personality == InfiniBand || traits.always_grh) && rng.u8(..5) == 0,
+        pin_broadcast: rng.bool(),
+        redundant: false,
+        upstream: has_upstream.then(|| rng.u32(1..=nodes)),
+    }
+}
+
+/// In the order of time. By its end every fault is healed, and every member is running.
+pub fn draw_acts(rng: &mut Rng, cluster: &Cluster) -> Vec<(Time, Act)> {
+    let mut author = Author {
+        rng,
+        cluster,
+        acts: Vec::new(),
+    };
+    author.cast();
+    let mut start = Time::ZERO;
+    for _ in 0..author.rng.u8(1..=4) {
+        // Often within moments of the last, to catch the ring in the middle of its answer.
+        start += author.duration(&[0, 3, 30, 300, 600]);
+        let end = start + author.duration(&[5, 100, 600, 1500, 3500]);
+        author.trouble(start, end);
+    }
+    let mut acts = author.acts;
+    acts.sort_by_key(|(time, _)| *time);
+    acts
+}
+
+struct Author<'a> {
+    rng: &'a mut Rng,
+    cluster: &'a Cluster,
+    acts: Vec<(Time, Act)>,
+}
+
+impl Author<'_> {
+    /// Up to one of these numbers of milliseconds.
+    fn duration(&mut self, scales: &[u64]) -> Duration {
+        let scale = pick(self.rng, scales);
+        us(self.rng.u64(..=1000 * scale))
+    }
+
+    fn cast(&mut self) {
+        let busy_percent = pick(self.rng, &[0, 30, 100]);
+        for id in self.cluster.everyone() {
+            let start = us(1) + self.duration(&[0, 10, 100]);
+            self.acts.push((start, Act::Start(id)));
+            if self.rng.u8(..100) < busy_percent {
+                let load = Load {
+                    period: ms(self.rng.u64(300..900)),
+                    burst: pick(self.rng, &[1, 1, 1, 2, 2, 3, 4, 20]),
+                    payload_bytes: pick(self.rng, &[0, 100, 100, usize::MAX]),
+                };
+                self.acts.push((start, Act::Load(id, load)));
+            }
+        }
+    }
+
+    fn trouble(&mut self, start: Time, end: Time) {
+        let victim = self.rng.usize(self.cluster.everyone());
+        let ring = self.cluster.members[victim].ring;
+        let hits_all = self.rng.u8(..4) == 0;
+        // Each victim gets the same trouble.
+        let kind = self.rng.u64(..);
+        for id in self.cluster.everyone() {
+            if id == victim || hits_all && self.cluster.members[id].ring == ring {
+                let (begin, finish) = self.episode(&mut Rng::with_seed(kind), id, end - start);
+                self.acts.extend(begin.into_iter().map(|act| (start, act)));
+                self.acts.extend(finish.into_iter().map(|act| (end, act)));
+            }
+        }
+    }
+
+    /// What happens at the start, and what at the end.
+    fn episode(&self, rng: &mut Rng, id: MemberId, length: Duration) -> (Vec<Act>, Vec<Act>) {
+        let member = &self.cluster.members[id];
+        let (it, machine) = (member.interface, member.machine);
+        let subnet = self.cluster.world().subnet_of(it);
+        let lasting = |fault| (vec![Act::Inject(fault)], vec![Act::Heal(fault)]);
+        let once = |mishap| (vec![Act::Cause(mishap)], vec![]);
+        // Some faults do nothing until the ring has a reason to call.
+        let provoked = |fault, mishap| {
+            (
+                vec![Act::Inject(fault), Act::Cause(mishap)],
+                vec![Act::Heal(fault)],
+            )
+        };
+        let provocation = pick(
+            rng,
+            &[
+                Mishap::Reregister(it),
+                Mishap::NewLinkAddress(it),
+                Mishap::CqError(it),
+                Mishap::QpFatal(it),
+            ],
+        );
+        match rng.u8(..42) {
+            0 | 1 => lasting(Fault::CableOut(it)),
+            2 => lasting(Fault::InterfaceDown(it)),
+            3 => lasting(Fault::AddressRemoved(it)),
+            4 => lasting(Fault::DeviceRemoved(it)),
+            5 => lasting(Fault::BondFailover(it)),
+            6 => lasting(Fault::PkeyRemoved(it)),
+            7 => lasting(Fault::MtuHalved(it)),
+            8 => lasting(Fault::Deaf(it)),
+            9 | 10 => lasting(Fault::DeafToMulticast(it)),
+            11 => lasting(Fault::Mute(it)),
+            12 => lasting(Fault::SendsFail(it)),
+            13 => lasting(Fault::SendsStalled(it)),
+            14 => lasting(Fault::Loss(subnet, pick(rng, &[5, 20, 60]))),
+            15 => lasting(Fault::Duplication(subnet)),
+            16 => lasting(Fault::Reordering(subnet)),
+            17 => provoked(
+                Fault::JoinsRefused(it, pick(rng, &REFUSALS)),
+                Mishap::Reregister(it),
+            ),
+            18 => provoked(Fault::JoinsUnanswered(it), provocation),
+            19 => provoked(Fault::SubnetManagerDown(subnet), provocation),
+            20 => provoked(Fault::SidrDelayed(subnet, ms(rng.u64(..1500))), provocation),
+            21 => provoked(Fault::ModuleMissing(machine), provocation),
+            22 => provoked(Fault::LockedMemoryLimit(machine, 64 << 10), provocation),
+            23..=27 => provoked(
+                Fault::CallFails(machine, pick(rng, &FALLIBLE_CALLS)),
+                provocation,
+            ),
+            28 => provoked(
+                Fault::CallBlocks(machine, pick(rng, &BLOCKING_CALLS), length),
+                provocation,
+            ),
+            29 | 30 => once(provocation),
+            31 => once(Mishap::Eviction(it)),
+            32 => (
+                vec![
+                    Act::Cause(Mishap::Eviction(it)),
+                    Act::Cause(Mishap::Reregister(it)),
+                ],
+                vec![],
+            ),
+            33 => once(Mishap::NewSubnetManager(subnet)),
+            34 => once(Mishap::PkeyMoved(it)),
+            35 => once(Mishap::GidMoved(it)),
+            36 => once(Mishap::FalseAlarm(it, draw_port_change(rng))),
+            37 | 38 => (vec![Act::ShutDown(id)], vec![Act::Start(id)]),
+            39 => (vec![Act::Kill(id)], vec![Act::Start(id)]),
+            40 => (vec![Act::Stall(id, length)], vec![]),
+            _ => (
+                vec![Act::Stranger(
+                    id,
+                    draw_frame(rng),
+                    pick(rng, &[1, 1, 10, 300]),
+                )],
+                vec![],
+            ),
+        }
+    }
+}
+
+fn draw_port_change(rng: &mut Rng) -> PortChange {
+    use PortChange::{Active, Error, Gid, Lid, Pkey, Reregister, SubnetManager};
+    pick(
+        rng,
+        &[Active, Error, Gid, Lid, Pkey, Reregister, SubnetManager],
+    )
+}
+
+/// Noise, behind the start of a Totem message or of one of the transport's own frames.
+fn draw_frame(rng: &mut Rng) -> Vec<u8> {
+    let starts: [&[u8]; 6] = [
+        &[],
+        &[0, 0, 0x22, 0xff],
+        &[3, 0, 0xff, 0x22],
+        &[0x70, 0xc0, 3, 0],
+        &[0x41, 1, 0x1b, 0xa7, 0x15, 0x1d],
+        &[0x42, 1, 0x1b, 0xa7, 0x15, 0x1d],
+    ];
+    let mut frame = vec![0; pick(rng, &[0, 3, 12, 16, 70, 1024])];
+    rng.fill(&mut frame);
+    frame
+        .iter_mut()
+        .zip(pick(rng, &starts))
+        .for_each(|(byte, start)| *byte = *start);
+    frame
+}
