@@ -38,7 +38,12 @@ fn a_stopped_node_is_seen_to_leave_without_a_token_timeout() -> Result<()> {
         .set("totem.token_retransmit", 500)
         .set("totem.hold", 200);
     let lab = Lab::named("stopped-node").guests(3).boot()?;
-    let cluster = Cluster::form(&lab, config)?;
+    let cluster = Cluster::new(&lab, config)?;
+    // One at a time: Totem itself needs a token timeout when a node turns up in mid-commit.
+    for number in 1..=3 {
+        cluster.node(number).start()?;
+        cluster.expect_ring(&ALL[..number.into()])?;
+    }
 
     cluster.node(3).stop()?;
 

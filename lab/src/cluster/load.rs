@@ -35,6 +35,9 @@ impl Load {
     }
 
     /// Both extremes first, then a repeatable spread over the range that favours small sizes.
+    ///
+    /// libcpg splits a message of more than 1 MiB less 1 KiB, and can keep the client from
+    /// receiving for a second while it does. Stay below that when measuring gaps.
     pub fn sizes(self, bytes: RangeInclusive<usize>) -> Self {
         Self {
             smallest: *bytes.start(),
