@@ -10,6 +10,7 @@ mod machine;
 mod network;
 mod paths;
 mod port;
+pub mod preload;
 mod process;
 mod sandbox;
 pub mod shell;

@@ -1,0 +1,119 @@
+//! What the preloaded library can be told to do.
+
+use std::fmt;
+use std::time::Duration;
+
+use serde::Deserialize;
+
+#[derive(Clone, Copy, Debug)]
+pub enum Command {
+    /// Raises a multicast error (`ENETRESET`) on every working membership, as a restarted subnet
+    /// manager does. The switches go on forwarding, even after the node leaves the group.
+    VoidMemberships,
+    /// Until [`Self::AcceptJoins`].
+    RefuseJoins(Refusal),
+    RefuseJoinsFor(Refusal, Duration),
+    AcceptJoins,
+    /// The node neither sends nor hears a group's multicast until it has joined that group again.
+    /// Its sends still complete.
+    StopForwarding,
+    /// Ends [`Self::StopForwarding`] without a join.
+    ResumeForwarding,
+    /// The calls fail with `ENOMEM`.
+    Fail(Call, Which),
+    /// Each of the calls first sleeps for so long.
+    Block(Call, Which, Duration),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Refusal {
+    /// `EADDRNOTAVAIL` from the call, as while IPoIB lacks its broadcast record.
+    AtOnce,
+    /// A multicast error (`ETIMEDOUT`) straight after the call.
+    ByEvent,
+}
+
+/// Which of the coming calls a fault strikes.
+#[derive(Clone, Copy, Debug)]
+pub enum Which {
+    /// Only this one, counted from 1.
+    Nth(u32),
+    Every,
+    /// Takes the fault away.
+    None,
+}
+
+/// A call that can be made to fail or block. All but the last create an object.
+#[derive(Clone, Copy, Debug, Deserialize, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Call {
+    Channel,
+    Id,
+    /// librdmacm makes one of its own, when the first id is bound to a device.
+    Pd,
+    CompChannel,
+    Cq,
+    Mr,
+    /// Our transport answers a failure by asking for less inline data, twice.
+    Qp,
+    Ah,
+    Attach,
+    ResolveRoute,
+}
+
+impl Call {
+    pub const ALLOCATIONS: [Self; 9] = [
+        Self::Channel,
+        Self::Id,
+        Self::Pd,
+        Self::CompChannel,
+        Self::Cq,
+        Self::Mr,
+        Self::Qp,
+        Self::Ah,
+        Self::Attach,
+    ];
+}
+
+pub(super) fn script(commands: &[Command]) -> String {
+    commands
+        .iter()
+        .map(Command::to_string)
+        .collect::<Vec<_>>()
+        .join(";")
+}
+
+impl fmt::Display for Command {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::VoidMemberships => write!(f, "void-memberships"),
+            Self::RefuseJoins(how) => write!(f, "refuse-joins {how}"),
+            Self::RefuseJoinsFor(how, time) => write!(f, "refuse-joins {how} {}", time.as_micros()),
+            Self::AcceptJoins => write!(f, "accept-joins"),
+            Self::StopForwarding => write!(f, "stop-forwarding"),
+            Self::ResumeForwarding => write!(f, "resume-forwarding"),
+            Self::Fail(call, which) => write!(f, "fail {call:?} {which}"),
+            Self::Block(call, which, time) => {
+                write!(f, "block {call:?} {which} {}", time.as_micros())
+            }
+        }
+    }
+}
+
+impl fmt::Display for Refusal {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(match self {
+            Self::AtOnce => "at-once",
+            Self::ByEvent => "by-event",
+        })
+    }
+}
+
+impl fmt::Display for Which {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Nth(number) => write!(f, "{number}"),
+            Self::Every => write!(f, "-1"),
+            Self::None => write!(f, "0"),
+        }
+    }
+}
