@@ -1,9 +1,7 @@
 //! `cargo xtask`: everything a developer runs that plain cargo cannot do.
 
-// Parts of the shared helpers serve tasks that are not in place yet.
-#![allow(dead_code)]
-
 mod archive;
+mod c_tests;
 mod compat;
 mod corosync;
 mod demo;
@@ -28,6 +26,8 @@ enum Task {
     Demo,
     /// Run every check and test
     Test(test::Options),
+    /// Run the C unit tests
+    CTests(c_tests::Options),
     /// Install the Debian packages that the other tasks need
     Setup,
     /// Try an older corosync on our library, alone and mixed with upstream's C transport
@@ -56,6 +56,7 @@ fn main() -> Result<()> {
     match Task::parse() {
         Task::Demo => demo::run(),
         Task::Test(options) => test::run(&options),
+        Task::CTests(options) => c_tests::run(&options),
         Task::Compat(options) => compat::run(&options),
         Task::Guest { timeout, command } => guest::run(&command, Duration::from_secs(timeout)),
         Task::Archive(options) => archive::run(&options),

@@ -45,12 +45,15 @@ pub const LAB: &[&str] = &[
     "xz-utils",
 ];
 
+/// To build the C tests.
+pub const C_TESTS: &[&str] = &["libcmocka-dev"];
+
 /// For the checks that only `cargo xtask test` makes.
-pub const TESTS: &[&str] = &["libclang-19-dev", "libcmocka-dev"];
+pub const TESTS: &[&str] = &["libclang-19-dev"];
 
 /// Installs what any task needs.
 pub fn install_all() -> Result<()> {
-    install(&[LIBRARY, COROSYNC, LAB, TESTS].concat())
+    install(&[LIBRARY, COROSYNC, LAB, C_TESTS, TESTS].concat())
 }
 
 /// Installs those of `wanted` that are missing, and says so.

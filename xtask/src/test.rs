@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 
-use crate::{corosync, header, packages, paths, progress, run};
+use crate::{c_tests, corosync, header, packages, paths, progress, run};
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -32,6 +32,9 @@ const QUICK: &[Step] = &[
 const USUAL: &[Step] = &[
     ("layouts with libclang 14", || layouts(14)),
     ("layouts with libclang 19", || layouts(19)),
+    ("C tests", || {
+        c_tests::run(&c_tests::Options { quick: false })
+    }),
     ("corosync", || corosync::build().map(drop)),
     ("lab scenarios", || scenarios("6.1", "")),
 ];

@@ -1,0 +1,7 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+
+#pragma once
+
+#include <stdint.h>
+
+typedef uint64_t hdb_handle_t;

@@ -1,0 +1,73 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+
+#include "frame.h"
+
+#include <string.h>
+
+#include "rule.h"
+#include "totemiba.h"
+
+#define BYTE_ORDER_MARK 0xFF22
+#define MARK_OFFSET 2
+/* Past a token's sequence numbers. They stay 0, so no message ever seems to be missing. */
+#define ID_OFFSET 20
+
+static uint8_t *build(struct frame frame)
+{
+	const uint16_t mark = BYTE_ORDER_MARK;
+	uint8_t *bytes = calloc(frame.length, 1);
+
+	RULE(bytes != NULL && frame.length >= FRAME_MIN_BYTES, "a frame has room for its id");
+	bytes[0] = frame.type;
+	memcpy(bytes + MARK_OFFSET, &mark, sizeof(mark));
+	memcpy(bytes + ID_OFFSET, &frame.id, sizeof(frame.id));
+	for (unsigned int i = FRAME_MIN_BYTES; i < frame.length; i++)
+		bytes[i] = (uint8_t)(frame.id * 31 + frame.length + i % 251);
+	return bytes;
+}
+
+int frame_send(send_fn send, void *ring, struct frame frame)
+{
+	uint8_t *bytes = build(frame);
+	int result = send(ring, bytes, frame.length);
+
+	explicit_bzero(bytes, frame.length);
+	free(bytes);
+	return result;
+}
+
+struct frame frame_read(const void *bytes, unsigned int length)
+{
+	RULE(length >= FRAME_MIN_BYTES, "a delivered frame is whole");
+	struct frame frame = { .type = *(const uint8_t *)bytes, .length = length };
+
+	memcpy(&frame.id, (const uint8_t *)bytes + ID_OFFSET, sizeof(frame.id));
+	uint8_t *expected = build(frame);
+
+	RULE(memcmp(bytes, expected, length) == 0, "a delivered frame is as it was sent");
+	free(expected);
+	return frame;
+}
+
+int send_token(void *ring, uint32_t id)
+{
+	return frame_send(totemiba_token_send, ring, (struct frame){ TOKEN, id, FRAME_USUAL_BYTES });
+}
+
+int send_data(void *ring, uint32_t id)
+{
+	return frame_send(totemiba_mcast_flush_send, ring,
+			  (struct frame){ DATA, id, FRAME_USUAL_BYTES });
+}
+
+int send_batched(void *ring, uint32_t id)
+{
+	return frame_send(totemiba_mcast_noflush_send, ring,
+			  (struct frame){ DATA, id, FRAME_USUAL_BYTES });
+}
+
+int send_join(void *ring, uint32_t id)
+{
+	return frame_send(totemiba_mcast_flush_send, ring,
+			  (struct frame){ JOIN, id, FRAME_USUAL_BYTES });
+}

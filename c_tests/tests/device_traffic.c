@@ -1,0 +1,182 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+
+/* Two nodes that talk through a real device. */
+
+#include <pthread.h>
+
+#include "check.h"
+#include "device.h"
+#include "groups.h"
+
+static struct node *one, *two;
+
+static void start_pair(void)
+{
+	one = started_device_node(0);
+	two = started_device_node(1);
+	node_target(one, device_addresses[1]);
+	node_target(two, device_addresses[0]);
+}
+
+TEST(a_multicast_reaches_both_nodes_once)
+{
+	start_pair();
+	assert_int_equal(send_batched(one->rings[0], 1), 0);
+	assert_int_equal(totemiba_send_flush(one->rings[0]), 0);
+	assert_deliveries(one, "");
+	RUN_UNTIL(has_delivered(two, 1));
+	/* The fabric's echo of the first would come before this answer. */
+	assert_int_equal(send_data(two->rings[0], 2), 0);
+	RUN_UNTIL(has_delivered(one, 2) && has_delivered(two, 2));
+	assert_deliveries(one, "1 2");
+	assert_deliveries(two, "1 2");
+}
+
+TEST(a_frame_that_fills_the_port_crosses_and_a_longer_one_is_refused)
+{
+	start_pair();
+	unsigned int mtu = totemiba_ring_port_mtu(one->rings[0]);
+	struct frame too_long = { DATA, 1, mtu + 1 }, longest = { DATA, 2, mtu };
+
+	assert_int_equal(frame_send(totemiba_mcast_flush_send, one->rings[0], too_long), -1);
+	assert_int_equal(log_count(LOG_ERR, "exceed the port's MTU"), 1);
+	assert_int_equal(frame_send(totemiba_mcast_flush_send, one->rings[0], longest), 0);
+	RUN_UNTIL(has_delivered(two, 2));
+	assert_deliveries(two, "2");
+	assert_int_equal(two->deliveries[0].frame.length, mtu);
+}
+
+/* Enough to use every send and receive buffer more than once. */
+#define VISITS 100
+#define IDS_PER_VISIT 10
+
+static void pass_token(struct node *node, struct frame frame)
+{
+	if (frame.type != TOKEN || frame.id == VISITS * IDS_PER_VISIT)
+		return;
+	assert_int_equal(totemiba_recv_flush(node->rings[0]), 0);
+	for (uint32_t i = 1; i < IDS_PER_VISIT; i++)
+		assert_int_equal(send_batched(node->rings[0], frame.id + i), 0);
+	assert_int_equal(totemiba_send_flush(node->rings[0]), 0);
+	assert_int_equal(send_token(node->rings[0], frame.id + IDS_PER_VISIT), 0);
+}
+
+static void assert_each_frame_came_once(const struct node *node)
+{
+	bool seen[VISITS * IDS_PER_VISIT + 1] = { false };
+
+	for (int i = 0; i < node->delivery_count; i++) {
+		assert_false(seen[node->deliveries[i].frame.id]);
+		seen[node->deliveries[i].frame.id] = true;
+	}
+	for (uint32_t id = 0; id <= VISITS * IDS_PER_VISIT; id++) {
+		bool is_token = id % IDS_PER_VISIT == 0;
+		const struct node *holder = id / IDS_PER_VISIT % 2 == 0 ? two : one;
+
+		assert_int_equal(seen[id], !is_token || node == holder);
+	}
+}
+
+TEST(the_token_circles_with_a_burst_at_each_visit)
+{
+	const int data_count = VISITS * (IDS_PER_VISIT - 1);
+
+	start_pair();
+	one->on_frame = two->on_frame = pass_token;
+	assert_int_equal(send_token(one->rings[0], 0), 0);
+	RUN_UNTIL(one->delivery_count + two->delivery_count >= 2 * data_count + VISITS + 1);
+	assert_each_frame_came_once(one);
+	assert_each_frame_came_once(two);
+}
+
+static void flush_until_data_arrives(struct node *node, struct frame frame)
+{
+	if (frame.id != 1)
+		return;
+	assert_int_equal(send_token(one->rings[0], 2), 0);
+	assert_int_equal(send_join(one->rings[0], 3), 0);
+	assert_int_equal(send_data(one->rings[0], 4), 0);
+	while (!has_delivered(node, 4))
+		assert_int_equal(totemiba_recv_flush(node->rings[0]), 0);
+}
+
+TEST(recv_flush_takes_a_peers_data_but_not_its_join_or_token)
+{
+	start_pair();
+	two->on_frame = flush_until_data_arrives;
+	assert_int_equal(send_token(one->rings[0], 1), 0);
+	RUN_UNTIL(has_delivered(two, 2) && has_delivered(two, 3));
+	assert_deliveries(two, "1 (4) 3 2");
+}
+
+TEST(recv_mcast_empty_discards_a_peers_multicast)
+{
+	start_pair();
+	assert_int_equal(send_data(one->rings[0], 1), 0);
+	while (totemiba_recv_mcast_empty(two->rings[0]) == 0)
+		sched_yield();
+	assert_int_equal(send_data(one->rings[0], 2), 0);
+	RUN_UNTIL(has_delivered(two, 2));
+	assert_deliveries(two, "2");
+}
+
+static void *send_from_thread(void *ring)
+{
+	assert_int_equal(send_data(ring, 1), 0);
+	return NULL;
+}
+
+TEST(another_threads_multicast_reaches_the_peer)
+{
+	pthread_t thread;
+
+	start_pair();
+	assert_int_equal(pthread_create(&thread, NULL, send_from_thread, one->rings[0]), 0);
+	RUN_UNTIL(has_delivered(one, 1) && has_delivered(two, 1));
+	assert_int_equal(pthread_join(thread, NULL), 0);
+}
+
+TEST(the_last_messages_get_out_before_finalize_returns)
+{
+	start_pair();
+	assert_int_equal(send_join(one->rings[0], 1), 0);
+	assert_int_equal(send_batched(one->rings[0], 2), 0);
+	assert_int_equal(totemiba_finalize(one->rings[0]), 0);
+	RUN_UNTIL(has_delivered(two, 2));
+	assert_deliveries(two, "1 2");
+	assert_deliveries(one, "");
+}
+
+static void finalize(struct node *node, struct frame frame)
+{
+	(void)frame;
+	assert_int_equal(totemiba_finalize(node->rings[0]), 0);
+}
+
+/* The frame lies in the registered memory that finalize releases. */
+TEST(a_received_frame_outlasts_finalize_from_its_delivery)
+{
+	start_pair();
+	two->on_frame = finalize;
+	assert_int_equal(send_data(one->rings[0], 1), 0);
+	assert_int_equal(send_data(one->rings[0], 2), 0);
+	RUN_UNTIL(has_delivered(two, 1));
+	assert_int_equal(loop_watch_count(), 1);
+	assert_deliveries(two, "1");
+}
+
+int test_device_traffic(void)
+{
+	const struct CMUnitTest tests[] = {
+		CASE(a_multicast_reaches_both_nodes_once),
+		CASE(a_frame_that_fills_the_port_crosses_and_a_longer_one_is_refused),
+		CASE(the_token_circles_with_a_burst_at_each_visit),
+		CASE(recv_flush_takes_a_peers_data_but_not_its_join_or_token),
+		CASE(recv_mcast_empty_discards_a_peers_multicast),
+		CASE(another_threads_multicast_reaches_the_peer),
+		CASE(the_last_messages_get_out_before_finalize_returns),
+		CASE(a_received_frame_outlasts_finalize_from_its_delivery),
+	};
+
+	return cmocka_run_group_tests_name("device traffic", tests, NULL, NULL);
+}
