@@ -202,8 +202,8 @@ impl Drop for Id {
     }
 }
 
-/// The kernel's errno does not reliably tell a missing address from a missing device, and on RoCE
-/// an interface that is down looks like one without a device.
+/// The operator's remedy depends on the errno, so it comes from the interfaces rather than from
+/// rdma_cm, which says `ENODEV` whenever it finds no GID, as it may for an interface that is down.
 fn name_what_is_missing(error: Error, local: IpAddr) -> Error {
     if !matches!(
         error.errno,
