@@ -5,11 +5,15 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use crate::agenda::Time;
-use crate::fabric::{Event, InterfaceId, MachineId, PathId, Shared, SimFabric, World, trace};
+use crate::fabric::{
+    Event, InterfaceId, MachineId, PathId, Shared, SimFabric, World, trace, violation,
+};
 use crate::host::{Ledger, Load, SimHost};
 use crate::process::Process;
 use crate::setup::{Rings, Setup};
 use crate::totem::{NodeId, State};
+
+const STEPS_PER_MEMBER: u64 = 200_000;
 
 /// One node's place in one ring. Ring 0's come first, in the order of their node ids.
 pub type MemberId = usize;
@@ -27,10 +31,13 @@ pub struct Member {
 pub struct Cluster {
     pub setup: Setup,
     pub members: Vec<Member>,
+    /// A run that takes more steps has a storm in it, and fails instead of hanging.
+    pub steps_max: u64,
     pub ledgers: Vec<Rc<RefCell<Ledger>>>,
     world: Shared,
     /// The member that each path was made for.
     owners: Vec<MemberId>,
+    steps: u64,
 }
 
 impl Cluster {
@@ -81,10 +88,12 @@ impl Cluster {
             .collect();
         Self {
             setup,
+            steps_max: STEPS_PER_MEMBER * members.len() as u64,
             members,
             ledgers,
             world: Rc::new(RefCell::new(world)),
             owners: Vec::new(),
+            steps: 0,
         }
     }
 
@@ -216,6 +225,10 @@ impl Cluster {
             let Some(event) = world.advance(limit) else {
                 return world.violation.clone().map_or(Ok(()), Err);
             };
+            self.steps += 1;
+            if self.steps > self.steps_max {
+                violation!(world, "the run takes too many steps");
+            }
             drop(world);
             if let Event::Ready(path) | Event::Work(path) | Event::Alarm(path) = event
                 && let Some(process) = self.process_on(path)

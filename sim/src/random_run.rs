@@ -6,6 +6,9 @@ use crate::cluster::Cluster;
 use crate::recovery;
 use crate::schedule::{self, Act};
 
+/// Most runs take about a thousand.
+const STEPS_MAX: u64 = 50_000;
+
 pub struct Outcome {
     /// The first rule that was broken.
     pub verdict: Result<(), String>,
@@ -15,6 +18,7 @@ pub struct Outcome {
 pub fn run(seed: u64, tracing: bool) -> Outcome {
     let mut rng = Rng::with_seed(seed);
     let mut cluster = Cluster::new(schedule::draw_setup(&mut rng), rng.u64(..), tracing);
+    cluster.steps_max = STEPS_MAX;
     let verdict = play(&mut cluster, &mut rng);
     let trace = cluster.world().trace.take();
     Outcome { verdict, trace }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::agenda::{Time, ms};
-use crate::cluster::Cluster;
+use crate::cluster::{Cluster, MemberId};
 use crate::fabric::{trace, violation};
 use crate::host::{Load, SimHost};
 
@@ -60,8 +60,17 @@ fn wait_for_the_fabric(cluster: &mut Cluster) -> Result<(), String> {
 /// A membership that was lost without an event has no deadline: only traffic reveals it. The
 /// ring's pause between attempts doubles, so it is at most as long as the run has been so far.
 fn wait_for_silent_losses(cluster: &mut Cluster) -> Result<(), String> {
-    if cluster.setup.nodes == 1 || !cluster.world().has_silent_loss() {
+    if cluster.setup.nodes == 1 || has_no_silent_loss(cluster) {
         return Ok(());
+    }
+    // Upstream's transport never notices, so its operator restarts it.
+    for id in cluster.everyone() {
+        if cluster.setup.upstream == Some(cluster.members[id].node) && has_silent_loss(cluster, id)
+        {
+            cluster.kill(id);
+            cluster.run_for(REPORTING_TIME)?;
+            cluster.start(id);
+        }
     }
     let load = Load {
         period: ms(400),
@@ -73,13 +82,23 @@ fn wait_for_silent_losses(cluster: &mut Cluster) -> Result<(), String> {
         .for_each(|id| cluster.set_load(id, Some(load)));
     let tuning = cluster.setup.tuning;
     let limit = 2 * cluster.now() + TOTEM_ROUNDS * (tuning.token + tuning.consensus());
-    if !cluster.run_until_true(limit, STEP, |cluster| !cluster.world().has_silent_loss())? {
+    if !cluster.run_until_true(limit, STEP, has_no_silent_loss)? {
         return fail(
             cluster,
             "a node never notices that the fabric has forgotten it",
         );
     }
     wait_for_the_fabric(cluster)
+}
+
+fn has_silent_loss(cluster: &Cluster, id: MemberId) -> bool {
+    cluster
+        .world()
+        .has_silent_loss(cluster.members[id].interface)
+}
+
+fn has_no_silent_loss(cluster: &Cluster) -> bool {
+    !cluster.everyone().any(|id| has_silent_loss(cluster, id))
 }
 
 fn last_deadline(cluster: &Cluster) -> Result<Time, String> {

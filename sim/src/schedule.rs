@@ -112,6 +112,7 @@ pub fn draw_setup(rng: &mut Rng) -> Setup {
             seqno_unchanged_const: 2,
             miss_count_const: 2,
             fail_recv_const: 100,
+            recovery: 3 * traits.latency,
             ..Tuning::default()
         },
         ipv6: !has_upstream && (personality == InfiniBand || traits.always_grh) && rng.u8(..5) == 0,

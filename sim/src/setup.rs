@@ -78,7 +78,8 @@ impl Setup {
             net_mtu: NETMTU - self.family.data_header_bytes() as u32,
             window_size: 50,
             max_messages: 17,
-            redundant: self.redundant,
+            // That keeps the driver from judging its own hearing, which upstream does not do.
+            redundant: self.redundant || self.upstream == Some(node),
             pin_broadcast: self.pin_broadcast,
         }
     }

@@ -111,6 +111,8 @@ impl<F: Fabric> Endpoint<F> {
     ) -> bool {
         let mtu = self.base.port.mtu;
         if frame.len() > usize::from(mtu).min(MTU_MAX) {
+            // No event tells of an MTU that has grown again.
+            self.check.request();
             cx.report(Notice::Oversize { mtu });
             return false;
         }

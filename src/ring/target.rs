@@ -22,6 +22,10 @@ const RETRY_INTERVAL: Duration = Duration::from_millis(100);
 const FIRST_PATIENCE: Duration = Duration::from_millis(200);
 const MAX_PATIENCE: Duration = Duration::from_millis(1600);
 
+/// Corosync also repeats a held token for each node that cancels the hold. Those repeats come at
+/// once, and are no sign of a loss. Its retransmit timer is never shorter than 30 ms.
+const PROMPT_REPEAT: Duration = Duration::from_millis(25);
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Stage {
     Address,
@@ -58,6 +62,8 @@ pub(super) struct Target<F: Fabric> {
     patience: Duration,
     failed_before: bool,
     last_token: Vec<u8>,
+    /// When the host first sent it.
+    last_token_since: Time,
     /// Whether `last_token` was held back, or seems to have been lost.
     token_in_doubt: bool,
 }
@@ -77,6 +83,7 @@ impl<F: Fabric> Target<F> {
             patience: FIRST_PATIENCE,
             failed_before: false,
             last_token: Vec::with_capacity(MTU_MAX),
+            last_token_since: Time::ZERO,
             token_in_doubt: false,
         }
     }
@@ -152,8 +159,11 @@ impl<F: Fabric> Target<F> {
         }
         self.wanted = true;
         // Sends to a stale address succeed, so the host's repeat is the only sign of one.
-        let repeated = token == self.last_token;
-        token.clone_into(&mut self.last_token);
+        if token != self.last_token {
+            token.clone_into(&mut self.last_token);
+            self.last_token_since = cx.now;
+        }
+        let repeated = cx.now >= self.last_token_since + PROMPT_REPEAT;
         self.token_in_doubt = true;
         let Some(endpoint) = endpoint.filter(|open| open.sends.remote(To::Target).is_some()) else {
             self.due = true;

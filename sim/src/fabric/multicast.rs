@@ -7,7 +7,7 @@ use totemiba::fabric::{Call, CmEvent, Gid, PortSpace, Remote, Result, Route};
 use super::cm::{Id, IdKey, Place};
 use super::fault::Fault;
 use super::ipoib::{BROADCAST_MGID, Record};
-use super::topology::{PortId, gid_of};
+use super::topology::{InterfaceId, PortId, gid_of};
 use super::wire::{MULTICAST_QPN, QKEY};
 use super::world::{Step, World, violation};
 
@@ -215,15 +215,13 @@ impl World {
         self.tend_group(port, mgid);
     }
 
-    /// Whether some kernel believes in a membership for which the switches have no entry.
-    pub fn has_silent_loss(&self) -> bool {
-        self.ports.iter().any(|port| {
-            port.groups.iter().any(|group| {
-                group.mlid.is_some_and(|mlid| {
-                    !port.forwarded.iter().any(|it| it.serves(&group.mgid, mlid))
-                })
-            })
-        })
+    /// Whether the kernel believes in a membership for which the switches have no entry.
+    pub fn has_silent_loss(&self, interface: InterfaceId) -> bool {
+        let port = &self.ports[self.interfaces[interface].port];
+        let is_served = |mgid, mlid| port.forwarded.iter().any(|entry| entry.serves(mgid, mlid));
+        port.groups
+            .iter()
+            .any(|group| group.mlid.is_some_and(|mlid| !is_served(&group.mgid, mlid)))
     }
 
     /// The kernel forgets the port's memberships, and tells their users.

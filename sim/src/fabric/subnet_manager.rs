@@ -38,9 +38,13 @@ impl Forwarding {
 
 impl World {
     pub(super) fn administrator_answers(&self, port: PortId) -> bool {
-        self.can_send(port)
-            && self.can_hear(port)
-            && !self.has(Fault::SubnetManagerDown(self.ports[port].subnet))
+        let state = &self.ports[port];
+        let obstacles = [
+            Fault::Mute(state.interface),
+            Fault::Deaf(state.interface),
+            Fault::SubnetManagerDown(state.subnet),
+        ];
+        state.active && !obstacles.into_iter().any(|fault| self.has(fault))
     }
 
     pub(super) fn administrator_delay(&mut self, port: PortId) -> Duration {

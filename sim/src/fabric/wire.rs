@@ -38,11 +38,11 @@ fn is_totemiba_frame(payload: &[u8]) -> bool {
 }
 
 impl World {
-    pub(super) fn can_send(&self, port: PortId) -> bool {
+    fn can_send(&self, port: PortId) -> bool {
         self.carries(port) && !self.has(Fault::Mute(self.ports[port].interface))
     }
 
-    pub(super) fn can_hear(&self, port: PortId) -> bool {
+    fn can_hear(&self, port: PortId) -> bool {
         self.carries(port) && !self.has(Fault::Deaf(self.ports[port].interface))
     }
 

@@ -251,7 +251,13 @@ impl SimHost {
         let now = self.time();
         let since = *self.ledger.borrow_mut().unanswered[self.node as usize].get_or_insert(now);
         let limit = self.ledger.borrow().token_limit;
-        if limit.is_some_and(|(start, limit)| now > since.max(start) + limit) {
+        // An upstream node is resolved once for each membership, so it takes a new one to find it.
+        let upstream = self
+            .setup
+            .upstream
+            .map(|node| self.setup.address(self.ring, node));
+        let is_exempt = self.fabric.world().paths[self.fabric.path].target == upstream;
+        if !is_exempt && limit.is_some_and(|(start, limit)| now > since.max(start) + limit) {
             self.judge(Err("does not get its token through to a healthy target"));
         }
         self.send(Outgoing::Token, self.encode(token));

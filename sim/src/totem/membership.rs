@@ -11,7 +11,7 @@ pub(super) struct Gathering {
     highest_ring_seq: u64,
     failed_to_receive: bool,
     commit: Commit,
-    has_sent_first_token: bool,
+    is_recovering: bool,
 }
 
 impl Gathering {
@@ -30,8 +30,13 @@ impl Totem {
         self.state = State::Gather;
         self.gathering.known = self.gathering.known | Nodes::only(self.id);
         self.gathering.agreeing = Nodes::only(self.id);
-        self.gathering.has_sent_first_token = false;
-        self.stop_timers(&[Timer::Token, Timer::Retransmit, Timer::Merge]);
+        self.gathering.is_recovering = false;
+        self.stop_timers(&[
+            Timer::Token,
+            Timer::Retransmit,
+            Timer::Merge,
+            Timer::Recovery,
+        ]);
         self.start_timer(Timer::Consensus);
         self.send_join();
     }
@@ -115,20 +120,22 @@ impl Totem {
         }
     }
 
-    /// Returns whether the join changes this node's view.
+    /// Returns whether the join changes this node's view. Corosync also answers some joins that do not,
+    /// and the storms that follow would take up most of a run.
     fn learn(&mut self, sender: NodeId, join: Join) -> bool {
         let view = &mut self.gathering;
         let is_old_news = view.known.includes(join.known) && view.failed.includes(join.failed);
         if is_old_news || view.failed.contains(sender) {
             return false;
         }
+        let before = (view.known, view.failed);
         view.known = view.known | join.known;
         if join.failed.contains(self.id) {
             view.failed = view.failed | Nodes::only(sender);
         } else if self.members.contains(sender) {
             view.failed = view.failed | join.failed;
         }
-        true
+        (view.known, view.failed) != before
     }
 
     fn commit_if_agreed(&mut self) {
@@ -199,17 +206,21 @@ impl Totem {
                     ..commit
                 }));
             }
-            State::Recovery if self.is_representative() && !self.gathering.has_sent_first_token => {
-                self.gathering.has_sent_first_token = true;
-                self.start_timer(Timer::Token);
-                self.send_token(Body::Token(Token {
-                    ring: self.ring,
-                    token_seq: 1,
-                    ..Token::default()
-                }));
+            State::Recovery if self.is_representative() && !self.gathering.is_recovering => {
+                self.gathering.is_recovering = true;
+                self.start_timer(Timer::Recovery);
             }
             _ => (),
         }
+    }
+
+    pub(super) fn send_first_token(&mut self) {
+        self.start_timer(Timer::Token);
+        self.send_token(Body::Token(Token {
+            ring: self.ring,
+            token_seq: 1,
+            ..Token::default()
+        }));
     }
 
     pub(super) fn install(&mut self) {

@@ -25,6 +25,9 @@ pub struct Tuning {
     pub seqno_unchanged_const: u32,
     pub fail_recv_const: u32,
     pub miss_count_const: u32,
+    /// No setting of corosync's: how long it takes to store a ring id and to recover. If that is less than
+    /// a round trip, two lone nodes can answer each other's stale joins for ever.
+    pub recovery: Duration,
 }
 
 impl Default for Tuning {
@@ -37,6 +40,7 @@ impl Default for Tuning {
             seqno_unchanged_const: 30,
             fail_recv_const: 2500,
             miss_count_const: 5,
+            recovery: ms(5),
         }
     }
 }
@@ -84,15 +88,17 @@ enum Timer {
     Join,
     Consensus,
     Merge,
+    Recovery,
 }
 
-const TIMERS: [Timer; 6] = [
+const TIMERS: [Timer; 7] = [
     Timer::Token,
     Timer::Retransmit,
     Timer::Hold,
     Timer::Join,
     Timer::Consensus,
     Timer::Merge,
+    Timer::Recovery,
 ];
 
 #[derive(Clone, Copy, Debug)]
@@ -190,6 +196,7 @@ impl Totem {
                     self.actions
                         .push_back(Action::Multicast(Body::MergeDetect(self.ring)));
                 }
+                Timer::Recovery => self.send_first_token(),
                 Timer::Hold | Timer::Merge => (),
             }
         }
@@ -203,6 +210,7 @@ impl Totem {
             Timer::Join => self.tuning.join,
             Timer::Consensus => self.tuning.consensus(),
             Timer::Merge => self.tuning.merge,
+            Timer::Recovery => self.tuning.recovery,
         };
         self.deadlines[timer as usize] = Some(self.now + delay);
     }
