@@ -364,6 +364,29 @@ int totemiba_crypto_set (void *iba_context, const char *cipher_type, const char 
  * The table entries of corosync 1.4 and 2.x
  */
 
+#if HOST_MAJOR == 1
+#define drain_log logsys_atexit
+#else
+#define drain_log qb_log_fini
+#endif
+
+/* Weak, because a program can use libtotem_pg without corosync's logger. */
+extern void drain_log (void) __attribute__((weak));
+
+/*
+ * Hosts before 2.4.3 would ignore a failure and run without a transport, and
+ * their headers do not tell them from later ones.
+ */
+static void __attribute__((noreturn)) exit_host (const struct totem_config *totem_config)
+{
+	log_text (totem_config, LOG_ERR, "The iba transport cannot start; exiting");
+	/* A thread writes the log, and exit does not wait for it. */
+	if (drain_log != NULL) {
+		drain_log ();
+	}
+	exit (EXIT_FAILURE);
+}
+
 int totemiba_initialize (
 	host_loop_t loop,
 	void **iba_context,
@@ -404,12 +427,7 @@ int totemiba_initialize (
 
 	*iba_context = open_ring (&host, &config);
 	if (*iba_context == NULL) {
-		/*
-		 * Hosts before 2.4.3 would ignore a failure and run without a
-		 * transport, and their headers do not tell them from later ones.
-		 */
-		log_text (totem_config, LOG_ERR, "The iba transport cannot start; exiting");
-		exit (EXIT_FAILURE);
+		exit_host (totem_config);
 	}
 	return (0);
 }
