@@ -66,8 +66,8 @@ typedef void (*totemiba_iface_change_fn_t) (void *context, const struct totem_ip
 #endif
 
 /*
- * One for each ring. It is never freed once the ring is open: coropoll keeps
- * the address of the timer handle, and 1.4's threads may log after finalize.
+ * One for each ring. It is never freed: coropoll keeps the address of the timer
+ * handle, 1.4's threads may log after finalize, and a panic may at any time.
  */
 struct glue {
 	void *ring;
@@ -208,6 +208,23 @@ static int host_local_address (void *data, struct totem_ip_address *address)
 	return (0);
 }
 
+static size_t host_nodelist (
+	void *data,
+	unsigned int link,
+	struct totem_ip_address *nodes,
+	size_t room)
+{
+	const struct glue *glue = data;
+	const struct totem_interface *interface = glue->interface + link;
+	size_t count = (size_t)interface->member_count;
+
+	if (count > room) {
+		count = room;
+	}
+	memcpy (nodes, interface->member_list, count * sizeof (*nodes));
+	return (count);
+}
+
 static unsigned int host_token_timeout_ms (void *data)
 {
 	const struct glue *glue = data;
@@ -241,7 +258,13 @@ static void host_iface_change (void *data, const struct totem_ip_address *addres
 	const struct glue *glue = data;
 
 #if HOST_MAJOR == 3
+	const struct totem_interface *link1 = glue->interface + 1;
+
 	glue->iface_change_fn (glue->context, address, 0);
+	/* The host waits to hear of every configured link. */
+	if (link1->configured) {
+		glue->iface_change_fn (glue->context, &link1->boundto, 1);
+	}
 #else
 	glue->iface_change_fn (glue->context, address);
 #endif
@@ -261,6 +284,7 @@ static const struct totemiba_host host_services = {
 	.cancel_timer = host_cancel_timer,
 	.log = host_log,
 	.local_address = host_local_address,
+	.nodelist = host_nodelist,
 	.token_timeout_ms = host_token_timeout_ms,
 	.deliver = host_deliver,
 	.iface_change = host_iface_change,
@@ -288,25 +312,10 @@ static bool protection_requested (const struct totem_config *totem_config)
 #endif
 }
 
-/*
- * Completes `config`, opens the ring with a lasting copy of `host`, and returns
- * its context. Returns NULL once the reason is in the log.
- */
-static void *open_ring (const struct glue *host, struct totemiba_config *config)
+/* Completes `config`, in which the ring's number is set. It points into `totem_config`. */
+static void describe (const struct totem_config *totem_config, struct totemiba_config *config)
 {
-	struct totem_config *totem_config = host->totem_config;
-	struct totem_interface *interface = &totem_config->interfaces[config->ring_number];
-	struct glue *glue = malloc (sizeof (*glue));
-
-	if (glue == NULL) {
-		log_text (totem_config, LOG_ERR, "Out of memory for the iba transport");
-		return (NULL);
-	}
-	*glue = *host;
-	glue->interface = interface;
-
-	/* totemip_iface_check takes the node id from here. */
-	interface->bindnet.nodeid = totem_config->node_id;
+	const struct totem_interface *interface = &totem_config->interfaces[config->ring_number];
 
 	config->host_major = HOST_MAJOR;
 	config->node = totem_config;
@@ -315,15 +324,46 @@ static void *open_ring (const struct glue *host, struct totemiba_config *config)
 	config->port = interface->ip_port;
 	config->net_mtu = totem_config->net_mtu;
 	config->frame_size_max = FRAME_SIZE_MAX;
+	config->processor_count_max = PROCESSOR_COUNT_MAX;
 	config->window_size = totem_config->window_size;
 	config->max_messages = totem_config->max_messages;
 	config->protection_requested = protection_requested (totem_config);
+	config->authkey = totem_config->private_key;
+	config->authkey_length = totem_config->private_key_len;
+#if HOST_MAJOR == 3
+	config->block_unlisted = totem_config->block_unlisted_ips != 0;
+	config->link_mode = totem_config->link_mode;
+	if (interface[1].configured) {
+		config->link1_address = &interface[1].bindnet;
+		config->link1_group = &interface[1].mcast_addr;
+		config->link1_port = interface[1].ip_port;
+	}
+#else
+	config->block_unlisted = true;
+#endif
+}
 
-	glue->ring = totemiba_ring_open_v1 (config, &host_services, glue);
-	if (glue->ring == NULL) {
-		free (glue);
+/*
+ * Completes `config`, opens the ring with a lasting copy of `host`, and returns
+ * its context. Returns NULL once the reason is in the log.
+ */
+static void *open_ring (const struct glue *host, struct totemiba_config *config)
+{
+	struct totem_config *totem_config = host->totem_config;
+	struct glue *glue = malloc (sizeof (*glue));
+
+	if (glue == NULL) {
+		log_text (totem_config, LOG_ERR, "Out of memory for the iba transport");
 		return (NULL);
 	}
+	*glue = *host;
+	glue->interface = &totem_config->interfaces[config->ring_number];
+
+	/* totemip_iface_check takes the node id from here. */
+	glue->interface->bindnet.nodeid = totem_config->node_id;
+
+	describe (totem_config, config);
+	glue->ring = totemiba_ring_open_v1 (config, &host_services, glue);
 	return (glue->ring);
 }
 
@@ -438,8 +478,12 @@ int totemiba_initialize (
  * The table entries of corosync 3
  */
 
+#define LINKS 2
 #define SETTING_SECTION "totem."
 #define SETTING_PREFIX SETTING_SECTION "iba_"
+
+/* The host has one ring, and its reload knows no context. */
+static void *running_ring;
 
 struct settings {
 	struct totemiba_setting *items;
@@ -457,7 +501,7 @@ static void settings_free (struct settings *settings)
 }
 
 /* The key stays icmap's. The parser stores keys that it does not know as strings. */
-static int settings_add (struct settings *settings, const char *key)
+static int settings_add (struct settings *settings, icmap_map_t map, const char *key)
 {
 	struct totemiba_setting *items;
 	char *value;
@@ -468,7 +512,7 @@ static int settings_add (struct settings *settings, const char *key)
 	}
 	settings->items = items;
 
-	if (icmap_get_string (key, &value) != CS_OK) {
+	if (icmap_get_string_r (map, key, &value) != CS_OK) {
 		return (-1);
 	}
 	items[settings->count].key = key + strlen (SETTING_SECTION);
@@ -477,9 +521,9 @@ static int settings_add (struct settings *settings, const char *key)
 	return (0);
 }
 
-static int settings_read (struct settings *settings)
+static int settings_read (struct settings *settings, icmap_map_t map)
 {
-	icmap_iter_t iter = icmap_iter_init (SETTING_PREFIX);
+	icmap_iter_t iter = icmap_iter_init_r (map, SETTING_PREFIX);
 	const char *key;
 	int res = 0;
 
@@ -487,7 +531,7 @@ static int settings_read (struct settings *settings)
 		return (-1);
 	}
 	while (res == 0 && (key = icmap_iter_next (iter, NULL, NULL)) != NULL) {
-		res = settings_add (settings, key);
+		res = settings_add (settings, map, key);
 	}
 	icmap_iter_finalize (iter);
 	return (res);
@@ -532,6 +576,7 @@ int totemiba_initialize (
 	struct totemiba_config config = { .ring_number = 0, .ring_count = 1 };
 	struct settings settings = { NULL, 0 };
 	void *ring = NULL;
+	int link;
 
 	if (iba_context == NULL || totem_config == NULL || deliver_fn == NULL ||
 	    iface_change_fn == NULL || mtu_changed == NULL || target_set_completed == NULL) {
@@ -541,7 +586,13 @@ int totemiba_initialize (
 		config.send_failures = &stats->continuous_sendmsg_failures;
 	}
 
-	if (settings_read (&settings) == 0) {
+	/* The host reads its node id from here, and may start before the address exists. */
+	for (link = 0; link < LINKS; link++) {
+		totem_config->interfaces[link].boundto = totem_config->interfaces[link].bindnet;
+		totem_config->interfaces[link].boundto.nodeid = totem_config->node_id;
+	}
+
+	if (settings_read (&settings, icmap_get_global_map ()) == 0) {
 		config.settings = settings.items;
 		config.setting_count = settings.count;
 		ring = open_ring (&host, &config);
@@ -554,7 +605,7 @@ int totemiba_initialize (
 	}
 
 	lower_net_mtu (totemiba_ring_glue (ring), mtu_changed);
-	*iba_context = ring;
+	*iba_context = running_ring = ring;
 	return (0);
 }
 
@@ -563,72 +614,84 @@ int totemiba_token_target_node_set (void *iba_context, unsigned int nodeid)
 	return (totemiba_ring_target_node (iba_context, nodeid));
 }
 
-/* The host refuses further links at start, but lets a reload add them. */
+/* The links are settled at start, and totemiba_reload_check keeps them so. */
 int totemiba_iface_set (
 	void *iba_context,
 	const struct totem_ip_address *local,
 	unsigned short ip_port,
 	unsigned int ring_no)
 {
-	const struct glue *glue = totemiba_ring_glue (iba_context);
-
 	(void)local;
 	(void)ip_port;
-	if (glue == NULL) {
-		return (-1);
-	}
-	if (ring_no != 0) {
-		log_text (glue->totem_config, LOG_WARNING,
-			"The iba transport uses link 0 only; other links are ignored");
-		return (-1);
-	}
-	return (0);
+	return (iba_context != NULL && ring_no < LINKS ? 0 : -1);
 }
 
-int totemiba_member_add (
-	void *iba_context,
-	const struct totem_ip_address *local,
-	const struct totem_ip_address *member,
-	int ring_no)
+int totemiba_reload_check (const struct totem_config *totem_config, icmap_map_t map)
 {
-	(void)local;
-	return (ring_no == 0 ? totemiba_ring_member_add (iba_context, member) : -1);
+	struct totemiba_config config = { .ring_number = 0, .ring_count = 1 };
+	struct settings settings = { NULL, 0 };
+	int link;
+	int res;
+
+	for (link = LINKS; link < INTERFACE_MAX; link++) {
+		if (totem_config->interfaces[link].configured) {
+			log_text (totem_config, LOG_ERR, "The iba transport has links 0 and 1 only");
+			return (-1);
+		}
+	}
+	res = settings_read (&settings, map);
+	if (res == 0) {
+		config.settings = settings.items;
+		config.setting_count = settings.count;
+		describe (totem_config, &config);
+		res = totemiba_ring_check_reload (running_ring, &config);
+	}
+	settings_free (&settings);
+	return (res);
 }
 
-int totemiba_member_remove (void *iba_context, const struct totem_ip_address *member, int ring_no)
-{
-	return (ring_no == 0 ? totemiba_ring_member_remove (iba_context, member) : -1);
-}
-
-/* A reload skips the check that refuses crypto at start. Timeouts are read when they are used. */
+/* The nodelist and the timeouts are read from the host when they are needed. */
 int totemiba_reconfigure (void *iba_context, struct totem_config *totem_config)
 {
-	if (totem_config == NULL) {
-		return (-1);
-	}
-	return (totemiba_ring_crypto_set (iba_context, protection_requested (totem_config)));
+	return (iba_context != NULL && totem_config != NULL ? 0 : -1);
 }
 
 int totemiba_ifaces_get (void *iba_context, char ***status, unsigned int *iface_count)
 {
 	static char ok[] = "OK";
 	static char faulty[] = "FAULTY: no usable RDMA port";
-	static char unused[] = "not used";
 	/* The host reads one for each link in the nodelist, whatever the count says. */
 	static char *statuses[INTERFACE_MAX];
-	int i;
+	const struct glue *glue = totemiba_ring_glue (iba_context);
+	unsigned int link;
 
-	statuses[0] = totemiba_ring_port_mtu (iba_context) != 0 ? ok : faulty;
-	for (i = 1; i < INTERFACE_MAX; i++) {
-		statuses[i] = unused;
+	if (glue == NULL) {
+		return (-1);
+	}
+	for (link = 0; link < INTERFACE_MAX; link++) {
+		statuses[link] = totemiba_ring_port_mtu (iba_context, link) != 0 ? ok : faulty;
 	}
 	if (status != NULL) {
 		*status = statuses;
 	}
 	if (iface_count != NULL) {
-		*iface_count = 1;
+		*iface_count = glue->interface[1].configured ? 2 : 1;
 	}
 	return (0);
+}
+
+static const struct totem_ip_address *find_member (
+	const struct totem_interface *interface,
+	unsigned int nodeid)
+{
+	int i;
+
+	for (i = 0; interface->configured && i < interface->member_count; i++) {
+		if (interface->member_list[i].nodeid == nodeid) {
+			return (&interface->member_list[i]);
+		}
+	}
+	return (NULL);
 }
 
 int totemiba_nodestatus_get (
@@ -637,23 +700,29 @@ int totemiba_nodestatus_get (
 	struct totem_node_status *node_status)
 {
 	const struct glue *glue = totemiba_ring_glue (iba_context);
-	struct totem_ip_address member;
-	struct knet_link_status *link;
+	unsigned int i;
 
-	if (glue == NULL || node_status == NULL ||
-	    totemiba_ring_member_get (iba_context, nodeid, &member) != 0) {
+	if (glue == NULL || node_status == NULL || find_member (glue->interface, nodeid) == NULL) {
 		return (-1);
 	}
 	node_status->nodeid = nodeid;
 
-	link = &node_status->link_status[0];
-	link->enabled = 1;
-	link->mtu = totemiba_ring_port_mtu (iba_context);
-	/* totemsrp has filled in reachable from the membership. */
-	link->connected = node_status->reachable && link->mtu != 0;
-	snprintf (link->src_ipaddr, sizeof (link->src_ipaddr), "%s",
-		totemiba_iface_print (iba_context));
-	snprintf (link->dst_ipaddr, sizeof (link->dst_ipaddr), "%s", totemip_print (&member));
+	for (i = 0; i < LINKS; i++) {
+		const struct totem_ip_address *member = find_member (&glue->interface[i], nodeid);
+		struct knet_link_status *link = &node_status->link_status[i];
+
+		if (member == NULL) {
+			continue;
+		}
+		link->enabled = 1;
+		link->mtu = totemiba_ring_port_mtu (iba_context, i);
+		/* totemsrp has filled in reachable from the membership. */
+		link->connected = node_status->reachable &&
+			totemiba_ring_reaches (iba_context, nodeid, i);
+		snprintf (link->src_ipaddr, sizeof (link->src_ipaddr), "%s",
+			totemip_print (&glue->interface[i].boundto));
+		snprintf (link->dst_ipaddr, sizeof (link->dst_ipaddr), "%s", totemip_print (member));
+	}
 	return (0);
 }
 

@@ -65,6 +65,16 @@ struct totemiba_config {
      */
     uint16_t port;
     /**
+     * Corosync 3's link 1, which is our alternate path. The address is NULL if there is none.
+     */
+    const struct totem_ip_address *link1_address;
+    const struct totem_ip_address *link1_group;
+    uint16_t link1_port;
+    /**
+     * Corosync 3's `link_mode`, or NULL.
+     */
+    const char *link_mode;
+    /**
      * `net_mtu` as the transport is given it, less what totempg has subtracted.
      */
     unsigned int net_mtu;
@@ -72,12 +82,22 @@ struct totemiba_config {
      * The host's `FRAME_SIZE_MAX`.
      */
     unsigned int frame_size_max;
+    /**
+     * The host's `PROCESSOR_COUNT_MAX`.
+     */
+    unsigned int processor_count_max;
     unsigned int window_size;
     unsigned int max_messages;
     /**
      * Whether the configuration asks for a cipher or a hash.
      */
     bool protection_requested;
+    const uint8_t *authkey;
+    size_t authkey_length;
+    /**
+     * Whether to ignore nodes that are not in the nodelist, if there is one.
+     */
+    bool block_unlisted;
     /**
      * Every `totem.iba_*` key on corosync 3. Older hosts pass none, and a file is read instead.
      */
@@ -91,7 +111,8 @@ struct totemiba_config {
 
 /**
  * The host's services, none of which may be NULL. Each gets the `glue` pointer that the ring was
- * opened with. Only `log` and `target_set_completed` are ever called outside the loop's thread.
+ * opened with. Only `log` is called outside the loop's thread, unless the host itself sets a
+ * target from another.
  */
 struct totemiba_host {
     /**
@@ -117,6 +138,11 @@ struct totemiba_host {
      */
     int (*local_address)(void *glue, struct totem_ip_address *address);
     /**
+     * Copies up to `room` of the addresses and node ids that are now configured for corosync 3's
+     * `link`, or on older hosts for this ring, where `link` is 0. Returns how many it copied.
+     */
+    size_t (*nodelist)(void *glue, unsigned int link, struct totem_ip_address *nodes, size_t room);
+    /**
      * The token timeout now in force, which a reload can change.
      */
     unsigned int (*token_timeout_ms)(void *glue);
@@ -127,6 +153,9 @@ struct totemiba_host {
                     const void *message,
                     unsigned int length,
                     const struct totem_ip_address *from);
+    /**
+     * On corosync 3 the glue reports link 1 too, by its configured address.
+     */
     void (*iface_change)(void *glue, const struct totem_ip_address *address);
     void (*target_set_completed)(void *glue);
 };
@@ -240,9 +269,15 @@ void totemiba_ring_timer(void *context);
 unsigned int totemiba_ring_net_mtu(void *context);
 
 /**
- * The port's MTU, or 0 while the ring cannot use the fabric.
+ * The MTU of a path's port, or 0 while the path has no active port.
  */
-unsigned int totemiba_ring_port_mtu(void *context);
+unsigned int totemiba_ring_port_mtu(void *context, unsigned int path);
+
+/**
+ * Whether a path works, in both directions, between this node and a listed one. With one path
+ * nothing is probed, and this tells only of our own end.
+ */
+bool totemiba_ring_reaches(void *context, unsigned int nodeid, unsigned int path);
 
 /**
  * Returns 0 if frames are protected as asked, and otherwise logs why not and returns -1.
@@ -250,20 +285,10 @@ unsigned int totemiba_ring_port_mtu(void *context);
 int totemiba_ring_crypto_set(void *context, bool protect);
 
 /**
- * Records a node's address under its `nodeid`, for corosync 3, which names targets by id.
- * Repeating it replaces the address.
+ * Compares a configuration that is about to be reloaded with the running one. Returns 0 if it
+ * can be applied, and otherwise logs the keys that cannot and returns -1.
  */
-int totemiba_ring_member_add(void *context, const struct totem_ip_address *member);
-
-/**
- * Forgets the node that has this address. Returns -1 if there is none.
- */
-int totemiba_ring_member_remove(void *context, const struct totem_ip_address *member);
-
-/**
- * Copies a node's address. Returns -1 if it has none.
- */
-int totemiba_ring_member_get(void *context, unsigned int nodeid, struct totem_ip_address *address);
+int totemiba_ring_check_reload(void *context, const struct totemiba_config *config);
 
 /**
  * As `totemiba_token_target_set`, by node id. For a node that has no address it logs that, drops

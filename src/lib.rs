@@ -4,4 +4,5 @@ pub mod fabric;
 mod ffi;
 pub mod ring;
 pub mod settings;
+pub mod setup;
 pub mod wire;

@@ -1,26 +1,73 @@
 //! Our own settings: `totem.iba_*` in corosync.conf on corosync 3. Older hosts give a library no
 //! way to read that file, so there the same keys are in [`FILE`].
 
+use std::net::IpAddr;
 use std::path::Path;
+use std::time::Duration;
 use std::{fs, io};
+
+use crate::ring::LinkMode;
+use crate::wire::seal::Protection;
 
 pub const FILE: &str = "/etc/corosync/totemiba.conf";
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+/// `None` leaves the choice to the host's version and configuration.
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Settings {
+    pub alternate_addr: Option<IpAddr>,
+    pub block_unlisted: Option<bool>,
+    pub failback_delay: Duration,
+    pub large_frames: Option<bool>,
+    pub link_mode: Option<LinkMode>,
+    pub mtu: u16,
     pub pin_broadcast: bool,
+    pub protection: Option<Protection>,
 }
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            alternate_addr: None,
+            block_unlisted: None,
+            failback_delay: Duration::from_secs(2),
+            large_frames: None,
+            link_mode: None,
+            mtu: 4096,
+            pin_broadcast: false,
+            protection: None,
+        }
+    }
+}
+
+/// The value, or what it should have been.
+type Parsed<T> = Result<T, &'static str>;
 
 struct Setting {
     key: &'static str,
-    /// Fails with what the value should have been.
-    apply: fn(&mut Settings, &str) -> Result<(), &'static str>,
+    apply: fn(&mut Settings, &str) -> Parsed<()>,
+    differs: fn(&Settings, &Settings) -> bool,
 }
 
-const TABLE: [Setting; 1] = [Setting {
-    key: "iba_pin_broadcast",
-    apply: |settings, value| yes_or_no(value).map(|on| settings.pin_broadcast = on),
-}];
+macro_rules! setting {
+    ($key:literal, $field:ident, $parse:expr) => {
+        Setting {
+            key: $key,
+            apply: |settings, value| $parse(value).map(|value| settings.$field = value.into()),
+            differs: |one, other| one.$field != other.$field,
+        }
+    };
+}
+
+const TABLE: [Setting; 8] = [
+    setting!("iba_alternate_addr", alternate_addr, address),
+    setting!("iba_block_unlisted", block_unlisted, yes_or_no),
+    setting!("iba_failback_ms", failback_delay, milliseconds),
+    setting!("iba_large_frames", large_frames, yes_or_no),
+    setting!("iba_link_mode", link_mode, link_mode),
+    setting!("iba_mtu", mtu, mtu),
+    setting!("iba_pin_broadcast", pin_broadcast, yes_or_no),
+    setting!("iba_protection", protection, protection),
+];
 
 impl Settings {
     /// Fails with a message that names the key and the fix.
@@ -36,6 +83,14 @@ impl Settings {
         };
         (setting.apply)(self, value)
             .map_err(|expected| format!("{} is {value:?}, but must be {expected}", setting.key))
+    }
+
+    /// The keys whose values differ in `other`.
+    pub fn differences<'a>(&'a self, other: &'a Self) -> impl Iterator<Item = &'static str> + 'a {
+        TABLE
+            .into_iter()
+            .filter(|setting| (setting.differs)(self, other))
+            .map(|setting| setting.key)
     }
 
     /// A missing file means the defaults.
@@ -79,7 +134,51 @@ fn unquote(value: &str) -> &str {
     within('"').or_else(|| within('\'')).unwrap_or(value)
 }
 
-fn yes_or_no(value: &str) -> Result<bool, &'static str> {
+fn address(value: &str) -> Parsed<IpAddr> {
+    value
+        .parse()
+        .map_err(|_| "an IP address or a network's, such as 10.0.1.0")
+}
+
+fn milliseconds(value: &str) -> Parsed<Duration> {
+    let ms = value.parse().ok().filter(|&ms| ms <= 3_600_000);
+    ms.map(Duration::from_millis)
+        .ok_or("a number of milliseconds from 0 to 3600000")
+}
+
+pub(crate) fn link_mode(value: &str) -> Parsed<LinkMode> {
+    match value.to_ascii_lowercase().as_str() {
+        "passive" => Ok(LinkMode::Passive),
+        "active" => Ok(LinkMode::Active),
+        _ => Err("passive or active"),
+    }
+}
+
+fn mtu(value: &str) -> Parsed<u16> {
+    value
+        .parse()
+        .ok()
+        .filter(|mtu| [512, 1024, 2048, 4096].contains(mtu))
+        .ok_or("512, 1024, 2048 or 4096")
+}
+
+fn protection(value: &str) -> Parsed<Protection> {
+    let named = Protection::ALL
+        .into_iter()
+        .find(|level| level.name().eq_ignore_ascii_case(value));
+    let switched = yes_or_no(value).map(|on| {
+        if on {
+            Protection::Require
+        } else {
+            Protection::Off
+        }
+    });
+    named
+        .or(switched.ok())
+        .ok_or("off, accept, send or require")
+}
+
+fn yes_or_no(value: &str) -> Parsed<bool> {
     match value.to_ascii_lowercase().as_str() {
         "yes" | "on" | "true" | "1" => Ok(true),
         "no" | "off" | "false" | "0" => Ok(false),
@@ -104,7 +203,8 @@ mod tests {
             assert_eq!(
                 Settings::parse(text.as_bytes()),
                 Ok(Settings {
-                    pin_broadcast: pinned
+                    pin_broadcast: pinned,
+                    ..Settings::default()
                 }),
                 "{text:?}"
             );
@@ -112,11 +212,33 @@ mod tests {
     }
 
     #[test]
+    fn every_key_reaches_its_field() {
+        let text = "iba_alternate_addr: fd00::7\niba_block_unlisted: no\niba_failback_ms: 100\n\
+                    iba_large_frames: yes\niba_link_mode: Active\niba_mtu: 1024\n\
+                    iba_pin_broadcast: yes\niba_protection: Send";
+        let expected = Settings {
+            alternate_addr: "fd00::7".parse().ok(),
+            block_unlisted: Some(false),
+            failback_delay: Duration::from_millis(100),
+            large_frames: Some(true),
+            link_mode: Some(LinkMode::Active),
+            mtu: 1024,
+            pin_broadcast: true,
+            protection: Some(Protection::Send),
+        };
+        assert_eq!(Settings::parse(text.as_bytes()).as_ref(), Ok(&expected));
+        assert_eq!(
+            expected.differences(&Settings::default()).count(),
+            TABLE.len()
+        );
+    }
+
+    #[test]
     fn a_mistake_is_named_with_its_line_and_its_fix() {
         for (text, message) in [
             (
                 "\r\niba_pin: yes",
-                r#"line 2: there is no setting "iba_pin"; the settings are: iba_pin_broadcast"#,
+                r#"line 2: there is no setting "iba_pin"; the settings are: iba_alternate_addr, "#,
             ),
             (
                 "iba_pin_broadcast: maybe",
@@ -126,9 +248,22 @@ mod tests {
                 "iba_pin_broadcast yes",
                 r#"line 1: expected `key: value`, found "iba_pin_broadcast yes""#,
             ),
+            (
+                "iba_mtu: 1500",
+                r#"line 1: iba_mtu is "1500", but must be 512, 1024, 2048 or 4096"#,
+            ),
+            (
+                "iba_failback_ms: 2s",
+                r#"line 1: iba_failback_ms is "2s", but must be a number of milli"#,
+            ),
+            (
+                "iba_alternate_addr: ib1",
+                r#"line 1: iba_alternate_addr is "ib1", but must be an IP address"#,
+            ),
             ("i\0b\0a\0", "this is not plain text; save it as UTF-8"),
         ] {
-            assert_eq!(Settings::parse(text.as_bytes()), Err(message.into()));
+            let error = Settings::parse(text.as_bytes()).unwrap_err();
+            assert!(error.starts_with(message), "{error}");
         }
     }
 

@@ -24,7 +24,10 @@ struct Mailbox<W> {
 
 impl<W> Default for Fanout<W> {
     fn default() -> Self {
-        Self { mailboxes: Vec::new(), subscribed: 0 }
+        Self {
+            mailboxes: Vec::new(),
+            subscribed: 0,
+        }
     }
 }
 
@@ -32,7 +35,11 @@ impl<W> Fanout<W> {
     pub fn subscribe(&mut self, waker: W) -> Subscriber {
         self.subscribed += 1;
         let owner = Subscriber(self.subscribed);
-        self.mailboxes.push(Mailbox { owner, waker, events: VecDeque::new() });
+        self.mailboxes.push(Mailbox {
+            owner,
+            waker,
+            events: VecDeque::new(),
+        });
         owner
     }
 
@@ -54,7 +61,10 @@ impl<W> Fanout<W> {
     }
 
     pub fn take(&mut self, subscriber: Subscriber) -> Option<AsyncEvent> {
-        let mailbox = self.mailboxes.iter_mut().find(|mailbox| mailbox.owner == subscriber)?;
+        let mailbox = self
+            .mailboxes
+            .iter_mut()
+            .find(|mailbox| mailbox.owner == subscriber)?;
         mailbox.events.pop_front()
     }
 }

@@ -117,8 +117,8 @@ pub trait Fabric {
     fn create_reply_ah(&self, domain: &Self::Domain, origin: &Origin) -> Result<Self::Ah>;
 
     fn receive_slots(&self, slab: &Self::Slab) -> Self::ReceiveSlots;
-    /// Copies `frame` to the start of a send slot, which no outstanding send may name.
-    fn fill_send_slot(&self, slab: &mut Self::Slab, slot: u16, frame: &[u8]);
+    /// Copies `parts`, one after the other, into a send slot, which no outstanding send may name.
+    fn fill_send_slot(&self, slab: &mut Self::Slab, slot: u16, parts: [&[u8]; 2]);
     /// Posts one chain.
     fn post_sends<'a>(
         &self,
@@ -139,8 +139,8 @@ pub trait Fabric {
     fn poll(&self, cq: &Self::Cq, completions: &mut Vec<Completion>) -> Result<()>;
     /// Fetches one notification, if there is one. Readiness is reported once for each.
     fn next_cq_event(&self, cq: &Self::Cq) -> Result<Option<Self::Receipt>>;
-    /// Asks for one notification, for the next completion that is added.
-    fn arm(&self, cq: &Self::Cq) -> Result<()>;
+    /// Asks for one notification, for the next such completion that is added.
+    fn arm(&self, cq: &Self::Cq, wake: Wake) -> Result<()>;
 }
 
 /// Read access to received frames, usable while the ring's lock is released.

@@ -85,12 +85,22 @@ pub enum CmEvent<Request> {
     AddressResolved,
     RouteResolved,
     /// A SIDR reply. Private data arrives padded with zeros.
-    Established { remote: Remote, private_data: Vec<u8> },
+    Established {
+        remote: Remote,
+        private_data: Vec<u8>,
+    },
     /// An address, route or connect error, an unreachable peer or a rejection.
-    Unresolved { status: i32 },
-    Request { request: Request, private_data: Vec<u8> },
+    Unresolved {
+        status: i32,
+    },
+    Request {
+        request: Request,
+        private_data: Vec<u8>,
+    },
     Joined(Remote),
-    MulticastError { status: i32 },
+    MulticastError {
+        status: i32,
+    },
     AddressChange,
     DeviceRemoval,
     Other,
@@ -140,6 +150,14 @@ impl SlabLayout {
     }
 }
 
+/// Which completions raise a notification.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Wake {
+    Any,
+    /// Only a failure, or the arrival of a frame that its sender marked.
+    Solicited,
+}
+
 pub struct SendRequest<'a, Ah> {
     pub wr_id: u64,
     pub slot: u16,
@@ -148,6 +166,8 @@ pub struct SendRequest<'a, Ah> {
     pub qpn: u32,
     pub qkey: u32,
     pub signalled: bool,
+    /// Whether its arrival wakes a receiver that waits for [`Wake::Solicited`].
+    pub solicited: bool,
 }
 
 #[derive(Clone, Copy, Debug)]

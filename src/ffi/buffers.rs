@@ -1,29 +1,77 @@
 //! The memory in which the host stores messages. It is asked for with no size and no context, and
 //! thousands can be live, so it is plain heap: sends copy into the registered slab.
+//!
+//! Corosync locks its memory, so each time that the heap shrinks and grows again, every page of a
+//! large buffer is faulted in. A bounded free list spares the steady state that.
 
 use std::ffi::c_void;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::ptr;
+use std::sync::Mutex;
+
+use super::lock;
 
 /// The largest frame of corosync 1.4 and 2.x.
 const OLD_FRAME_SIZE_MAX: usize = 10_000;
 /// Recovery wraps a stored message in a header of up to 99 bytes.
 const RECOVERY_ROOM: usize = 128;
+const FREE_LIST_BYTES: usize = 16 << 20;
 
-static LARGEST_FRAME: AtomicUsize = AtomicUsize::new(OLD_FRAME_SIZE_MAX);
+struct Buffers {
+    bytes: usize,
+    open_rings: usize,
+    /// Addresses, as a pointer cannot be shared between threads.
+    free: Vec<usize>,
+}
+
+static BUFFERS: Mutex<Buffers> = Mutex::new(Buffers {
+    bytes: OLD_FRAME_SIZE_MAX + RECOVERY_ROOM,
+    open_rings: 0,
+    free: Vec::new(),
+});
 
 /// Called before the ring can deliver anything.
-pub(super) fn make_room_for(frame_bytes: usize) {
-    LARGEST_FRAME.fetch_max(frame_bytes, Ordering::Relaxed);
+pub(super) fn ring_opened(frame_size_max: usize) {
+    let mut buffers = lock(&BUFFERS);
+    buffers.drain();
+    buffers.bytes = buffers.bytes.max(frame_size_max + RECOVERY_ROOM);
+    buffers.open_rings += 1;
+}
+
+pub(super) fn ring_closed() {
+    let mut buffers = lock(&BUFFERS);
+    buffers.open_rings -= 1;
+    buffers.drain();
 }
 
 pub(super) fn allocate() -> *mut c_void {
+    let mut buffers = lock(&BUFFERS);
     // SAFETY: malloc has no precondition.
-    unsafe { libc::malloc(LARGEST_FRAME.load(Ordering::Relaxed) + RECOVERY_ROOM) }
+    buffers.free.pop().map_or_else(
+        || unsafe { libc::malloc(buffers.bytes) },
+        ptr::with_exposed_provenance_mut,
+    )
 }
 
 /// # Safety
 /// `buffer` is NULL, or came from [`allocate`] and is not used again.
 pub(super) unsafe fn release(buffer: *mut c_void) {
-    // SAFETY: the caller's promise.
-    unsafe { libc::free(buffer) }
+    let mut buffers = lock(&BUFFERS);
+    let has_room = buffers.open_rings > 0 && buffers.free.len() < FREE_LIST_BYTES / buffers.bytes;
+    // SAFETY: the caller's promise. One from before the ring was opened may be too small to keep.
+    unsafe {
+        if has_room && libc::malloc_usable_size(buffer) >= buffers.bytes {
+            buffers.free.push(buffer.expose_provenance());
+        } else {
+            libc::free(buffer);
+        }
+    }
+}
+
+impl Buffers {
+    fn drain(&mut self) {
+        for address in std::mem::take(&mut self.free) {
+            // SAFETY: it came from malloc, and the list was its only owner.
+            unsafe { libc::free(ptr::with_exposed_provenance_mut(address)) };
+        }
+    }
 }

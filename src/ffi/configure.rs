@@ -1,76 +1,86 @@
-//! Turns what the glue passes into a ring's configuration, or says why it cannot work.
+//! Copies what the glue passes into safe types.
 
 use std::ffi::{CStr, c_char};
+use std::net::IpAddr;
 use std::path::Path;
 
 use super::types::{totem_ip_address, totemiba_config};
-use crate::ring::Config;
 use crate::settings::{self, Settings};
-use crate::wire::totem::Dialect;
+use crate::setup::{HostConfig, HostLink};
+use crate::wire::totem::{Dialect, Limits};
 
 /// # Safety
 /// Each pointer in `host` is NULL or valid for its type and length.
-pub(super) unsafe fn read(host: &totemiba_config) -> Result<Config, String> {
+pub(super) unsafe fn read(host: &totemiba_config) -> Result<HostConfig, String> {
     let dialect = match host.host_major {
         1 => Dialect::V1,
         2 => Dialect::V2,
         3 => Dialect::V3,
         major => return Err(format!("corosync {major} is not supported")),
     };
-    // SAFETY: the caller's promise; the type has no alignment.
-    let (bindnet, group) = unsafe { (host.bindnet.as_ref(), host.group.as_ref()) };
-    let configured_address = bindnet
-        .and_then(totem_ip_address::ip)
-        .ok_or("this node has no address: set bindnetaddr, or list the node in the nodelist")?;
-    let group = group
-        .and_then(totem_ip_address::ip)
-        .ok_or("there is no multicast group: set mcastaddr, for example to 239.192.0.1")?;
-    if !group.is_multicast() {
-        return Err(format!(
-            "mcastaddr {group} is not a multicast address: use one such as 239.192.0.1, and do \
-             not set broadcast"
-        ));
+    let redundant = host.ring_count > 1;
+    // SAFETY: the caller's promise, for every pointer that is read here.
+    unsafe {
+        let settings = match dialect {
+            Dialect::V3 => passed_settings(host)?,
+            Dialect::V1 | Dialect::V2 => Settings::load(Path::new(settings::FILE))?,
+        };
+        let link = |address, group, port| HostLink {
+            address: ip(address),
+            group: ip(group),
+            port,
+        };
+        Ok(HostConfig {
+            dialect,
+            limits: Limits {
+                frame_bytes: host.frame_size_max as usize,
+                nodes: host.processor_count_max as usize,
+                redundant,
+            },
+            ring_number: u8::from(host.ring_number != 0),
+            link: link(host.bindnet, host.group, host.port),
+            second_link: (!host.link1_address.is_null())
+                .then(|| link(host.link1_address, host.link1_group, host.link1_port)),
+            link_mode: text(host.link_mode),
+            net_mtu: host.net_mtu,
+            window_size: host.window_size,
+            max_messages: host.max_messages,
+            protection_requested: host.protection_requested,
+            authkey: items(host.authkey, host.authkey_length).into(),
+            block_unlisted: host.block_unlisted,
+            settings,
+        })
     }
-    if group.is_ipv4() != configured_address.is_ipv4() {
-        return Err(format!(
-            "mcastaddr {group} and this node's address {configured_address} must both be IPv4 or \
-             both IPv6"
-        ));
-    }
-    if host.port == 0 {
-        return Err("mcastport is 0: set it, for example to 5405".into());
-    }
-    let settings = match dialect {
-        // SAFETY: the caller's promise.
-        Dialect::V3 => unsafe { passed_settings(host) }?,
-        Dialect::V1 | Dialect::V2 => Settings::load(Path::new(settings::FILE))?,
-    };
-    Ok(Config {
-        dialect,
-        configured_address,
-        group,
-        port: host.port,
-        net_mtu: host.net_mtu,
-        window_size: host.window_size,
-        max_messages: host.max_messages,
-        redundant: host.ring_count > 1,
-        pin_broadcast: settings.pin_broadcast,
-    })
 }
 
 /// # Safety
 /// As for [`read`].
 unsafe fn passed_settings(host: &totemiba_config) -> Result<Settings, String> {
     let mut settings = Settings::default();
-    if !host.settings.is_null() {
-        // SAFETY: the caller's promise.
-        for setting in unsafe { std::slice::from_raw_parts(host.settings, host.setting_count) } {
-            // SAFETY: the caller's promise.
-            let (key, value) = unsafe { (text(setting.key), text(setting.value)) };
-            settings.set(&key, &value)?;
+    // SAFETY: the caller's promise.
+    unsafe {
+        for setting in items(host.settings, host.setting_count) {
+            settings.set(&text(setting.key), &text(setting.value))?;
         }
     }
     Ok(settings)
+}
+
+/// # Safety
+/// `address` is NULL or valid; the type has no alignment.
+unsafe fn ip(address: *const totem_ip_address) -> Option<IpAddr> {
+    // SAFETY: the caller's promise.
+    unsafe { address.as_ref() }?.ip()
+}
+
+/// # Safety
+/// `first` is NULL, or the first of `count` items that outlive the borrow.
+unsafe fn items<'a, T>(first: *const T, count: usize) -> &'a [T] {
+    if first.is_null() {
+        return &[];
+    }
+    // SAFETY: the caller's promise.
+    unsafe { std::slice::from_raw_parts(first, count) }
 }
 
 /// # Safety

@@ -7,8 +7,9 @@ use std::ffi::{c_int, c_uint, c_void};
 use std::ptr;
 
 use super::instance::Instance;
-use super::types::{totem_ip_address, totemiba_config, totemiba_host};
+use super::types::{totemiba_config, totemiba_host};
 use super::{status, with_instance};
+use crate::wire::path_set::PATHS;
 
 /// Opens a ring, on the loop's thread. It starts work from the loop, and waits there for a device
 /// or an address that is missing. Returns its context, or NULL after logging why the
@@ -61,14 +62,33 @@ pub unsafe extern "C" fn totemiba_ring_net_mtu(context: *mut c_void) -> c_uint {
     unsafe { with_instance(context, c_uint::MAX, |instance| instance.driver.net_mtu()) }
 }
 
-/// The port's MTU, or 0 while the ring cannot use the fabric.
+/// The MTU of a path's port, or 0 while the path has no active port.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn totemiba_ring_port_mtu(context: *mut c_void) -> c_uint {
+pub unsafe extern "C" fn totemiba_ring_port_mtu(context: *mut c_void, path: c_uint) -> c_uint {
     // SAFETY: the caller's promise.
-    let status = unsafe { with_instance(context, None, |instance| instance.driver.status()) };
+    let status = unsafe {
+        with_instance(context, None, |instance| {
+            instance.driver.status(path as usize)
+        })
+    };
     status
-        .and_then(|status| status.port_mtu)
+        .and_then(|status| status.port_mtu())
         .map_or(0, Into::into)
+}
+
+/// Whether a path works, in both directions, between this node and a listed one. With one path
+/// nothing is probed, and this tells only of our own end.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn totemiba_ring_reaches(
+    context: *mut c_void,
+    nodeid: c_uint,
+    path: c_uint,
+) -> bool {
+    let paths =
+        |instance: &Instance| Some(instance.driver.paths_to(instance.node_address(nodeid)?));
+    // SAFETY: the caller's promise.
+    let paths = unsafe { with_instance(context, None, paths) };
+    paths.is_some_and(|paths| (path as usize) < PATHS && paths.contains(path as usize))
 }
 
 /// Returns 0 if frames are protected as asked, and otherwise logs why not and returns -1.
@@ -82,54 +102,21 @@ pub unsafe extern "C" fn totemiba_ring_crypto_set(context: *mut c_void, protect:
     }
 }
 
-/// Records a node's address under its `nodeid`, for corosync 3, which names targets by id.
-/// Repeating it replaces the address.
+/// Compares a configuration that is about to be reloaded with the running one. Returns 0 if it
+/// can be applied, and otherwise logs the keys that cannot and returns -1.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn totemiba_ring_member_add(
+pub unsafe extern "C" fn totemiba_ring_check_reload(
     context: *mut c_void,
-    member: *const totem_ip_address,
+    config: *const totemiba_config,
 ) -> c_int {
-    // SAFETY: the caller's promise; the type has no alignment.
-    let Some(member) = (unsafe { member.as_ref() }) else {
-        return -1;
-    };
-    // SAFETY: the caller's promise.
-    unsafe { with_instance(context, -1, |instance| status(instance.members.add(member))) }
-}
-
-/// Forgets the node that has this address. Returns -1 if there is none.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn totemiba_ring_member_remove(
-    context: *mut c_void,
-    member: *const totem_ip_address,
-) -> c_int {
-    // SAFETY: the caller's promise; the type has no alignment.
-    let Some(member) = (unsafe { member.as_ref() }) else {
-        return -1;
-    };
-    // SAFETY: the caller's promise.
+    // SAFETY: the caller's promise, which covers the pointers inside the structure.
     unsafe {
+        let Some(config) = config.as_ref() else {
+            return -1;
+        };
         with_instance(context, -1, |instance| {
-            status(instance.members.remove(member))
+            status(instance.check_reload(config))
         })
-    }
-}
-
-/// Copies a node's address. Returns -1 if it has none.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn totemiba_ring_member_get(
-    context: *mut c_void,
-    nodeid: c_uint,
-    address: *mut totem_ip_address,
-) -> c_int {
-    // SAFETY: the caller's promise.
-    match unsafe { with_instance(context, None, |instance| instance.members.get(nodeid)) } {
-        Some(ip) if !address.is_null() => {
-            // SAFETY: the caller's promise; the type has no alignment.
-            unsafe { ptr::write(address, totem_ip_address::new(nodeid, ip)) };
-            0
-        }
-        _ => -1,
     }
 }
 

@@ -1,28 +1,31 @@
 //! What a context pointer points to.
 
 use std::ffi::{CStr, CString, c_void};
+use std::net::IpAddr;
 use std::os::fd::AsRawFd;
 use std::sync::atomic::{AtomicU32, Ordering};
-use std::sync::{Arc, Mutex, OnceLock, Weak};
+use std::sync::{Arc, Mutex, OnceLock};
 
-use super::members::Members;
-use super::services::Services;
+use super::services::{Scope, Services};
 use super::startup::{self, Progress};
 use super::types::{totem_ip_address, totemiba_config, totemiba_host};
 use super::worker::WorkerThread;
 use super::{buffers, configure, lock, panic};
 use crate::fabric::verbs::Poller;
 use crate::ring::{Driver, Host, Level, Outgoing};
-
-const NO_PROTECTION: &str = "this transport neither encrypts nor authenticates frames";
+use crate::setup::{HostConfig, Setup};
+use crate::wire::seal::Protection;
+use crate::wire::totem::Dialect;
 
 /// Corosync 1.4's threads can use a context after `finalize`, so its empty shell is kept here.
 static INSTANCES: Mutex<Vec<&'static Instance>> = Mutex::new(Vec::new());
 
 pub(super) struct Instance {
     pub driver: Driver<WorkerThread, &'static Services>,
-    pub members: Members,
-    frame_size_max: usize,
+    /// What the ring was opened with, until it is finalized.
+    running: Mutex<Option<HostConfig>>,
+    protection: Protection,
+    message_bytes_max: usize,
     send_failures: Option<&'static AtomicU32>,
     configured_text: CString,
     address_text: OnceLock<CString>,
@@ -63,33 +66,46 @@ impl Instance {
     /// As for `totemiba_ring_open_v1`.
     unsafe fn start(host: &totemiba_config, services: &'static Services) -> Result<Self, String> {
         // SAFETY: the caller's promise.
-        let config = unsafe { configure::read(host) }?;
-        let frame_size_max = host.frame_size_max as usize;
-        if host.net_mtu > host.frame_size_max {
-            return Err(format!(
-                "netmtu is out of range: set it to at most {frame_size_max}"
-            ));
-        }
-        buffers::make_room_for(config.largest_data_frame() as usize);
-
-        let poller = Poller::new().map_err(|error| format!("cannot make an epoll set: {error}"))?;
-        let poller = Arc::new(poller);
-        services.poller.get_or_init(|| Arc::downgrade(&poller));
-        let fd = poller.as_raw_fd();
-        let worker = WorkerThread::spawn(poller)
-            .map_err(|error| format!("cannot start a thread: {error}"))?;
-        if !services.watch(fd) {
-            return Err("the host's loop cannot take another file descriptor".into());
-        }
-        if host.protection_requested && host.ring_number == 0 {
-            let warning = format!("the configuration asks for protection, but {NO_PROTECTION}");
+        let running = unsafe { configure::read(host) }?;
+        let mut session = [0; 16];
+        openssl::rand::rand_bytes(&mut session)
+            .map_err(|error| format!("OpenSSL has no random numbers: {error}"))?;
+        let Setup {
+            config,
+            alternate,
+            block_unlisted,
+            warning,
+        } = running.setup(session)?;
+        if let Some(warning) = warning.filter(|_| config.ring_number == 0) {
             services.log(Level::Warning, &warning);
         }
+
+        let poller =
+            Arc::new(Poller::new().map_err(|error| format!("cannot make an epoll set: {error}"))?);
+        let host_links = if config.dialect == Dialect::V3 { 2 } else { 1 };
+        services.scope.get_or_init(|| Scope {
+            poller: Arc::downgrade(&poller),
+            alternate: alternate.map(|alternate| alternate.configured_address),
+            listed_paths: if block_unlisted { host_links } else { 0 },
+        });
+        let spawn = || {
+            WorkerThread::spawn(poller.clone())
+                .map_err(|error| format!("cannot start a thread: {error}"))
+        };
+        let alternate = alternate.map(|alternate| spawn().map(|worker| (alternate, worker)));
+        let (protection, limits) = (config.protection, config.limits);
+        let driver = Driver::new(config, spawn()?, alternate.transpose()?, services)?;
+        if !services.watch(poller.as_raw_fd()) {
+            driver.finalize();
+            return Err("the host's loop cannot take another file descriptor".into());
+        }
+        buffers::ring_opened(limits.frame_bytes);
         let counter = host.send_failures;
         Ok(Self {
-            driver: Driver::new(config, worker, services),
-            members: Members::default(),
-            frame_size_max,
+            driver,
+            running: Mutex::new(Some(running)),
+            protection,
+            message_bytes_max: limits.message_bytes(),
             send_failures: (!counter.is_null() && counter.is_aligned()).then(|| {
                 // SAFETY: the host's statistics live as long as it sends, and only we write this.
                 unsafe { AtomicU32::from_ptr(counter) }
@@ -103,16 +119,12 @@ impl Instance {
         self.driver.host()
     }
 
-    fn poller(&self) -> Option<Arc<Poller>> {
-        self.services().poller.get().and_then(Weak::upgrade)
-    }
-
     pub fn glue(&self) -> *mut c_void {
         self.services().glue
     }
 
     pub fn on_readable(&self) {
-        if let Some(ready) = self.poller().map(|poller| poller.ready()) {
+        if let Some(ready) = self.services().poller().map(|poller| poller.ready()) {
             self.services().note_loop_thread();
             self.driver.on_ready(ready);
         }
@@ -126,22 +138,33 @@ impl Instance {
 
     /// The host could not take a longer frame back.
     pub fn accepts_length(&self, len: usize) -> bool {
-        len <= self.frame_size_max
+        len <= self.message_bytes_max
     }
 
     pub fn send(&self, kind: Outgoing, frame: &[u8]) -> bool {
         let sent = self.driver.send(kind, frame);
         if let Some(failures) = self.send_failures.filter(|_| kind != Outgoing::Token)
-            && let Some(counters) = self.driver.counters()
+            && let Some(count) = self.driver.multicast_failures()
         {
-            failures.store(counters.multicast_failures, Ordering::Relaxed);
+            failures.store(count, Ordering::Relaxed);
         }
         sent
     }
 
-    pub fn set_target_node(&self, nodeid: u32) -> bool {
+    /// A node's address on path 0.
+    pub fn node_address(&self, nodeid: u32) -> Option<IpAddr> {
         let own = self.address().filter(|address| address.nodeid == nodeid);
-        let target = own.map_or_else(|| self.members.get(nodeid), |address| address.ip());
+        let listed = || {
+            self.services()
+                .nodes(0)
+                .into_iter()
+                .find(|node| node.node_id == nodeid)
+        };
+        own.map_or_else(|| listed().map(|node| node.address), |address| address.ip())
+    }
+
+    pub fn set_target_node(&self, nodeid: u32) -> bool {
+        let target = self.node_address(nodeid);
         if target.is_none() {
             let text = format!("node {nodeid} cannot be sent the token: add it to the nodelist");
             self.services().log(Level::Error, &text);
@@ -149,11 +172,35 @@ impl Instance {
         self.driver.set_target(target) && target.is_some()
     }
 
+    /// The host's ciphers are not ours, so only a request for none can ever be met.
     pub fn set_protection(&self, protect: bool) -> bool {
-        if protect {
-            self.services().log(Level::Error, NO_PROTECTION);
+        let is_so = !protect && self.protection == Protection::Off;
+        if !is_so {
+            let text = "the cipher cannot be set while running: use iba_protection, and restart";
+            self.services().log(Level::Error, text);
         }
-        !protect && self.driver.counters().is_some()
+        is_so && lock(&self.running).is_some()
+    }
+
+    /// Returns false, after logging why, if `new` cannot be applied.
+    ///
+    /// # Safety
+    /// Each pointer in `new` is NULL or valid for its type and length.
+    pub unsafe fn check_reload(&self, new: &totemiba_config) -> bool {
+        let Some(running) = lock(&self.running).clone() else {
+            return false;
+        };
+        // SAFETY: the caller's promise.
+        let refusal = match unsafe { configure::read(new) }.map(|new| running.needs_restart(&new)) {
+            Ok(keys) if keys.is_empty() => return self.driver.reload(),
+            Ok(keys) => format!(
+                "a reload cannot change {}: undo that, or restart corosync",
+                keys.join("; ")
+            ),
+            Err(error) => error,
+        };
+        self.services().log(Level::Error, &refusal);
+        false
     }
 
     pub fn address(&self) -> Option<totem_ip_address> {
@@ -171,10 +218,11 @@ impl Instance {
         if !self.services().progress.end() {
             return false;
         }
-        if let Some(poller) = self.poller() {
+        if let Some(poller) = self.services().poller() {
             self.services().unwatch(poller.as_raw_fd());
         }
-        self.members.clear();
+        *lock(&self.running) = None;
+        buffers::ring_closed();
         self.driver.finalize()
     }
 }

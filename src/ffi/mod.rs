@@ -6,7 +6,7 @@ mod buffers;
 mod configure;
 mod glue;
 mod instance;
-mod members;
+mod interfaces;
 mod panic;
 mod services;
 mod startup;

@@ -4,16 +4,29 @@ use std::ffi::{CString, c_char, c_int, c_uint, c_void};
 use std::net::IpAddr;
 use std::os::fd::RawFd;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
-use std::sync::{OnceLock, Weak};
+use std::sync::{Arc, OnceLock, Weak};
 use std::time::{Duration, Instant};
 
+use super::interfaces;
 use super::startup::{self, Progress};
 use super::types::{totem_ip_address, totemiba_host};
 use crate::fabric::verbs::Poller;
-use crate::ring::{Host, Level, Time};
+use crate::ring::{Host, Level, Listed, Time};
 
 /// Corosync 1.4 overruns a buffer with a line of 2048 bytes.
 const LINE_BYTES_MAX: usize = 1000;
+
+/// Corosync's `PROCESSOR_COUNT_MAX`.
+const NODES_MAX: usize = 384;
+
+/// What the ring's set-up has decided that the services need.
+pub(super) struct Scope {
+    /// Weak, so that finalizing closes the descriptors.
+    pub poller: Weak<Poller>,
+    pub alternate: Option<IpAddr>,
+    /// The paths on which the host's nodelist is to be enforced.
+    pub listed_paths: usize,
+}
 
 /// [`totemiba_host`] with every entry known to be there.
 struct Table {
@@ -23,6 +36,7 @@ struct Table {
     cancel_timer: unsafe extern "C" fn(*mut c_void),
     log: unsafe extern "C" fn(*mut c_void, c_int, *const c_char),
     local_address: unsafe extern "C" fn(*mut c_void, *mut totem_ip_address) -> c_int,
+    nodelist: unsafe extern "C" fn(*mut c_void, c_uint, *mut totem_ip_address, usize) -> usize,
     token_timeout_ms: unsafe extern "C" fn(*mut c_void) -> c_uint,
     deliver: unsafe extern "C" fn(*mut c_void, *const c_void, c_uint, *const totem_ip_address),
     iface_change: unsafe extern "C" fn(*mut c_void, *const totem_ip_address),
@@ -32,8 +46,7 @@ struct Table {
 pub(super) struct Services {
     table: Table,
     pub glue: *mut c_void,
-    /// Set once the ring has a poller. It is weak so that finalizing closes the descriptors.
-    pub poller: OnceLock<Weak<Poller>>,
+    pub scope: OnceLock<Scope>,
     pub progress: Progress,
     epoch: Instant,
     loop_thread: AtomicUsize,
@@ -57,6 +70,7 @@ impl Services {
             cancel_timer: host.cancel_timer?,
             log: host.log?,
             local_address: host.local_address?,
+            nodelist: host.nodelist?,
             token_timeout_ms: host.token_timeout_ms?,
             deliver: host.deliver?,
             iface_change: host.iface_change?,
@@ -65,7 +79,7 @@ impl Services {
         Some(Self {
             table,
             glue,
-            poller: OnceLock::new(),
+            scope: OnceLock::new(),
             progress,
             epoch: Instant::now(),
             loop_thread: AtomicUsize::new(this_thread()),
@@ -86,6 +100,29 @@ impl Services {
     pub fn iface_change(&self, address: &totem_ip_address) {
         // SAFETY: promised to `new`; the address outlives the call.
         unsafe { (self.table.iface_change)(self.glue, address) }
+    }
+
+    /// `None` once the ring has been finalized.
+    pub fn poller(&self) -> Option<Arc<Poller>> {
+        self.scope.get()?.poller.upgrade()
+    }
+
+    pub fn nodes(&self, link: usize) -> Vec<Listed> {
+        let mut nodes = vec![totem_ip_address::default(); NODES_MAX];
+        // SAFETY: promised to `new`; there is room for as many as it is told.
+        let count = unsafe {
+            (self.table.nodelist)(self.glue, link as c_uint, nodes.as_mut_ptr(), NODES_MAX)
+        };
+        nodes
+            .iter()
+            .take(count)
+            .filter_map(|node| {
+                Some(Listed {
+                    node_id: node.nodeid,
+                    address: node.ip()?,
+                })
+            })
+            .collect()
     }
 
     /// The loop is calling, so this is its thread.
@@ -111,13 +148,28 @@ impl Host for &'static Services {
         unsafe { (self.table.log)(self.glue, level as c_int, line.as_ptr()) }
     }
 
-    fn local_address(&self) -> Option<IpAddr> {
+    fn local_address(&self, path: usize) -> Option<IpAddr> {
+        if path != 0 {
+            return interfaces::find(self.scope.get()?.alternate?);
+        }
         let mut address = totem_ip_address::default();
         // SAFETY: promised to `new`; the address outlives the call.
         let found = unsafe { (self.table.local_address)(self.glue, &mut address) } == 0;
         let ip = address.ip().filter(|_| found)?;
         startup::on_address(self, address);
         Some(ip)
+    }
+
+    fn nodelist(&self, path: usize) -> Vec<Listed> {
+        let enforced = self
+            .scope
+            .get()
+            .is_some_and(|scope| path < scope.listed_paths);
+        if enforced {
+            self.nodes(path)
+        } else {
+            Vec::new()
+        }
     }
 
     fn token_timeout(&self) -> Duration {
@@ -130,7 +182,7 @@ impl Host for &'static Services {
     }
 
     fn wake(&self) {
-        if let Some(poller) = self.poller.get().and_then(Weak::upgrade) {
+        if let Some(poller) = self.poller() {
             poller.wake();
         }
     }

@@ -33,7 +33,12 @@ impl Progress {
             ring_number: config.ring_number,
             has_sibling: config.ring_count > 1,
             configured,
-            address: OnceLock::new(),
+            // Corosync 3 has it from the nodelist, and may start on link 1 alone.
+            address: if config.host_major == 3 {
+                configured.into()
+            } else {
+                OnceLock::new()
+            },
             joined: AtomicBool::new(false),
             reported: AtomicBool::new(false),
             reported_own_address: AtomicBool::new(false),

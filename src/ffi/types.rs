@@ -80,14 +80,26 @@ pub struct totemiba_config {
     pub group: *const totem_ip_address,
     /// `mcastport`, in host order.
     pub port: u16,
+    /// Corosync 3's link 1, which is our alternate path. The address is NULL if there is none.
+    pub link1_address: *const totem_ip_address,
+    pub link1_group: *const totem_ip_address,
+    pub link1_port: u16,
+    /// Corosync 3's `link_mode`, or NULL.
+    pub link_mode: *const c_char,
     /// `net_mtu` as the transport is given it, less what totempg has subtracted.
     pub net_mtu: c_uint,
     /// The host's `FRAME_SIZE_MAX`.
     pub frame_size_max: c_uint,
+    /// The host's `PROCESSOR_COUNT_MAX`.
+    pub processor_count_max: c_uint,
     pub window_size: c_uint,
     pub max_messages: c_uint,
     /// Whether the configuration asks for a cipher or a hash.
     pub protection_requested: bool,
+    pub authkey: *const u8,
+    pub authkey_length: usize,
+    /// Whether to ignore nodes that are not in the nodelist, if there is one.
+    pub block_unlisted: bool,
     /// Every `totem.iba_*` key on corosync 3. Older hosts pass none, and a file is read instead.
     pub settings: *const totemiba_setting,
     pub setting_count: usize,
@@ -96,7 +108,8 @@ pub struct totemiba_config {
 }
 
 /// The host's services, none of which may be NULL. Each gets the `glue` pointer that the ring was
-/// opened with. Only `log` and `target_set_completed` are ever called outside the loop's thread.
+/// opened with. Only `log` is called outside the loop's thread, unless the host itself sets a
+/// target from another.
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct totemiba_host {
@@ -113,6 +126,16 @@ pub struct totemiba_host {
     /// exists, and never reports a stand-in.
     pub local_address:
         Option<unsafe extern "C" fn(glue: *mut c_void, address: *mut totem_ip_address) -> c_int>,
+    /// Copies up to `room` of the addresses and node ids that are now configured for corosync 3's
+    /// `link`, or on older hosts for this ring, where `link` is 0. Returns how many it copied.
+    pub nodelist: Option<
+        unsafe extern "C" fn(
+            glue: *mut c_void,
+            link: c_uint,
+            nodes: *mut totem_ip_address,
+            room: usize,
+        ) -> usize,
+    >,
     /// The token timeout now in force, which a reload can change.
     pub token_timeout_ms: Option<unsafe extern "C" fn(glue: *mut c_void) -> c_uint>,
     /// `from` is the sender where the fabric tells it, and otherwise the group.
@@ -124,6 +147,7 @@ pub struct totemiba_host {
             from: *const totem_ip_address,
         ),
     >,
+    /// On corosync 3 the glue reports link 1 too, by its configured address.
     pub iface_change:
         Option<unsafe extern "C" fn(glue: *mut c_void, address: *const totem_ip_address)>,
     pub target_set_completed: Option<unsafe extern "C" fn(glue: *mut c_void)>,

@@ -1,19 +1,20 @@
-//! What is fixed for the life of a ring, and the sizes that follow from it.
+//! What is fixed for the life of a ring.
 
+use std::fmt;
 use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::Duration;
 
-use crate::fabric::SlabLayout;
-use crate::wire::totem::Dialect;
-
-/// Receive slots for tokens. They have their own queue pair, so multicast cannot use them up.
-pub(super) const UNICAST_SLOTS: u16 = 64;
-
-/// The MTU to expect of a port that is not there yet: RoCE's on plain Ethernet.
-const ASSUMED_MTU: u16 = 1024;
+use crate::fabric::{MTU_MAX, Wake};
+use crate::wire::seal::{Protection, SessionId};
+use crate::wire::totem::{Dialect, Limits};
 
 #[derive(Clone, Debug)]
 pub struct Config {
     pub dialect: Dialect,
+    pub limits: Limits,
+    /// Which of the host's redundant rings this is.
+    pub ring_number: u8,
     /// The address or network that the configuration names.
     pub configured_address: IpAddr,
     pub group: IpAddr,
@@ -23,86 +24,95 @@ pub struct Config {
     pub net_mtu: u32,
     pub window_size: u32,
     pub max_messages: u32,
-    /// Whether the host spreads its traffic over two rings, and so judges their health itself.
-    pub redundant: bool,
     pub pin_broadcast: bool,
+    /// Whether data frames may take several datagrams.
+    pub large_frames: bool,
+    /// No datagram is larger than this, whatever the port allows.
+    pub mtu_limit: u16,
+    /// Anything but [`Protection::Off`] needs `keys`.
+    pub protection: Protection,
+    pub keys: Option<Keys>,
 }
 
 impl Config {
-    /// The largest data frame: one that recovery has wrapped in a second header.
-    pub fn largest_data_frame(&self) -> u32 {
-        self.net_mtu.saturating_add(self.header_bytes())
-    }
-
-    pub(super) fn lower_net_mtu(&mut self, port_mtu: Option<u16>) {
-        let room = u32::from(port_mtu.unwrap_or(ASSUMED_MTU)).saturating_sub(self.header_bytes());
-        self.net_mtu = self.net_mtu.min(room);
-    }
-
-    fn header_bytes(&self) -> u32 {
-        2 * self.dialect.data_header_bytes()
-    }
-
-    /// Room to send a whole window, and to receive two, since the fabric may echo our own.
-    pub(super) fn slab_layout(&self) -> SlabLayout {
-        let window = self.window_size.clamp(64, 512) as u16;
-        SlabLayout {
-            send_slots: window + 128,
-            receive_slots: UNICAST_SLOTS + 2 * window + 128,
+    /// With corosync's defaults, bare frames and no protection.
+    pub fn new(dialect: Dialect, configured_address: IpAddr, group: IpAddr, port: u16) -> Self {
+        let frame_bytes = if dialect == Dialect::V3 {
+            65_536
+        } else {
+            10_000
+        };
+        Self {
+            dialect,
+            limits: Limits {
+                frame_bytes,
+                nodes: 384,
+                redundant: false,
+            },
+            ring_number: 0,
+            configured_address,
+            group,
+            port,
+            net_mtu: 1500 - 2 * dialect.data_header_bytes(),
+            window_size: 50,
+            max_messages: 17,
+            pin_broadcast: false,
+            large_frames: false,
+            mtu_limit: MTU_MAX as u16,
+            protection: Protection::Off,
+            keys: None,
         }
+    }
+
+    /// We mark the last datagram of a burst, so that a burst is one wake-up. Upstream's nodes mark
+    /// none, and only corosync 3 cannot have them as peers.
+    pub(super) fn wake(&self) -> Wake {
+        if self.dialect == Dialect::V3 {
+            Wake::Solicited
+        } else {
+            Wake::Any
+        }
+    }
+
+    pub(super) fn seals(&self) -> bool {
+        self.protection >= Protection::Send
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
+#[derive(Clone)]
+pub struct Keys {
+    pub authkey: Arc<[u8]>,
+    /// Must be random, and new at each start.
+    pub session: SessionId,
+}
 
-    fn config(dialect: Dialect, net_mtu: u32, window_size: u32) -> Config {
-        let address = IpAddr::from([10, 0, 0, 1]);
-        Config {
-            dialect,
-            configured_address: address,
-            group: address,
-            port: 5405,
-            net_mtu,
-            window_size,
-            max_messages: 17,
-            redundant: false,
-            pin_broadcast: false,
-        }
+impl fmt::Debug for Keys {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Keys(..)")
     }
+}
 
-    #[test]
-    fn net_mtu_is_lowered_until_a_recovery_frame_fits() {
-        for (dialect, port_mtu, net_mtu, largest) in [
-            (Dialect::V1, Some(1024), 828, 1024),
-            (Dialect::V2, None, 826, 1024),
-            (Dialect::V3, Some(1024), 934, 1024),
-            (Dialect::V2, Some(2048), 1401, 1599),
-        ] {
-            let mut config = config(dialect, 1401, 50);
-            config.lower_net_mtu(port_mtu);
-            assert_eq!(
-                (config.net_mtu, config.largest_data_frame()),
-                (net_mtu, largest)
-            );
-        }
-    }
+/// A ring's second path.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Alternate {
+    pub configured_address: IpAddr,
+    pub group: IpAddr,
+    pub port: u16,
+    pub failover: FailoverConfig,
+}
 
-    #[test]
-    fn the_slab_follows_the_window_within_bounds() {
-        for (window, send_slots, receive_slots) in
-            [(1, 192, 320), (500, 628, 1192), (9999, 640, 1216)]
-        {
-            let layout = config(Dialect::V3, 1410, window).slab_layout();
-            assert_eq!(
-                layout,
-                SlabLayout {
-                    send_slots,
-                    receive_slots
-                }
-            );
-            assert!(layout.bytes() <= 8 << 20);
-        }
-    }
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct FailoverConfig {
+    pub mode: LinkMode,
+    /// How long the preferred path must have been armed before the ring goes back to it.
+    pub failback_delay: Duration,
+}
+
+/// Named as knet names them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum LinkMode {
+    /// One path carries the ring.
+    Passive,
+    /// Every frame takes both.
+    Active,
 }

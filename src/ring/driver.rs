@@ -9,12 +9,15 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use super::context::Context;
-use super::journal::Journal;
-use super::node::{Delivery, Node, Outgoing};
+use super::inbox::{Delivery, Slots};
+use super::node::{Node, Outgoing};
 use super::path::Path;
+use super::paths::Paths;
 use super::resources::probe_mtu;
-use super::{Config, Counters, Host, Level, Status, Time, Worker};
+use super::sizes::Sizes;
+use super::{Alternate, Config, FailoverStatus, Host, Level, Status, Time, Worker};
 use crate::fabric::Ready;
+use crate::wire::path_set::PathSet;
 
 /// How many multicasts one turn delivers, beside one token, before the host's other work runs.
 const MULTICAST_BUDGET: usize = 256;
@@ -27,7 +30,8 @@ pub struct Driver<W: Worker, H> {
     state: Mutex<Option<Box<State<W>>>>,
     /// Whether the loop is inside a turn of ours, whose end will see to whatever is due.
     in_turn: AtomicBool,
-    config: Config,
+    net_mtu: u32,
+    redundant: bool,
     host: H,
 }
 
@@ -39,32 +43,73 @@ struct State<W: Worker> {
 }
 
 impl<W: Worker, H: Host> Driver<W, H> {
-    /// Settles `net_mtu`, which can block, and leaves the rest to the loop.
-    pub fn new(mut config: Config, worker: W, host: H) -> Self {
-        let local = host.local_address();
-        config.lower_net_mtu(local.and_then(|local| probe_mtu(worker.fabric(), local)));
+    /// Settles `net_mtu`, which can block, and leaves the rest to the loop. Fails with the reason
+    /// if frames cannot be protected as asked.
+    pub fn new(
+        config: Config,
+        worker: W,
+        alternate: Option<(Alternate, W)>,
+        host: H,
+    ) -> Result<Self, String> {
+        let workers = [Some(&worker), alternate.as_ref().map(|(_, worker)| worker)];
+        let locals = [0, 1].map(|path| workers[path].and_then(|_| host.local_address(path)));
+        let mtus = workers
+            .iter()
+            .flatten()
+            .zip(locals)
+            .map(|(worker, local)| probe_mtu(worker.fabric(), local?));
+        let sizes = Sizes::settle(&config, mtus);
         let now = host.now();
-        let (journal, counters) = (Journal::default(), Counters::default());
-        let cx = Context {
-            config: config.clone(),
-            worker,
-            journal,
-            counters,
-            now,
+        let open = |index: usize, config: Config, worker| {
+            let number = config.ring_number + index as u8;
+            let mut path = Path::new(
+                Context::new(config, sizes, number, worker, now)?,
+                locals[index],
+            );
+            path.nodelist.replace(&host.nodelist(index), now);
+            Ok::<_, String>(path)
         };
-        let node = Node::new(Path::new(cx, local), host.token_timeout());
+        let alternate = alternate.map(
+            |(
+                Alternate {
+                    configured_address,
+                    group,
+                    port,
+                    failover,
+                },
+                worker,
+            )| {
+                open(
+                    1,
+                    Config {
+                        configured_address,
+                        group,
+                        port,
+                        ..config.clone()
+                    },
+                    worker,
+                )
+                .map(|path| (path, failover))
+            },
+        );
+        let (alternate, redundant) = (alternate.transpose()?, config.limits.redundant);
+        let node = Node::new(
+            Paths::new(open(0, config, worker)?, alternate),
+            host.token_timeout(),
+        );
         host.set_timer(Some(Duration::ZERO));
         let state = Mutex::new(Some(Box::new(State {
             node,
             timer: Some(now),
             woken: false,
         })));
-        Self {
+        Ok(Self {
             state,
             in_turn: AtomicBool::new(false),
-            config,
+            net_mtu: sizes.net_mtu,
+            redundant,
             host,
-        }
+        })
     }
 
     pub fn host(&self) -> &H {
@@ -73,17 +118,37 @@ impl<W: Worker, H: Host> Driver<W, H> {
 
     /// The configured `net_mtu`, lowered until a recovery frame fits the port.
     pub fn net_mtu(&self) -> u32 {
-        self.config.net_mtu
+        self.net_mtu
     }
 
-    pub fn status(&self) -> Option<Status> {
-        self.lock().as_ref().map(|state| state.node.status())
+    /// `None` if there is no such path.
+    pub fn status(&self, path: usize) -> Option<Status> {
+        self.lock().as_ref()?.node.status(path)
     }
 
-    pub fn counters(&self) -> Option<Counters> {
+    /// `None` with one path, and until the host has been started.
+    pub fn failover_status(&self) -> Option<FailoverStatus> {
+        Some(self.lock().as_ref()?.node.paths.failover.as_ref()?.status())
+    }
+
+    /// The paths that work between this node and the one that has `peer` on path 0. With one
+    /// path nothing is probed, and only our own end is known.
+    pub fn paths_to(&self, peer: IpAddr) -> PathSet {
         self.lock()
             .as_ref()
-            .map(|state| state.node.path.cx.counters)
+            .map_or(PathSet::NONE, |state| state.node.paths.reaching(peer))
+    }
+
+    /// Multicasts in a row that no path could take.
+    pub fn multicast_failures(&self) -> Option<u32> {
+        self.lock()
+            .as_ref()
+            .map(|state| state.node.multicast_failures)
+    }
+
+    /// The host's configuration has been read again.
+    pub fn reload(&self) -> bool {
+        self.call(Node::doubt_nodelists).is_some()
     }
 
     pub fn on_ready(&self, ready: Ready) {
@@ -103,10 +168,10 @@ impl<W: Worker, H: Host> Driver<W, H> {
     /// Inside our own callback the token follows at once, and takes the batch along in one post.
     /// With two rings it may take the other.
     pub fn send_flush(&self) -> bool {
-        let defer = self.inside_turn() && !self.config.redundant;
+        let defer = self.inside_turn() && !self.redundant;
         self.call(|node| {
             if !defer {
-                node.path.post();
+                node.paths.post();
             }
         })
         .is_some()
@@ -121,7 +186,7 @@ impl<W: Worker, H: Host> Driver<W, H> {
             return false;
         };
         self.deliver_up_to(waiting, |node| node.next_multicast(true));
-        self.call(|node| node.path.repost()).is_some()
+        self.call(|node| node.paths.repost()).is_some()
     }
 
     /// Returns whether there were any.
@@ -132,7 +197,7 @@ impl<W: Worker, H: Host> Driver<W, H> {
     pub fn token_lost(&self) -> bool {
         self.call(|node| {
             node.end_ring();
-            node.path.inspect();
+            node.paths.all.iter_mut().for_each(Path::inspect);
         })
         .is_some()
     }
@@ -179,14 +244,25 @@ impl<W: Worker, H: Host> Driver<W, H> {
     fn turn(&self, ready: Ready) {
         self.in_turn.store(true, Ordering::Relaxed);
         let now = self.host.now();
-        let wants_address = self.step(|state| {
+        let wants = self.step(|state| {
             state.woken = false;
             state.node.advance(now);
-            state.node.path.wants_address()
+            let paths = &state.node.paths.all;
+            [0, 1].map(|path| {
+                paths
+                    .get(path)
+                    .map(|path| (path.wants_address(), path.nodelist.stale))
+            })
         });
-        if wants_address == Some(true) {
-            let local = self.host.local_address();
-            self.step(|state| state.node.path.offer_address(local));
+        for (path, (address, nodelist)) in wants.into_iter().flatten().flatten().enumerate() {
+            if address {
+                let local = self.host.local_address(path);
+                self.step(|state| state.node.paths.all[path].offer_address(local));
+            }
+            if nodelist {
+                let nodes = self.host.nodelist(path);
+                self.step(|state| state.node.paths.all[path].nodelist.replace(&nodes, now));
+            }
         }
         if let Some(local) = self.step(|state| state.node.begin_turn(ready)).flatten() {
             self.host.joined(local);
@@ -224,16 +300,17 @@ impl<W: Worker, H: Host> Driver<W, H> {
     fn deliver_up_to(
         &self,
         limit: usize,
-        next: impl Fn(&mut Node<W>) -> Option<Delivery<W>>,
+        next: impl Fn(&mut Node<W>) -> Option<Delivery<Slots<W>>>,
     ) -> usize {
         for count in 0..limit {
             let Some(frame) = self.step(|state| next(&mut state.node)).flatten() else {
                 return count;
             };
-            self.host.deliver(frame.buffer(), frame.len, frame.from);
+            self.host
+                .deliver(frame.message.buffer(), frame.message.len, frame.from);
             self.step(|state| {
                 state.node.take_back(frame);
-                state.node.path.post();
+                state.node.paths.post();
             });
         }
         limit
@@ -262,7 +339,7 @@ impl<W: Worker, H: Host> Driver<W, H> {
         let mut guard = self.lock();
         let state = guard.as_mut()?;
         let result = action(state);
-        let lines = state.node.path.cx.journal.take_lines();
+        let lines = state.node.paths.take_lines();
         drop(guard);
         for (level, line) in lines {
             self.host.log(level, &line);

@@ -1,5 +1,7 @@
 //! Everything that a path has on its port, and the data path through it.
 
+mod outbound;
+
 use std::net::{IpAddr, Ipv6Addr};
 use std::time::Duration;
 
@@ -13,7 +15,7 @@ use super::queue_pair::{self, Revival};
 use super::receive_queue::{Lane, ReceiveQueue};
 use super::reply::Reply;
 use super::resources::{Base, Resources};
-use super::send_queue::{SendQueue, To};
+use super::send_queue::SendQueue;
 use super::{Time, earliest};
 use crate::fabric::{
     Completion, Fabric, GRH_BYTES, Gid, LinkLayer, MTU_MAX, Origin, ReceiveSlots, Result,
@@ -37,13 +39,14 @@ enum StationAddress {
     Gid(Gid),
 }
 
-/// Another node's frame, in a slot that is the receiver's to release.
+/// A datagram, in a slot that is the receiver's to release.
 pub(super) struct Arrival {
     pub slot: u16,
     pub len: usize,
     pub station: Station,
-    /// Only Ethernet tells it.
+    /// Only Ethernet tells it, or a seal.
     pub source: Option<IpAddr>,
+    gid: Option<Gid>,
     pub origin: Origin,
 }
 
@@ -62,6 +65,9 @@ pub(super) struct Endpoint<F: Fabric> {
     pub qpn: u32,
     /// Acted on from the loop, never beneath a delivery or a send.
     pub broken: Option<Breakage>,
+    /// The device has reported the port down, and no look at it has ended since.
+    pub doubted: bool,
+    messages_split: u32,
     next_revival: Time,
     /// A queue pair was revived, and no send has succeeded since.
     convalescent: bool,
@@ -77,7 +83,7 @@ impl<F: Fabric> Endpoint<F> {
             slab,
             base,
         } = resources;
-        let layout = cx.config.slab_layout();
+        let layout = cx.sizes.slab;
         Self {
             group: Group::new(cx.now),
             pin: Pin::new(cx.config.pin_broadcast && base.port.link_layer == LinkLayer::InfiniBand),
@@ -90,6 +96,8 @@ impl<F: Fabric> Endpoint<F> {
             check: PortCheck::default(),
             reply: Reply::default(),
             broken: None,
+            doubted: false,
+            messages_split: 0,
             next_revival: cx.now,
             convalescent: false,
         }
@@ -100,36 +108,6 @@ impl<F: Fabric> Endpoint<F> {
         result
             .inspect_err(|error| _ = self.broken.get_or_insert(Breakage::Call(*error)))
             .ok()
-    }
-
-    /// Takes a frame for the next [`Self::post`]. False if it is dropped.
-    pub fn stage<W: Worker<Fabric = F>>(
-        &mut self,
-        cx: &mut Context<W>,
-        to: To,
-        frame: &[u8],
-    ) -> bool {
-        let mtu = self.base.port.mtu;
-        if frame.len() > usize::from(mtu).min(MTU_MAX) {
-            // No event tells of an MTU that has grown again.
-            self.check.request();
-            cx.report(Notice::Oversize { mtu });
-            return false;
-        }
-        if self.sends.is_full() {
-            self.post(cx);
-            self.reap(cx);
-        }
-        // On Soft-RoCE, a send without a link would fail the whole queue pair.
-        self.base.port.active && self.sends.stage(cx.fabric(), &mut self.slab, to, frame)
-    }
-
-    pub fn post<W: Worker<Fabric = F>>(&mut self, cx: &mut Context<W>) {
-        if self.sends.can_post() {
-            // Send completions wake nobody, so this is where a failed send comes to light.
-            self.reap(cx);
-            self.sends.post(cx, &mut self.slab);
-        }
     }
 
     pub fn reap<W: Worker<Fabric = F>>(&mut self, cx: &mut Context<W>) {
@@ -157,7 +135,12 @@ impl<F: Fabric> Endpoint<F> {
         }
     }
 
-    /// `None` for an empty frame, and for the echo of our own multicast that some fabrics send.
+    /// Whether this is our own multicast, which some fabrics echo.
+    pub fn sent(&self, arrival: &Arrival) -> bool {
+        arrival.station.qpn == self.qpn && arrival.gid == Some(self.base.port.binding.gid)
+    }
+
+    /// `None` for a length that no datagram can have.
     fn identify(&self, slot: u16, bytes: &[u8], completion: Completion) -> Option<Arrival> {
         let Completion {
             byte_len, sender, ..
@@ -166,12 +149,11 @@ impl<F: Fabric> Endpoint<F> {
         let header = *bytes.first_chunk()?;
         let ethernet = self.base.port.link_layer == LinkLayer::Ethernet;
         let gid = sender.has_grh.then(|| grh::source_gid(&header, ethernet));
-        let is_echo = sender.qpn == self.qpn && gid == Some(self.base.port.binding.gid);
-        if is_echo || !(1..=MTU_MAX).contains(&len) {
+        if len > MTU_MAX {
             return None;
         }
-        let gid = gid.filter(|_| ethernet);
-        let address = gid.map_or(StationAddress::Lid(sender.lid), StationAddress::Gid);
+        let ethernet_gid = gid.filter(|_| ethernet);
+        let address = ethernet_gid.map_or(StationAddress::Lid(sender.lid), StationAddress::Gid);
         Some(Arrival {
             slot,
             len,
@@ -179,7 +161,8 @@ impl<F: Fabric> Endpoint<F> {
                 address,
                 qpn: sender.qpn,
             },
-            source: gid.map(|gid| Ipv6Addr::from(gid).to_canonical()),
+            gid,
+            source: ethernet_gid.map(|gid| Ipv6Addr::from(gid).to_canonical()),
             origin: Origin {
                 sender,
                 grh: header,
@@ -189,7 +172,7 @@ impl<F: Fabric> Endpoint<F> {
 
     pub fn deadline(&self) -> Option<Time> {
         earliest([
-            self.broken.map(|_| Time::ZERO),
+            (self.broken.is_some() || self.sends.can_post()).then_some(Time::ZERO),
             self.needs_revival().then_some(self.next_revival),
             self.group.deadline(),
             self.pin.deadline(self.group.is_joined()),
@@ -204,6 +187,7 @@ impl<F: Fabric> Endpoint<F> {
         self.group.tick(cx, &self.base);
         self.pin.tick(cx, &mut self.base, self.group.is_joined());
         self.check.tick(cx, &self.base);
+        self.say_hello(cx);
     }
 
     fn needs_revival(&self) -> bool {

@@ -12,6 +12,7 @@ use super::notice::{Cause, Notice};
 use super::resources::Base;
 use super::send_queue::{Destination, SendQueue, To};
 use crate::fabric::{Fabric, Remote, Result};
+use crate::wire::seal::Stream;
 
 /// Also the pause after leaving, without which the kernel would answer the next join by itself.
 const RETRY_INTERVAL: Duration = Duration::from_millis(100);
@@ -133,7 +134,11 @@ impl<F: Fabric> Group<F> {
         self.attached = attached;
         match (self.entering.take(), ah) {
             (Some(remote), Ok(ah)) => {
-                sends.set_destination(cx, To::Group, Some(Destination::new(ah, remote)));
+                sends.set_destination(
+                    cx,
+                    To::Group,
+                    Some(Destination::new(ah, remote, Stream::Multicast)),
+                );
                 if self.phase == Phase::Entering {
                     self.phase = Phase::Joined;
                     self.refusals = 0;

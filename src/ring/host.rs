@@ -3,15 +3,17 @@
 use std::net::IpAddr;
 use std::time::Duration;
 
-use super::{Level, Time};
+use super::{Level, Listed, Time};
 
 /// The ring's lock is never held during these calls, so the host may re-enter the driver from
 /// `deliver`, `joined` and `target_set_completed`.
 pub trait Host {
     fn now(&self) -> Time;
     fn log(&self, level: Level, text: &str);
-    /// This node's address, if an interface has it. Once found, it is not asked for again.
-    fn local_address(&self) -> Option<IpAddr>;
+    /// This node's address on a path, if an interface has it. Once found, it is not asked for again.
+    fn local_address(&self, path: usize) -> Option<IpAddr>;
+    /// The nodes that may be heard on a path. If there are none, all may.
+    fn nodelist(&self, path: usize) -> Vec<Listed>;
     fn token_timeout(&self) -> Duration;
 
     /// Whether the caller runs on the loop's thread.
@@ -24,7 +26,7 @@ pub trait Host {
     /// Blocks. Only called while finalizing, when the loop has stopped.
     fn pause(&self, duration: Duration);
 
-    /// The group has been joined for the first time. Called once.
+    /// A group has been joined for the first time. Called once, with the address on path 0.
     fn joined(&self, local: IpAddr);
     /// The frame is `buffer[..len]`. Corosync reads beyond that, so the buffer is longer.
     fn deliver(&self, buffer: &[u8], len: usize, from: IpAddr);

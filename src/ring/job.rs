@@ -87,6 +87,17 @@ pub(super) enum Outcome<F: Fabric> {
     ReplyAh(Result<F::Ah>),
 }
 
+impl<F: Fabric> Outcome<F> {
+    /// Whether a call has failed that traffic depends on, and that would merely be retried.
+    pub fn is_failure(&self) -> bool {
+        match self {
+            Self::JoinRequested(result) | Self::ResolutionRequested(result) => result.is_err(),
+            Self::Entered { ah, .. } | Self::TargetAh(ah) | Self::ReplyAh(ah) => ah.is_err(),
+            Self::Opened(_) | Self::Checked(_) | Self::Left(_) | Self::PinRequested(_) => false,
+        }
+    }
+}
+
 /// Objects on their way to being destroyed.
 #[expect(dead_code, reason = "the fields are only there to be dropped")]
 pub(super) enum Garbage<F: Fabric> {

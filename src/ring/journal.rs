@@ -5,20 +5,23 @@ use std::time::Duration;
 use super::Time;
 use super::notice::{Level, Notice, Topic};
 
-/// A topic may log this many faults at once, and then one for each [`LINE_INTERVAL`].
-const BURST_LINES: u32 = 10;
+/// A topic may log its burst of lines at once, and then one in this time.
 const LINE_INTERVAL: Duration = Duration::from_secs(10);
+/// A refusal has no end to log, so the same one is news again after this long.
+const REFUSAL_INTERVAL: Duration = Duration::from_secs(60);
 
 #[derive(Default)]
 pub(super) struct Journal {
     topics: [TopicState; Topic::COUNT],
     lines: Vec<(Level, String)>,
+    last_fault: Option<(Notice, Time)>,
 }
 
 #[derive(Default)]
 struct TopicState {
     /// The last notice that was logged.
     said: Option<Notice>,
+    said_at: Time,
     unlogged_faults: u64,
     /// When the lines so far will have been paid for.
     paid_until: Time,
@@ -32,9 +35,15 @@ impl Journal {
             .said
             .as_ref()
             .is_some_and(|said| said.level() != Level::Notice);
-        let is_news = topic.said.as_ref() != Some(&notice);
+        let is_news = topic.said.as_ref() != Some(&notice)
+            || matches!(notice, Notice::Refused { .. }) && now >= topic.said_at + REFUSAL_INTERVAL;
+        if is_fault {
+            self.last_fault = Some((notice.clone(), now));
+        }
         let worth_a_line = if is_fault || !in_fault {
-            is_news && (is_fault || notice.is_milestone()) && topic.pay(now)
+            is_news
+                && (is_fault || notice.is_milestone())
+                && topic.pay(notice.topic().burst_lines(), now)
         } else {
             // Free of charge, so that the log never ends on a fault that is over.
             true
@@ -45,10 +54,17 @@ impl Journal {
         }
         let line = match std::mem::take(&mut topic.unlogged_faults) {
             0 => notice.to_string(),
+            1 => format!("{notice} (after 1 more failure that was not logged)"),
             count => format!("{notice} (after {count} more failures that were not logged)"),
         };
         self.lines.push((notice.level(), line));
-        topic.said = Some(notice);
+        (topic.said, topic.said_at) = (Some(notice), now);
+    }
+
+    pub fn last_fault(&self) -> Option<(String, Time)> {
+        self.last_fault
+            .as_ref()
+            .map(|(notice, at)| (notice.to_string(), *at))
     }
 
     /// The lines that wait to be given to the host.
@@ -58,9 +74,9 @@ impl Journal {
 }
 
 impl TopicState {
-    fn pay(&mut self, now: Time) -> bool {
+    fn pay(&mut self, burst_lines: u32, now: Time) -> bool {
         let paid_until = self.paid_until.max(now) + LINE_INTERVAL;
-        let affordable = paid_until <= now + BURST_LINES * LINE_INTERVAL;
+        let affordable = paid_until <= now + burst_lines * LINE_INTERVAL;
         if affordable {
             self.paid_until = paid_until;
         }

@@ -3,7 +3,12 @@
 use std::net::IpAddr;
 use std::{fmt, io};
 
+use super::DropCause;
 use crate::fabric::{Call, Error};
+use crate::wire::probe::NodeKey;
+
+/// The kernel's own code for an unsupported operation, which libc does not name.
+const ENOTSUPP: i32 = 524;
 
 /// Numbered as syslog's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -22,11 +27,24 @@ pub(super) enum Topic {
     Target,
     QueuePair,
     FrameSize,
+    Strangers,
+    Keys,
+    Failover,
+    Migration,
     Hearing,
 }
 
 impl Topic {
     pub const COUNT: usize = Self::Hearing as usize + 1;
+
+    /// Failback is damped, so every change of path can have its line.
+    pub fn burst_lines(self) -> u32 {
+        if matches!(self, Self::Failover | Self::Migration) {
+            100
+        } else {
+            10
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -72,9 +90,43 @@ pub(super) enum Notice {
     Oversize {
         mtu: u16,
     },
+    MtuMismatch {
+        peer: IpAddr,
+        ours: u16,
+        theirs: u16,
+    },
+    Refused {
+        reason: Refusal,
+        from: Option<IpAddr>,
+    },
+    PathFailed(PathFault),
+    PathArmed,
+    Migrated {
+        count: u64,
+    },
     NoMulticast,
     StandingAside,
     HearingAgain,
+}
+
+/// Why received frames are dropped, where an operator can act on it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Refusal {
+    Malformed,
+    Foreign,
+    Unlisted,
+    Plaintext,
+    Sealed,
+    Forged,
+}
+
+/// Why a path cannot carry the ring.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum PathFault {
+    Local,
+    NotHeard(NodeKey),
+    NotReached(NodeKey),
+    NoUnicast(NodeKey),
 }
 
 /// Why a join or a resolution came to nothing.
@@ -106,6 +158,20 @@ pub(super) enum Failure {
 }
 
 impl Notice {
+    /// `None` for the drops that are part of normal life.
+    pub fn refusal(cause: DropCause, from: Option<IpAddr>) -> Option<Self> {
+        let reason = match cause {
+            DropCause::Malformed => Refusal::Malformed,
+            DropCause::Foreign => Refusal::Foreign,
+            DropCause::Unlisted => Refusal::Unlisted,
+            DropCause::Plaintext => Refusal::Plaintext,
+            DropCause::Sealed => Refusal::Sealed,
+            DropCause::Forged => Refusal::Forged,
+            _ => return None,
+        };
+        Some(Self::Refused { reason, from })
+    }
+
     pub fn topic(&self) -> Topic {
         match self {
             Self::NoAddress { .. }
@@ -117,7 +183,14 @@ impl Notice {
             Self::PinLost(_) | Self::Pinned => Topic::Pin,
             Self::TargetUnresolved { .. } | Self::TargetResolved { .. } => Topic::Target,
             Self::QueuePairFailed(_) | Self::QueuePairWorks => Topic::QueuePair,
-            Self::Oversize { .. } => Topic::FrameSize,
+            Self::Oversize { .. } | Self::MtuMismatch { .. } => Topic::FrameSize,
+            Self::Refused {
+                reason: Refusal::Malformed | Refusal::Foreign | Refusal::Unlisted,
+                ..
+            } => Topic::Strangers,
+            Self::Refused { .. } => Topic::Keys,
+            Self::PathFailed(_) | Self::PathArmed => Topic::Failover,
+            Self::Migrated { .. } => Topic::Migration,
             Self::NoMulticast | Self::StandingAside | Self::HearingAgain => Topic::Hearing,
         }
     }
@@ -129,11 +202,14 @@ impl Notice {
             | Self::CannotOpen { .. }
             | Self::PortDown { .. }
             | Self::Oversize { .. }
+            | Self::MtuMismatch { .. }
             | Self::NoMulticast
             | Self::StandingAside => Level::Error,
             Self::Rebuilding(_)
             | Self::GroupLost { .. }
             | Self::PinLost(_)
+            | Self::Refused { .. }
+            | Self::PathFailed(_)
             | Self::TargetUnresolved { .. }
             | Self::QueuePairFailed(_) => Level::Warning,
             Self::PortReady { .. }
@@ -141,6 +217,8 @@ impl Notice {
             | Self::Pinned
             | Self::TargetResolved { .. }
             | Self::QueuePairWorks
+            | Self::PathArmed
+            | Self::Migrated { .. }
             | Self::HearingAgain => Level::Notice,
         }
     }
@@ -149,7 +227,11 @@ impl Notice {
     pub fn is_milestone(&self) -> bool {
         matches!(
             self,
-            Self::PortReady { .. } | Self::Joined { .. } | Self::Pinned
+            Self::PortReady { .. }
+                | Self::Joined { .. }
+                | Self::Pinned
+                | Self::PathArmed
+                | Self::Migrated { .. }
         )
     }
 }
@@ -187,6 +269,15 @@ impl fmt::Display for Notice {
                 cause,
                 bridged,
             } => {
+                let remedy = match cause {
+                    Cause::Call(Error {
+                        errno: ENOTSUPP, ..
+                    }) if group.is_ipv6() => {
+                        "RoCEv2 has no IPv6 multicast: use IPv4 addresses and an IPv4 mcastaddr"
+                    }
+                    _ => cause
+                        .remedy("If this lasts, check the subnet manager and the IPoIB interface"),
+                };
                 let meanwhile = if *bridged {
                     ", and using the last group record"
                 } else {
@@ -194,8 +285,7 @@ impl fmt::Display for Notice {
                 };
                 write!(
                     f,
-                    "not in multicast group {group} ({cause}); joining again{meanwhile}. If this \
-                     lasts, check the subnet manager and the IPoIB interface"
+                    "not in multicast group {group} ({cause}); joining again{meanwhile}. {remedy}"
                 )
             }
             Self::Joined { group } => write!(f, "joined multicast group {group}"),
@@ -207,8 +297,8 @@ impl fmt::Display for Notice {
             Self::Pinned => f.write_str("pinned the IPoIB broadcast record"),
             Self::TargetUnresolved { peer, cause } => write!(
                 f,
-                "cannot reach {peer} to pass the token ({cause}); retrying. Check that corosync \
-                 runs there, with the same mcastport"
+                "cannot reach {peer} to pass the token ({cause}); retrying. {}",
+                cause.remedy("Check that corosync runs there, with the same mcastport")
             ),
             Self::TargetResolved { peer } => write!(f, "the token's target {peer} is resolved"),
             Self::QueuePairFailed(failure) => write!(
@@ -219,9 +309,26 @@ impl fmt::Display for Notice {
             Self::QueuePairWorks => f.write_str("the queue pairs work again"),
             Self::Oversize { mtu } => write!(
                 f,
-                "dropping messages that exceed the port's MTU of {mtu}. Raise the MTU of the \
-                 link, or lower netmtu"
+                "dropping messages that would take more than 255 datagrams at MTU {mtu}. Raise \
+                 the MTU of the link, or lower netmtu"
             ),
+            Self::MtuMismatch { peer, ours, theirs } => write!(
+                f,
+                "{peer} has MTU {theirs} and this node has {ours}, so large frames will be lost. \
+                 Set iba_mtu: {} on every node, or give all links the same MTU",
+                ours.min(theirs)
+            ),
+            Self::Refused {
+                reason,
+                from: Some(from),
+            } => write!(f, "dropping frames from {from}: {reason}"),
+            Self::Refused { reason, from: None } => write!(f, "dropping frames: {reason}"),
+            Self::PathFailed(fault) => write!(
+                f,
+                "failed ({fault}); retrying every 2 s. Check this path's cables and switches"
+            ),
+            Self::PathArmed => f.write_str("armed"),
+            Self::Migrated { count } => write!(f, "now carries the ring (migration {count})"),
             Self::NoMulticast => f.write_str(
                 "tokens arrive, but the other nodes' multicast does not. Check IGMP snooping on \
                  the switches (RoCE) or the subnet manager (InfiniBand)",
@@ -281,6 +388,21 @@ fn cannot_open(
     write!(f, " ({error}); retrying")
 }
 
+impl Cause {
+    fn remedy(self, usual: &'static str) -> &'static str {
+        match self {
+            Self::Call(Error {
+                errno: libc::ENOMEM,
+                ..
+            }) => {
+                "Raise the locked-memory limit (LimitMEMLOCK=infinity, ulimit -l), or free memory \
+                 and adapter resources"
+            }
+            _ => usual,
+        }
+    }
+}
+
 impl fmt::Display for Cause {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match *self {
@@ -312,6 +434,44 @@ impl fmt::Display for Failure {
             Self::Completion(status) => write!(f, "completion status {status}"),
             Self::Event => f.write_str("the device reported an error"),
             Self::Stalled => f.write_str("sends do not complete"),
+        }
+    }
+}
+
+impl fmt::Display for Refusal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Malformed => {
+                "they are not messages of this corosync version. Check what else uses mcastaddr"
+            }
+            Self::Foreign => {
+                "they have another mcastport or come from a later release. Give each cluster and \
+                 link its own mcastaddr"
+            }
+            Self::Unlisted => {
+                "the sender is not in the nodelist. Add it, or give its cluster another mcastaddr"
+            }
+            Self::Plaintext => {
+                "they are not sealed, and this node requires protection. Turn it on there too"
+            }
+            Self::Sealed => {
+                "they are sealed, and protection is off on this node. Turn it on here too"
+            }
+            Self::Forged => {
+                "they fail authentication, so they were altered or the sender has another key. \
+                 Give every node the same authkey"
+            }
+        })
+    }
+}
+
+impl fmt::Display for PathFault {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Local => f.write_str("our own port is down, or not in the group"),
+            Self::NotHeard(node) => write!(f, "node {node} is heard only on the other path"),
+            Self::NotReached(node) => write!(f, "node {node} hears us only on the other path"),
+            Self::NoUnicast(node) => write!(f, "tokens reach node {node} only on the other path"),
         }
     }
 }

@@ -2,19 +2,25 @@
 //! the old is beyond repair.
 
 mod events;
+mod inbound;
 
 use std::net::IpAddr;
 use std::time::Duration;
 
 use super::context::Context;
-use super::endpoint::Endpoint;
+use super::endpoint::{Arrival, Endpoint};
+use super::guard::Guard;
+use super::inbox::Slots;
 use super::job::{Garbage, Outcome, Task, Worker};
+use super::nodelist::Nodelist;
 use super::notice::Notice;
+use super::pool::Pool;
+use super::reassembly::{self, Reassembly};
 use super::resources::{Plan, Resources};
 use super::send_queue::To;
 use super::target::Target;
-use super::{Time, earliest};
-use crate::fabric::{Call, Fabric, Result};
+use super::{Buffers, DropCause, Link, Status, Time, earliest};
+use crate::fabric::{Fabric, MTU_MAX, Ready, Result};
 
 /// How often to look for a missing address, device or link.
 const RETRY_INTERVAL: Duration = Duration::from_millis(500);
@@ -27,6 +33,12 @@ pub(super) struct Path<W: Worker> {
     pub local: Option<IpAddr>,
     pub endpoint: Option<Box<Endpoint<W::Fabric>>>,
     pub target: Target<W::Fabric>,
+    pub nodelist: Nodelist,
+    /// For received messages that were sealed or split.
+    pub pool: Pool,
+    reassembly: Reassembly,
+    link: (Link, Time),
+    unread_events: bool,
     opening: bool,
     next_opening: Time,
     alone: bool,
@@ -34,15 +46,33 @@ pub(super) struct Path<W: Worker> {
 
 impl<W: Worker> Path<W> {
     pub fn new(cx: Context<W>, local: Option<IpAddr>) -> Self {
-        let (target, next_opening) = (Target::new(), cx.now);
+        let Context {
+            config,
+            sizes,
+            guard,
+            now,
+            ..
+        } = &cx;
+        let window = (config.window_size as usize).min(sizes.slab.receive_slots.into());
+        let in_daily_use = guard.is_some() || sizes.frame_bytes > MTU_MAX;
+        let at_most = 2 * (window + reassembly::PLACES.iter().sum::<usize>());
         Self {
-            cx,
             local,
             endpoint: None,
-            target,
+            target: Target::new(),
+            nodelist: Nodelist::default(),
+            pool: Pool::new(
+                if in_daily_use { window } else { 0 },
+                at_most,
+                sizes.frame_bytes,
+            ),
+            reassembly: Reassembly::new(config.limits.message_bytes()),
+            link: (Link::Down, *now),
+            unread_events: false,
             opening: false,
-            next_opening,
+            next_opening: *now,
             alone: false,
+            cx,
         }
     }
 
@@ -62,7 +92,12 @@ impl<W: Worker> Path<W> {
 
     pub fn deadline(&self) -> Option<Time> {
         match &self.endpoint {
-            Some(endpoint) => earliest([endpoint.deadline(), self.target.deadline()]),
+            Some(_) if self.unread_events => Some(Time::ZERO),
+            Some(endpoint) => earliest([
+                endpoint.deadline(),
+                self.target.deadline(),
+                self.cx.guard.as_ref().and_then(Guard::deadline),
+            ]),
             None => (!self.opening).then_some(self.next_opening),
         }
     }
@@ -94,14 +129,17 @@ impl<W: Worker> Path<W> {
             }
             (None, Some(local)) if !self.opening && self.cx.now >= self.next_opening => {
                 self.opening = true;
-                let config = &self.cx.config;
                 let plan = Plan {
-                    local: (local, config.port).into(),
-                    layout: config.slab_layout(),
+                    local: (local, self.cx.config.port).into(),
+                    layout: self.cx.sizes.slab,
                 };
                 self.cx.submit(Task::Open(plan));
             }
             (None, _) => {}
+        }
+        let link = self.link();
+        if link != self.link.0 {
+            self.link = (link, self.cx.now);
         }
         breakage.is_some()
     }
@@ -120,10 +158,10 @@ impl<W: Worker> Path<W> {
             }
             (Err(error), Some(local)) => {
                 self.next_opening = cx.now + RETRY_INTERVAL;
-                cx.report(if error == Call::QueryPort.failed(libc::ENETDOWN) {
+                cx.report(if error.errno == libc::ENETDOWN {
                     Notice::PortDown { local }
                 } else {
-                    let needed_bytes = cx.config.slab_layout().bytes();
+                    let needed_bytes = cx.sizes.slab.bytes();
                     let limit_bytes = cx.fabric().locked_memory_limit();
                     Notice::CannotOpen {
                         local,
@@ -137,8 +175,21 @@ impl<W: Worker> Path<W> {
         }
     }
 
+    /// Takes what woke the loop, but for the frames.
+    pub fn catch_up(&mut self, ready: Ready) {
+        if let Some(endpoint) = self.endpoint.as_mut().filter(|_| ready.completions) {
+            let result = endpoint.receives.take_notification(self.cx.fabric());
+            endpoint.require(result);
+        }
+        if self.collect_jobs() || ready.events || self.unread_events {
+            let endpoint = self.endpoint.as_deref_mut();
+            self.unread_events = endpoint
+                .is_some_and(|endpoint| events::read(&mut self.cx, endpoint, &mut self.target));
+        }
+    }
+
     /// Takes the results of the jobs that have ended. Returns whether there were any.
-    pub fn collect_jobs(&mut self) -> bool {
+    fn collect_jobs(&mut self) -> bool {
         let mut any = false;
         while let Some(finished) = self.cx.worker.take_finished() {
             any = true;
@@ -154,17 +205,45 @@ impl<W: Worker> Path<W> {
         any
     }
 
-    /// Reads rdma_cm's and the device's events. Returns true if it stopped before the last.
-    pub fn read_events(&mut self) -> bool {
-        let endpoint = self.endpoint.as_deref_mut();
-        endpoint.is_some_and(|endpoint| events::read(&mut self.cx, endpoint, &mut self.target))
+    pub fn next_arrival(&mut self) -> Option<(Arrival, Slots<W>)> {
+        self.endpoint.as_mut()?.next_arrival(self.cx.fabric())
     }
 
-    /// Takes a frame for the next [`Self::post`]. False if it is dropped.
-    pub fn stage(&mut self, to: To, frame: &[u8]) -> bool {
-        self.endpoint
-            .as_mut()
-            .is_some_and(|endpoint| endpoint.stage(&mut self.cx, to, frame))
+    pub fn arm(&mut self) {
+        if let Some(endpoint) = &mut self.endpoint {
+            let result = endpoint
+                .receives
+                .arm(self.cx.fabric(), self.cx.config.wake());
+            endpoint.require(result);
+        }
+    }
+
+    /// Takes a message for the next [`Self::post`]. False if it is dropped, and counted.
+    pub fn stage(&mut self, to: To, message: &[u8]) -> bool {
+        let Some(endpoint) = &mut self.endpoint else {
+            self.cx.counters.drops.count(DropCause::NoRoute);
+            return false;
+        };
+        endpoint.stage(&mut self.cx, to, message)
+    }
+
+    pub fn send_token(&mut self, token: &[u8]) -> bool {
+        self.target
+            .send(&mut self.cx, self.endpoint.as_deref_mut(), token)
+    }
+
+    pub fn set_target(&mut self, peer: Option<IpAddr>) {
+        self.target
+            .set(&mut self.cx, self.endpoint.as_deref_mut(), peer);
+    }
+
+    /// Whether [`To::Asker`] leads to the question's sender.
+    pub fn prepare_reply(&mut self, question: &Arrival) -> bool {
+        self.endpoint.as_mut().is_some_and(|endpoint| {
+            endpoint
+                .reply
+                .prepare(&mut self.cx, &endpoint.base.domain, question)
+        })
     }
 
     pub fn post(&mut self) {
@@ -199,6 +278,60 @@ impl<W: Worker> Path<W> {
         self.inspect();
         if let Some(endpoint) = self.endpoint.as_mut().filter(|open| open.group.is_joined()) {
             endpoint.group.rejoin(&mut self.cx, &endpoint.base);
+        }
+    }
+
+    /// Pushes the last sends out. Returns true when they have left, or cannot.
+    pub fn drain_sends(&mut self) -> bool {
+        self.endpoint.as_mut().is_none_or(|endpoint| {
+            endpoint.reap(&mut self.cx);
+            endpoint.revive(&mut self.cx);
+            endpoint.post(&mut self.cx);
+            endpoint.sends.is_settled() || endpoint.broken.is_some()
+        })
+    }
+
+    /// Whether nothing on this node is known to keep a multicast from going out.
+    pub fn is_up(&self) -> bool {
+        let trusted = self
+            .endpoint
+            .as_ref()
+            .is_some_and(|endpoint| !endpoint.doubted && endpoint.broken.is_none());
+        trusted && matches!(self.link(), Link::Joined | Link::Rejoining)
+    }
+
+    fn link(&self) -> Link {
+        match self
+            .endpoint
+            .as_ref()
+            .filter(|endpoint| endpoint.base.port.active)
+        {
+            None => Link::Down,
+            Some(endpoint) if endpoint.group.is_joined() => Link::Joined,
+            Some(endpoint) if endpoint.sends.remote(To::Group).is_some() => Link::Rejoining,
+            Some(_) => Link::Joining,
+        }
+    }
+
+    /// The slots that wait for the host are not counted here.
+    pub fn status(&self) -> Status {
+        let endpoint = self.endpoint.as_deref();
+        let mut buffers = Buffers::default();
+        if let Some(endpoint) = endpoint {
+            endpoint.sends.count(&mut buffers);
+            endpoint.receives.count(&mut buffers);
+        }
+        Status {
+            local: self.local,
+            group: self.cx.config.group,
+            port: endpoint.map(|endpoint| endpoint.base.port.clone()),
+            link: self.link(),
+            link_since: self.link.1,
+            pinned: endpoint.is_some_and(|endpoint| endpoint.pin.is_held()),
+            last_error: self.cx.journal.last_fault(),
+            last_deadline: self.last_deadline(),
+            counters: self.cx.counters,
+            buffers,
         }
     }
 

@@ -31,6 +31,10 @@ impl PortCheck {
         self.requested = true;
     }
 
+    pub fn is_requested(&self) -> bool {
+        self.requested
+    }
+
     pub fn deadline(&self) -> Option<Time> {
         let reasons = [
             (self.requested, MIN_INTERVAL),

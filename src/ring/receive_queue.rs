@@ -1,10 +1,10 @@
 //! The receive slots of both queue pairs, and the completion queue that they share.
 
 use super::Buffers;
-use super::config::UNICAST_SLOTS;
 use super::notice::Failure;
+use super::sizes::UNICAST_SLOTS;
 use super::work_id::{Kind, WorkId};
-use crate::fabric::{Completion, Fabric, POLL_BATCH, ReceiveRequest, Result};
+use crate::fabric::{Completion, Fabric, POLL_BATCH, ReceiveRequest, Result, Wake};
 
 /// Which queue pair a slot serves.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -162,9 +162,9 @@ impl<F: Fabric> ReceiveQueue<F> {
     }
 
     /// Poll once more after this: what is already queued raises no notification.
-    pub fn arm(&mut self, fabric: &F) -> Result<()> {
+    pub fn arm(&mut self, fabric: &F, wake: Wake) -> Result<()> {
         if !self.armed {
-            fabric.arm(&self.cq)?;
+            fabric.arm(&self.cq, wake)?;
             self.armed = true;
         }
         Ok(())

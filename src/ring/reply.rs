@@ -1,13 +1,15 @@
 //! The way back to a node that has asked a question.
 
+use std::net::Ipv4Addr;
 use std::time::Duration;
 
 use super::Time;
 use super::context::Context;
-use super::endpoint::Station;
+use super::endpoint::{Arrival, Station};
 use super::job::{Task, Worker};
 use super::send_queue::{Destination, SendQueue, To};
-use crate::fabric::{Fabric, Origin, Remote, Result, Route};
+use crate::fabric::{Fabric, Remote, Result, Route};
+use crate::wire::seal::Stream;
 
 /// The Q_Key of every queue pair in rdma_cm's UDP port space.
 const UDP_QKEY: u32 = 0x0123_4567;
@@ -17,7 +19,7 @@ const LIFETIME: Duration = Duration::from_secs(5);
 #[derive(Default)]
 pub(super) struct Reply {
     leads_to: Option<(Station, Time)>,
-    creating: Option<Station>,
+    creating: Option<(Station, Stream)>,
 }
 
 impl Reply {
@@ -26,15 +28,26 @@ impl Reply {
         &mut self,
         cx: &mut Context<W>,
         domain: &<W::Fabric as Fabric>::Domain,
-        asker: Station,
-        origin: Origin,
+        question: &Arrival,
     ) -> bool {
+        let Arrival {
+            station: asker,
+            source,
+            origin,
+            ..
+        } = *question;
+        // A sealed answer must name its recipient, and a plain question may not tell it.
+        let Some(to) = source.or((!cx.config.seals()).then_some(Ipv4Addr::UNSPECIFIED.into()))
+        else {
+            return false;
+        };
+
         let expiry = self
             .leads_to
             .filter(|known| known.0 == asker)
             .map(|known| known.1);
         if expiry.is_none_or(|expiry| cx.now >= expiry) && self.creating.is_none() {
-            self.creating = Some(asker);
+            self.creating = Some((asker, Stream::Unicast { to }));
             cx.submit(Task::CreateReplyAh {
                 domain: domain.clone(),
                 origin,
@@ -49,13 +62,13 @@ impl Reply {
         sends: &mut SendQueue<W::Fabric>,
         ah: Result<<W::Fabric as Fabric>::Ah>,
     ) {
-        if let (Some(asker), Ok(ah)) = (self.creating.take(), ah) {
+        if let (Some((asker, stream)), Ok(ah)) = (self.creating.take(), ah) {
             let remote = Remote {
                 route: Route::default(),
                 qpn: asker.qpn,
                 qkey: UDP_QKEY,
             };
-            sends.set_destination(cx, To::Asker, Some(Destination::new(ah, remote)));
+            sends.set_destination(cx, To::Asker, Some(Destination::new(ah, remote, stream)));
             self.leads_to = Some((asker, cx.now + LIFETIME));
         }
     }

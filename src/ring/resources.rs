@@ -2,9 +2,9 @@
 
 use std::net::{IpAddr, SocketAddr};
 
-use super::config::UNICAST_SLOTS;
 use super::job::bind_and_query;
 use super::queue_pair;
+use super::sizes::UNICAST_SLOTS;
 use crate::fabric::{Call, Fabric, Port, PortSpace, QpParts, Result, SlabLayout, Tag};
 
 pub(super) const GROUP_TAG: Tag = Tag(0);

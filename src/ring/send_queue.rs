@@ -9,8 +9,9 @@ use super::context::Context;
 use super::job::{Garbage, Worker};
 use super::notice::Failure;
 use super::work_id::{Kind, WorkId};
-use super::{Buffers, Time};
+use super::{Buffers, DropCause, Time};
 use crate::fabric::{Completion, Fabric, POLL_BATCH, Remote, Result, SendRequest};
+use crate::wire::seal::Stream;
 
 /// Sends that take longer than this are taken to be stuck.
 const STALL_LIMIT: Duration = Duration::from_secs(1);
@@ -26,15 +27,17 @@ pub(super) enum To {
 pub(super) struct Destination<F: Fabric> {
     ah: F::Ah,
     remote: Remote,
+    stream: Stream,
     /// The handle is in use until this many sends have completed.
     used_until: u64,
 }
 
 impl<F: Fabric> Destination<F> {
-    pub fn new(ah: F::Ah, remote: Remote) -> Self {
+    pub fn new(ah: F::Ah, remote: Remote, stream: Stream) -> Self {
         Self {
             ah,
             remote,
+            stream,
             used_until: 0,
         }
     }
@@ -80,6 +83,12 @@ impl<F: Fabric> SendQueue<F> {
             .map(|destination| destination.remote)
     }
 
+    pub fn stream(&self, to: To) -> Option<Stream> {
+        self.destinations[to as usize]
+            .as_ref()
+            .map(|destination| destination.stream)
+    }
+
     /// Frames that are staged go to the new destination, or nowhere.
     pub fn set_destination<W: Worker<Fabric = F>>(
         &mut self,
@@ -90,7 +99,9 @@ impl<F: Fabric> SendQueue<F> {
         if destination.is_none()
             && let Some(first) = self.staged.iter().position(|staged| staged.0 == to)
         {
-            cx.counters.frames_dropped += self.staged.drain(first..).count() as u64;
+            cx.counters
+                .drops
+                .add(DropCause::NoRoute, self.staged.drain(first..).count());
         }
         self.retired.extend(std::mem::replace(
             &mut self.destinations[to as usize],
@@ -99,23 +110,25 @@ impl<F: Fabric> SendQueue<F> {
         self.release_retired(cx);
     }
 
-    /// Copies the frame into the next slot. False if there is none, or no destination.
-    pub fn stage(&mut self, fabric: &F, slab: &mut F::Slab, to: To, frame: &[u8]) -> bool {
-        if self.is_full() || self.destinations[to as usize].is_none() {
-            return false;
-        }
+    /// Copies a datagram into the next slot. There must be one, and a destination.
+    pub fn stage(&mut self, fabric: &F, slab: &mut F::Slab, to: To, parts: [&[u8]; 2]) {
         let number = self.posted + self.staged.len() as u64;
-        fabric.fill_send_slot(slab, work_id(number, self.slots).slot, frame);
-        self.staged.push((to, frame.len() as u16));
-        true
+        fabric.fill_send_slot(slab, work_id(number, self.slots).slot, parts);
+        self.staged
+            .push((to, (parts[0].len() + parts[1].len()) as u16));
     }
 
-    /// Posts all that is staged as one chain. Only its last send is signalled.
+    /// Posts all that is staged as one chain. Only its last send is signalled, and only the last
+    /// to each destination asks to wake the receivers.
     pub fn post<W: Worker<Fabric = F>>(&mut self, cx: &mut Context<W>, slab: &mut F::Slab) {
         if !self.can_post() {
             return;
         }
         let end = self.posted + self.staged.len() as u64;
+        let mut last_to = [0; 3];
+        for (number, &(to, _)) in (self.posted..).zip(&self.staged) {
+            last_to[to as usize] = number;
+        }
         let chain = (self.posted..)
             .zip(&self.staged)
             .filter_map(|(number, &(to, len))| {
@@ -130,6 +143,7 @@ impl<F: Fabric> SendQueue<F> {
                     qpn,
                     qkey,
                     signalled,
+                    solicited: number == last_to[to as usize],
                 })
             });
         let taken = match cx.fabric().post_sends(&self.qp, slab, chain) {
@@ -149,7 +163,9 @@ impl<F: Fabric> SendQueue<F> {
             }
         }
         cx.counters.frames_sent += taken as u64;
-        cx.counters.frames_dropped += end - self.posted;
+        cx.counters
+            .drops
+            .add(DropCause::SendQueue, self.staged.len() - taken);
         self.staged.clear();
     }
 
@@ -213,16 +229,12 @@ impl<F: Fabric> SendQueue<F> {
         !self.staged.is_empty() && self.failure.is_none()
     }
 
-    pub fn is_full(&self) -> bool {
-        self.free_slots() == 0
-    }
-
     /// Whether everything that was posted has completed.
     pub fn is_settled(&self) -> bool {
         self.completed == self.posted
     }
 
-    fn free_slots(&self) -> usize {
+    pub fn free_slots(&self) -> usize {
         (self.slots - (self.posted - self.completed)) as usize - self.staged.len()
     }
 

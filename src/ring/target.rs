@@ -8,14 +8,17 @@
 use std::net::IpAddr;
 use std::time::Duration;
 
-use super::Time;
 use super::context::Context;
 use super::endpoint::Endpoint;
 use super::job::{Garbage, RESOLVE_TIMEOUT, Task, Worker};
 use super::notice::{Cause, Notice};
+use super::resources::Base;
 use super::send_queue::{Destination, To};
+use super::{DropCause, Time};
 use crate::fabric::{CmEvent, Fabric, MTU_MAX, PortSpace, Remote, Result, Tag};
 use crate::wire::greeting::Greeting;
+use crate::wire::seal::Stream;
+use crate::wire::totem::Dialect;
 
 const RETRY_INTERVAL: Duration = Duration::from_millis(100);
 /// How long to wait for a SIDR reply; it doubles each time. The kernel would wait for 65 s.
@@ -49,6 +52,8 @@ pub(super) struct Target<F: Fabric> {
     greeted: bool,
     /// Whether the last peer that answered runs upstream's transport.
     met_upstream: bool,
+    /// Whether the peer has answered since the host chose it.
+    answered: bool,
     /// Whether the host is sending tokens, rather than looking for a new membership.
     wanted: bool,
     /// Whether a resolution is needed.
@@ -74,6 +79,7 @@ impl<F: Fabric> Target<F> {
             peer: None,
             greeted: false,
             met_upstream: false,
+            answered: false,
             wanted: false,
             due: false,
             attempt: None,
@@ -90,6 +96,15 @@ impl<F: Fabric> Target<F> {
 
     pub fn is_ours(&self) -> bool {
         self.greeted
+    }
+
+    pub fn leads_to(&self, peer: IpAddr) -> bool {
+        self.peer == Some(peer)
+    }
+
+    /// Tokens take the other path, so the last one here must never be sent again.
+    pub fn forget_token(&mut self) {
+        self.last_token.clear();
     }
 
     pub fn met_upstream(&self) -> bool {
@@ -118,6 +133,7 @@ impl<F: Fabric> Target<F> {
         }
         self.wanted = true;
         self.due = true;
+        self.answered = false;
         self.not_before = cx.now;
     }
 
@@ -155,6 +171,7 @@ impl<F: Fabric> Target<F> {
         token: &[u8],
     ) -> bool {
         if self.peer.is_none() {
+            cx.counters.drops.count(DropCause::NoRoute);
             return false;
         }
         self.wanted = true;
@@ -196,13 +213,8 @@ impl<F: Fabric> Target<F> {
             Some(attempt) if attempt.stage == Stage::Routed => {
                 attempt.stage = Stage::Asking;
                 attempt.deadline = Some(cx.now + self.patience);
-                cx.fabric().connect(
-                    &attempt.id,
-                    &Greeting {
-                        mtu: endpoint.base.port.mtu,
-                    }
-                    .encode(),
-                )
+                cx.fabric()
+                    .connect(&attempt.id, &cx.greeting(&endpoint.base.port).encode())
             }
             Some(_) => {
                 self.patience = (2 * self.patience).min(MAX_PATIENCE);
@@ -240,7 +252,7 @@ impl<F: Fabric> Target<F> {
     pub fn on_event<W: Worker<Fabric = F>>(
         &mut self,
         cx: &mut Context<W>,
-        domain: &F::Domain,
+        base: &Base<F>,
         tag: Tag,
         event: CmEvent<F::Request>,
     ) {
@@ -263,20 +275,40 @@ impl<F: Fabric> Target<F> {
                 },
             ) => {
                 self.abandon(cx);
-                self.greeted = Greeting::decode(&private_data).is_some();
-                self.met_upstream = !self.greeted;
+                self.on_greeting(cx, base, Greeting::decode(&private_data));
                 self.answer = Some(remote);
                 // Always a new handle: on RoCE the same route can have a new MAC.
                 self.submit(
                     cx,
                     Task::CreateTargetAh {
-                        domain: domain.clone(),
+                        domain: base.domain.clone(),
                         route: remote.route,
                     },
                 );
             }
             (_, CmEvent::Unresolved { status }) => self.fail(cx, Cause::Event(status)),
             _ => {}
+        }
+    }
+
+    fn on_greeting<W: Worker<Fabric = F>>(
+        &mut self,
+        cx: &mut Context<W>,
+        base: &Base<F>,
+        greeting: Option<Greeting>,
+    ) {
+        // Anyone can answer a request. If a stranger could pass a peer off as upstream's, we would
+        // not ask again, and a node changes its transport only by a restart and a new membership.
+        let known_to_be_ours =
+            self.greeted && self.answered || cx.config.seals() || cx.config.dialect == Dialect::V3;
+        self.greeted = greeting.is_some() || known_to_be_ours;
+        self.met_upstream = !self.greeted;
+        self.answered = true;
+        let ours = cx.mtu(&base.port);
+        if let Some((peer, Greeting { mtu: theirs, .. })) = self.peer.zip(greeting)
+            && theirs != ours
+        {
+            cx.report(Notice::MtuMismatch { peer, ours, theirs });
         }
     }
 
@@ -318,10 +350,15 @@ impl<F: Fabric> Target<F> {
         remote: Remote,
         ah: F::Ah,
     ) {
+        let Some(peer) = self.peer else {
+            return cx.release(Garbage::Ah(ah));
+        };
         let moved = endpoint.sends.remote(To::Target) != Some(remote);
-        endpoint
-            .sends
-            .set_destination(cx, To::Target, Some(Destination::new(ah, remote)));
+        endpoint.sends.set_destination(
+            cx,
+            To::Target,
+            Some(Destination::new(ah, remote, Stream::Unicast { to: peer })),
+        );
         if (moved || self.token_in_doubt) && !self.last_token.is_empty() {
             self.token_in_doubt = !endpoint.stage(cx, To::Target, &self.last_token);
         }
@@ -329,9 +366,7 @@ impl<F: Fabric> Target<F> {
         self.not_before = cx.now + RETRY_INTERVAL;
         self.patience = FIRST_PATIENCE;
         self.failed_before = false;
-        if let Some(peer) = self.peer {
-            cx.report(Notice::TargetResolved { peer });
-        }
+        cx.report(Notice::TargetResolved { peer });
     }
 
     fn fail<W: Worker<Fabric = F>>(&mut self, cx: &mut Context<W>, cause: Cause) {

@@ -2,16 +2,18 @@
 //! transport sends none and ignores it.
 //!
 //! ```text
-//! 0..4 "TIBA"   4 version   5 protection (0, none)   6..8 port MTU, big-endian
+//! 0..4 "TIBA"   4 version   5 protection   6..8 the largest datagram that the node takes
 //! ```
 
 use super::field;
+use super::seal::Protection;
 
 const MARKER: [u8; 4] = *b"TIBA";
 const VERSION: u8 = 1;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Greeting {
+    pub protection: Protection,
     pub mtu: u16,
 }
 
@@ -19,13 +21,29 @@ impl Greeting {
     pub fn encode(self) -> [u8; 8] {
         let [t, i, b, a] = MARKER;
         let [mtu_high, mtu_low] = self.mtu.to_be_bytes();
-        [t, i, b, a, VERSION, 0, mtu_high, mtu_low]
+        [
+            t,
+            i,
+            b,
+            a,
+            VERSION,
+            self.protection as u8,
+            mtu_high,
+            mtu_low,
+        ]
     }
 
     /// Later versions only append, so any version is read.
     pub fn decode(private_data: &[u8]) -> Option<Self> {
         let mtu = u16::from_be_bytes(field(private_data, 6)?);
-        private_data.starts_with(&MARKER).then_some(Self { mtu })
+        let [code] = field(private_data, 5)?;
+        let known = Protection::ALL
+            .into_iter()
+            .find(|&protection| protection as u8 == code);
+        let protection = known.unwrap_or(Protection::Require);
+        private_data
+            .starts_with(&MARKER)
+            .then_some(Self { protection, mtu })
     }
 }
 
@@ -35,10 +53,13 @@ mod tests {
 
     #[test]
     fn the_bytes_are_fixed_and_survive_padding() {
-        let greeting = Greeting { mtu: 4096 };
-        assert_eq!(&greeting.encode(), b"TIBA\x01\x00\x10\x00");
+        let greeting = Greeting {
+            protection: Protection::Send,
+            mtu: 4096,
+        };
+        assert_eq!(&greeting.encode(), b"TIBA\x01\x02\x10\x00");
         assert_eq!(
-            Greeting::decode(b"TIBA\x02\x00\x10\x00\x55\0\0"),
+            Greeting::decode(b"TIBA\x02\x02\x10\x00\x55\0\0"),
             Some(greeting)
         );
     }

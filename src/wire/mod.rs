@@ -1,11 +1,32 @@
 //! Bytes to frames and back. Nothing here trusts what it reads.
 
+pub mod fragment;
 pub mod greeting;
 pub mod grh;
+pub mod hello;
+pub mod own;
+pub mod path_set;
+pub mod probe;
+pub mod seal;
 pub mod signal;
 pub mod totem;
+pub mod tunnel;
+
+use std::net::{IpAddr, Ipv6Addr};
 
 /// The `N` bytes at `offset`, if the input is long enough.
 fn field<const N: usize>(bytes: &[u8], offset: usize) -> Option<[u8; N]> {
     bytes.get(offset..)?.first_chunk().copied()
+}
+
+/// An address in 16 bytes, IPv4 as IPv4-mapped.
+fn address_bytes(address: IpAddr) -> [u8; 16] {
+    match address {
+        IpAddr::V4(address) => address.to_ipv6_mapped().octets(),
+        IpAddr::V6(address) => address.octets(),
+    }
+}
+
+fn address_field(bytes: &[u8], offset: usize) -> Option<IpAddr> {
+    Some(Ipv6Addr::from(field::<16>(bytes, offset)?).to_canonical())
 }

@@ -1,23 +1,14 @@
-//! The transport's own frames, sent only when multicast seems to have failed.
+//! What nodes tell each other when multicast seems to have failed.
 //!
 //! ```text
-//! 0 kind   1 version   2..4 marker   4..6 mcastport   6 value   7..16 zero
+//! 0..6 header   6 value   7..16 zero
 //! ```
-//!
-//! To upstream's transport the kind is an unknown Totem type, which it logs and drops.
 
 use super::field;
+use super::own::{HEADER_BYTES, Kind};
 
 /// No shorter than any Totem header, which hosts read before they check a length.
 pub const SIGNAL_BYTES: usize = 16;
-
-/// Totem's types lie below these kinds, and corosync 3's marker above.
-const KINDS: std::ops::RangeInclusive<u8> = 0x40..=0x6F;
-const BEACON: u8 = 0x40;
-const QUESTION: u8 = 0x41;
-const ANSWER: u8 = 0x42;
-const VERSION: u8 = 1;
-const MARKER: [u8; 2] = [0x1B, 0xA7];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Signal {
@@ -30,37 +21,25 @@ pub enum Signal {
     },
 }
 
-/// Whether the frame is one of the transport's own, of this or any later version.
-pub fn is_ours(frame: &[u8]) -> bool {
-    frame.first().is_some_and(|kind| KINDS.contains(kind)) && field(frame, 2) == Some(MARKER)
-}
-
 impl Signal {
     pub fn encode(self, port: u16) -> [u8; SIGNAL_BYTES] {
         let (kind, value) = match self {
-            Self::Beacon => (BEACON, 0),
-            Self::Question => (QUESTION, 0),
-            Self::Answer { hears_third } => (ANSWER, hears_third.into()),
+            Self::Beacon => (Kind::Beacon, 0),
+            Self::Question => (Kind::Question, 0),
+            Self::Answer { hears_third } => (Kind::Answer, hears_third.into()),
         };
         let mut frame = [0; SIGNAL_BYTES];
-        let [port_high, port_low] = port.to_be_bytes();
-        frame[..7].copy_from_slice(&[
-            kind, VERSION, MARKER[0], MARKER[1], port_high, port_low, value,
-        ]);
+        frame[..HEADER_BYTES].copy_from_slice(&kind.header(port));
+        frame[HEADER_BYTES] = value;
         frame
     }
 
-    /// `None` also for another cluster's signal: the port is no part of a group's identity.
     pub fn decode(frame: &[u8], port: u16) -> Option<Self> {
-        let [kind, version, _, _, port_high, port_low, value, ..] =
-            field::<SIGNAL_BYTES>(frame, 0)?;
-        if !is_ours(frame) || version != VERSION || [port_high, port_low] != port.to_be_bytes() {
-            return None;
-        }
-        match kind {
-            BEACON => Some(Self::Beacon),
-            QUESTION => Some(Self::Question),
-            ANSWER => Some(Self::Answer {
+        let value = field::<SIGNAL_BYTES>(frame, 0)?[HEADER_BYTES];
+        match Kind::of(frame, port)? {
+            Kind::Beacon => Some(Self::Beacon),
+            Kind::Question => Some(Self::Question),
+            Kind::Answer => Some(Self::Answer {
                 hears_third: value != 0,
             }),
             _ => None,
@@ -70,6 +49,7 @@ impl Signal {
 
 #[cfg(test)]
 mod tests {
+    use super::super::own::is_ours;
     use super::*;
 
     #[test]

@@ -73,7 +73,7 @@ impl Path {
         };
         let qp = verbs.create_qp(&domain, parts).unwrap();
         let watch = verbs.watch(&id).unwrap();
-        verbs.arm(&receive_cq).unwrap();
+        verbs.arm(&receive_cq, Wake::Any).unwrap();
         let mut path = Self {
             verbs,
             poller,
@@ -179,7 +179,8 @@ impl Path {
     /// Posts one chain with only its last request signalled, and waits for that completion.
     pub fn send(&mut self, ah: &Ah, to: Remote, frames: &[Vec<u8>]) {
         for (slot, frame) in (0..).zip(frames) {
-            self.verbs.fill_send_slot(&mut self.slab, slot, frame);
+            self.verbs
+                .fill_send_slot(&mut self.slab, slot, [&[], frame]);
         }
         let last = frames.len() as u16 - 1;
         let chain = (0..).zip(frames).map(|(slot, frame)| SendRequest {
@@ -190,6 +191,7 @@ impl Path {
             qpn: to.qpn,
             qkey: to.qkey,
             signalled: slot == last,
+            solicited: slot == last,
         });
         self.verbs
             .post_sends(&self.qp, &mut self.slab, chain)
@@ -214,7 +216,7 @@ impl Path {
                     .unwrap()
                     .is_some()
             );
-            self.verbs.arm(&self.receive_cq).unwrap();
+            self.verbs.arm(&self.receive_cq, Wake::Solicited).unwrap();
             loop {
                 let before = completions.len();
                 self.verbs.poll(&self.receive_cq, &mut completions).unwrap();

@@ -12,6 +12,7 @@ pub const LIBRARY: &[&str] = &[
     "libclang-14-dev",
     "libibverbs-dev",
     "librdmacm-dev",
+    "libssl-dev",
     "pkg-config",
 ];
 

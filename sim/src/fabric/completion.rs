@@ -26,7 +26,7 @@ pub(super) struct Cq {
     notifies: bool,
     armed: bool,
     notifications: u32,
-    /// It takes no more completions.
+    /// It yields no more completions.
     pub ruined: bool,
 }
 
@@ -93,7 +93,7 @@ impl World {
         let cq = &mut self.cqs[cq];
         let path = cq.path;
         if cq.ruined {
-            return;
+            return cq.entries.push_back(entry);
         }
         if cq.entries.len() == cq.capacity {
             return violation!(
@@ -133,7 +133,8 @@ impl World {
     pub(super) fn poll(&mut self, cq: CqKey, completions: &mut Vec<Completion>) -> Result<()> {
         // Polling reads memory, so it does not notice that the device has gone.
         self.quick(self.cqs[cq].path, Call::Poll)?;
-        for _ in 0..POLL_BATCH {
+        let batch = if self.cqs[cq].ruined { 0 } else { POLL_BATCH };
+        for _ in 0..batch {
             let Some(entry) = self.cqs[cq].entries.pop_front() else {
                 break;
             };

@@ -10,7 +10,7 @@ use rdma_sys as sys;
 use super::domain::Domain;
 use super::handle::{Handle, Zeroed};
 use super::poller::{Poller, Source, Watched};
-use crate::fabric::{Call, Completion, Error, POLL_BATCH, Result, Sender};
+use crate::fabric::{Call, Completion, Error, POLL_BATCH, Result, Sender, Wake};
 
 pub struct Cq {
     raw: Handle<sys::ibv_cq>,
@@ -111,12 +111,14 @@ impl Cq {
         }
     }
 
-    pub(super) fn arm(&self) -> Result<()> {
+    pub(super) fn arm(&self, wake: Wake) -> Result<()> {
         if self.notifier.is_none() {
             return Err(Call::Arm.failed(libc::EINVAL));
         }
         // SAFETY: the queue is alive.
-        Call::Arm.check(unsafe { sys::ibv_req_notify_cq(self.as_ptr(), 0) })
+        Call::Arm.check(unsafe {
+            sys::ibv_req_notify_cq(self.as_ptr(), (wake == Wake::Solicited).into())
+        })
     }
 }
 

@@ -197,8 +197,8 @@ impl Fabric for Verbs {
         Arc::clone(slab.region().pages())
     }
 
-    fn fill_send_slot(&self, slab: &mut Self::Slab, slot: u16, frame: &[u8]) {
-        slab.fill_send_slot(slot, frame);
+    fn fill_send_slot(&self, slab: &mut Self::Slab, slot: u16, parts: [&[u8]; 2]) {
+        slab.fill_send_slot(slot, parts);
     }
 
     fn post_sends<'a>(
@@ -227,7 +227,7 @@ impl Fabric for Verbs {
         Ok(cq.take_notification()?.then_some(Acknowledged))
     }
 
-    fn arm(&self, cq: &Self::Cq) -> Result<()> {
-        cq.arm()
+    fn arm(&self, cq: &Self::Cq, wake: super::Wake) -> Result<()> {
+        cq.arm(wake)
     }
 }

@@ -34,11 +34,17 @@ impl Slab {
         &self.region
     }
 
-    pub(super) fn fill_send_slot(&mut self, slot: u16, frame: &[u8]) {
-        assert!(frame.len() <= SLOT_BYTES, "a frame must fit its slot");
+    pub(super) fn fill_send_slot(&mut self, slot: u16, [head, body]: [&[u8]; 2]) {
+        assert!(
+            head.len() + body.len() <= SLOT_BYTES,
+            "a frame must fit its slot"
+        );
         let start = self.region.pages().send_slot(slot);
         // SAFETY: the frame fits the slot, and no reference to a send slot is ever handed out.
-        unsafe { ptr::copy_nonoverlapping(frame.as_ptr(), start, frame.len()) };
+        unsafe {
+            ptr::copy_nonoverlapping(head.as_ptr(), start, head.len());
+            ptr::copy_nonoverlapping(body.as_ptr(), start.add(head.len()), body.len());
+        }
     }
 
     pub(super) fn post_sends<'a>(
@@ -62,7 +68,7 @@ impl Slab {
                 segment.length = send.len.into();
                 request.wr_id = send.wr_id;
                 request.opcode = sys::ibv_wr_opcode::IBV_WR_SEND;
-                request.send_flags = send_flags(send.signalled, segment.length <= qp.inline_max());
+                request.send_flags = send_flags(&send, segment.length <= qp.inline_max());
                 request.wr.ud = sys::ud_t {
                     ah: send.ah.as_ptr(),
                     remote_qpn: send.qpn,
@@ -115,8 +121,9 @@ impl Slab {
     }
 }
 
-fn send_flags(signalled: bool, inline: bool) -> u32 {
+fn send_flags(send: &SendRequest<'_, Ah>, inline: bool) -> u32 {
     let flag = |wanted, flag: sys::ibv_send_flags| if wanted { flag.0 } else { 0 };
-    flag(signalled, sys::ibv_send_flags::IBV_SEND_SIGNALED)
+    flag(send.signalled, sys::ibv_send_flags::IBV_SEND_SIGNALED)
+        | flag(send.solicited, sys::ibv_send_flags::IBV_SEND_SOLICITED)
         | flag(inline, sys::ibv_send_flags::IBV_SEND_INLINE)
 }

@@ -9,7 +9,6 @@ use crate::ring::notice::{Breakage, Cause, Failure};
 use crate::ring::receive_queue::Lane;
 use crate::ring::resources::{GROUP_TAG, LISTENER_TAG};
 use crate::ring::target::Target;
-use crate::wire::greeting::Greeting;
 
 /// How many events of each kind are read before the host's other work has its turn.
 const EVENT_BUDGET: usize = 32;
@@ -61,7 +60,7 @@ fn on_cm_event<F: Fabric, W: Worker<Fabric = F>>(
         (_, CmEvent::DeviceRemoval) => endpoint.broken = Some(Breakage::DeviceGone),
         (_, CmEvent::AddressChange) => endpoint.broken = Some(Breakage::AddressMoved),
         (LISTENER_TAG, CmEvent::Request { request, .. }) => {
-            let greeting = Greeting { mtu: base.port.mtu }.encode();
+            let greeting = cx.greeting(&base.port).encode();
             // If the reply fails, the peer asks again.
             let _ = cx.fabric().accept(request, endpoint.qpn, &greeting);
         }
@@ -69,14 +68,12 @@ fn on_cm_event<F: Fabric, W: Worker<Fabric = F>>(
             group.on_joined(cx, base, &receives.lane(Lane::Multicast).qp, remote);
         }
         (GROUP_TAG, CmEvent::MulticastError { status }) => {
-            if group.is_joined() {
-                endpoint.check.request();
-            }
+            endpoint.check.request();
             group.fail(cx, base, Cause::Event(status));
         }
         (_, CmEvent::Joined(_)) if pin.has_tag(tag) => pin.on_joined(cx),
         (_, CmEvent::MulticastError { status }) if pin.has_tag(tag) => pin.on_error(cx, status),
-        (_, event) => target.on_event(cx, &base.domain, tag, event),
+        (_, event) => target.on_event(cx, base, tag, event),
     }
 }
 
@@ -129,7 +126,8 @@ fn on_port_change<F: Fabric, W: Worker<Fabric = F>>(
             target.refresh();
         }
         PortChange::Pkey => endpoint.pin.discard(cx),
-        PortChange::Error | PortChange::Gid => {}
+        PortChange::Error => endpoint.doubted = true,
+        PortChange::Gid => {}
     }
 }
 
@@ -139,6 +137,10 @@ pub(super) fn on_outcome<F: Fabric, W: Worker<Fabric = F>>(
     target: &mut Target<F>,
     outcome: Outcome<F>,
 ) {
+    // The device or the address may have gone without an event, and then retrying cannot help.
+    if outcome.is_failure() {
+        endpoint.check.request();
+    }
     let Endpoint {
         group,
         pin,
@@ -172,6 +174,8 @@ fn on_checked<F: Fabric, W: Worker<Fabric = F>>(
     endpoint
         .check
         .finish(result.as_ref().is_ok_and(|port| port.active));
+    // A look that began before the port's last event has asked for another.
+    endpoint.doubted &= endpoint.check.is_requested();
     // A shortage is no reason to give up queues that work.
     if result
         .as_ref()

@@ -42,7 +42,14 @@ pub const ABIS: [Abi; 4] = [
 
 const WARNINGS: [&str; 3] = ["-Wall", "-Wextra", "-Werror"];
 const SANITIZERS: [&str; 2] = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"];
-const LIBRARIES: [&str; 5] = ["-lrdmacm", "-libverbs", "-lpthread", "-lm", "-ldl"];
+const LIBRARIES: [&str; 6] = [
+    "-lrdmacm",
+    "-libverbs",
+    "-lcrypto",
+    "-lpthread",
+    "-lm",
+    "-ldl",
+];
 
 pub struct StandIn {
     tree: PathBuf,

@@ -1,12 +1,21 @@
 //! The little that the transport reads of Totem's own messages.
 
+mod check;
+
+pub use check::{ClaimedSender, Limits};
+
 use super::field;
 
 /// Corosync copies a token at its largest size, whatever its length.
 pub const HOST_READS_BYTES: usize = 1090;
 
 const ORF_TOKEN: u8 = 0;
+const DATA: u8 = 1;
+const MERGE_DETECT: u8 = 2;
 const JOIN: u8 = 3;
+const COMMIT_TOKEN: u8 = 4;
+const HOLD_CANCEL: u8 = 5;
+const RING_TESTS: [u8; 2] = [6, 7];
 
 /// The message layouts of one major version of corosync.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -30,16 +39,16 @@ struct Layout {
     marker_offset: usize,
     type_offset: usize,
     header_bytes: usize,
+    /// A node's entry in a membership list.
+    node_bytes: usize,
+    ring_id_bytes: usize,
 }
 
 impl Dialect {
     /// The header of a data message. Recovery wraps a message in a second one.
     pub fn data_header_bytes(self) -> u32 {
-        match self {
-            Self::V1 => 98,
-            Self::V2 => 99,
-            Self::V3 => 45,
-        }
+        let layout = self.layout();
+        (layout.header_bytes + layout.node_bytes + layout.ring_id_bytes + 16) as u32
     }
 
     /// Whether the frame starts with a Totem header.
@@ -89,12 +98,16 @@ impl Dialect {
                 marker_offset: 2,
                 type_offset: 0,
                 header_bytes: 8,
+                node_bytes: if self == Self::V1 { 44 } else { 45 },
+                ring_id_bytes: 30,
             },
             Self::V3 => Layout {
                 marker: 0xC070,
                 marker_offset: 0,
                 type_offset: 3,
                 header_bytes: 13,
+                node_bytes: 4,
+                ring_id_bytes: 12,
             },
         }
     }

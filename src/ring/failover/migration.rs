@@ -1,0 +1,132 @@
+//! The state of each path, and which of them carries the ring.
+
+use std::time::Duration;
+
+use crate::ring::Time;
+use crate::ring::notice::{Notice, PathFault};
+use crate::ring::status::{FailoverStatus, PathState};
+use crate::wire::path_set::PATHS;
+
+const RETRY_INTERVAL: Duration = Duration::from_secs(2);
+/// Traffic must be confirmed for this long without a break before a path counts as armed.
+const ARMING_TIME: Duration = Duration::from_millis(500);
+/// The failback delay doubles with each relapse of the preferred path, this many times at most.
+const MAX_RELAPSES: u32 = 3;
+/// A failure is a relapse unless the path had been armed for this long.
+const STABLE_TIME: Duration = Duration::from_secs(60);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Health {
+    Failed(PathFault),
+    /// There is no peer to tell.
+    Unknown,
+    Confirmed,
+}
+
+#[derive(Clone, Copy)]
+struct Record {
+    state: PathState,
+    since: Time,
+    confirmed_since: Option<Time>,
+    next_retry: Time,
+}
+
+/// What has become of one path.
+#[derive(Default)]
+pub(super) struct Step {
+    pub retry: bool,
+    pub notice: Option<Notice>,
+}
+
+pub(super) struct Migration {
+    records: [Record; PATHS],
+    pub active: usize,
+    count: u64,
+    failback_delay: Duration,
+    /// `None` until the preferred path has failed once.
+    relapses: Option<u32>,
+}
+
+impl Migration {
+    pub fn new(failback_delay: Duration, now: Time) -> Self {
+        let record = Record {
+            state: PathState::Rearming,
+            since: now,
+            confirmed_since: None,
+            next_retry: now,
+        };
+        Self {
+            records: [record; PATHS],
+            active: 0,
+            count: 0,
+            failback_delay,
+            relapses: None,
+        }
+    }
+
+    pub fn status(&self) -> FailoverStatus {
+        FailoverStatus {
+            active: self.active,
+            states: self.records.map(|record| record.state),
+            since: self.records.map(|record| record.since),
+            migrations: self.count,
+        }
+    }
+
+    pub fn observe(&mut self, path: usize, health: Health, now: Time) -> Step {
+        let record = &mut self.records[path];
+        record.confirmed_since =
+            (health == Health::Confirmed).then(|| record.confirmed_since.unwrap_or(now));
+        let mut step = Step::default();
+        let state = match (record.state, health) {
+            (PathState::Armed, Health::Failed(fault)) => {
+                if path == 0 {
+                    let relapses = self.relapses.filter(|_| now < record.since + STABLE_TIME);
+                    self.relapses = Some(relapses.map_or(0, |count| (count + 1).min(MAX_RELAPSES)));
+                }
+                record.next_retry = now + RETRY_INTERVAL;
+                step.notice = Some(Notice::PathFailed(fault));
+                PathState::Migrated
+            }
+            (_, Health::Failed(fault)) if now >= record.next_retry => {
+                record.next_retry = now + RETRY_INTERVAL;
+                step = Step {
+                    retry: true,
+                    notice: Some(Notice::PathFailed(fault)),
+                };
+                PathState::Rearming
+            }
+            (state, Health::Failed(_)) => state,
+            (PathState::Armed, Health::Confirmed) => PathState::Armed,
+            _ if record
+                .confirmed_since
+                .is_some_and(|since| now >= since + ARMING_TIME) =>
+            {
+                step.notice = Some(Notice::PathArmed);
+                PathState::Armed
+            }
+            _ => PathState::Rearming,
+        };
+        if state != record.state {
+            (record.state, record.since) = (state, now);
+        }
+        step
+    }
+
+    /// Leaves a failed path at once, for one that need not be armed yet. Goes back to the
+    /// preferred one only when it has proved itself.
+    pub fn choose(&mut self, health: [Health; PATHS], now: Time) -> Option<Notice> {
+        let failed = |path: usize| matches!(health[path], Health::Failed(_));
+        let other = 1 - self.active;
+        let delay = self.failback_delay * 2u32.pow(self.relapses.unwrap_or(0));
+        let preferred = &self.records[0];
+        let fail_back =
+            other == 0 && preferred.state == PathState::Armed && now >= preferred.since + delay;
+        if !(fail_back || failed(self.active) && !failed(other)) {
+            return None;
+        }
+        self.active = other;
+        self.count += 1;
+        Some(Notice::Migrated { count: self.count })
+    }
+}

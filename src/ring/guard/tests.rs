@@ -1,0 +1,183 @@
+use super::*;
+
+const SCOPE: Scope = Scope {
+    port: 5405,
+    path: 0,
+};
+
+struct Party {
+    guard: Guard,
+    address: IpAddr,
+}
+
+fn party(host: u8, start: u16) -> Party {
+    let mut session = [host; 16];
+    session[..2].copy_from_slice(&start.to_be_bytes());
+    let keys = Keys {
+        authkey: vec![7; 128].into(),
+        session,
+    };
+    Party {
+        guard: Guard::new(keys, SCOPE).unwrap(),
+        address: [10, 0, 0, host].into(),
+    }
+}
+
+fn at(ms: u64) -> Time {
+    Time::from_millis(ms)
+}
+
+impl Party {
+    fn seal(&mut self, stream: Stream) -> Vec<u8> {
+        self.guard.seal(stream, [b"", b"data"]).unwrap().to_vec()
+    }
+
+    fn hello(&mut self, ms: u64) -> Vec<u8> {
+        self.guard
+            .hello(self.address, at(ms))
+            .expect("a hello is due")
+            .to_vec()
+    }
+
+    fn unicast(&self) -> Stream {
+        Stream::Unicast { to: self.address }
+    }
+
+    /// The sender, or `None` for a hello.
+    fn open(&mut self, frame: &[u8], stream: Stream, ms: u64) -> Result<Option<IpAddr>, DropCause> {
+        let mut out = [0; MTU_MAX];
+        Ok(match self.guard.open(frame, stream, &mut out, at(ms))? {
+            Opened::Content { len, sender } => {
+                assert_eq!(&out[..len], b"data");
+                Some(sender)
+            }
+            Opened::Hello => None,
+        })
+    }
+
+    fn hear(&mut self, frame: &[u8], ms: u64) -> Result<Option<IpAddr>, DropCause> {
+        self.open(frame, Stream::Multicast, ms)
+    }
+
+    /// Makes `sender` prove itself, and returns its echo.
+    fn meet(&mut self, sender: &mut Party, ms: u64) -> Vec<u8> {
+        assert_eq!(
+            self.hear(&sender.seal(Stream::Multicast), ms),
+            Err(DropCause::Unproven)
+        );
+        let _ = sender.hear(&self.hello(ms), ms);
+        let echo = sender.hello(ms);
+        assert_eq!(self.hear(&echo, ms), Ok(None));
+        echo
+    }
+}
+
+#[test]
+fn only_frames_from_after_the_echo_pass_and_each_once() {
+    let (mut a, mut b) = (party(1, 0), party(2, 0));
+    let early = [Stream::Multicast, a.unicast()].map(|stream| (b.seal(stream), stream));
+    a.meet(&mut b, 0);
+    for (frame, stream) in early {
+        assert_eq!(a.open(&frame, stream, 1), Err(DropCause::Replayed));
+        let frame = b.seal(stream);
+        assert_eq!(a.open(&frame, stream, 1), Ok(Some(b.address)));
+        assert_eq!(a.open(&frame, stream, 1), Err(DropCause::Replayed));
+    }
+}
+
+#[test]
+fn two_new_sessions_prove_each_other_in_three_hellos_and_fall_silent() {
+    let (mut a, mut b) = (party(1, 0), party(2, 0));
+    a.meet(&mut b, 0);
+    assert_eq!(a.guard.deadline(), Some(HELLO_INTERVAL));
+    assert!(a.guard.hello(a.address, at(4)).is_none());
+    assert_eq!(b.hear(&a.hello(5), 5), Ok(None));
+    assert_eq!((a.guard.deadline(), b.guard.deadline()), (None, None));
+}
+
+#[test]
+fn a_reflected_or_redirected_frame_is_dropped() {
+    let (mut a, mut b, mut c) = (party(1, 0), party(2, 0), party(3, 0));
+    c.meet(&mut b, 0);
+    let own = a.seal(Stream::Multicast);
+    assert_eq!(a.hear(&own, 0), Err(DropCause::Replayed));
+    assert_eq!(
+        c.open(&b.seal(a.unicast()), c.unicast(), 0),
+        Err(DropCause::Forged)
+    );
+    assert_eq!(
+        c.open(&b.seal(Stream::Multicast), c.unicast(), 0),
+        Err(DropCause::Forged)
+    );
+}
+
+#[test]
+fn a_recording_cannot_prove_itself_to_a_restarted_node() {
+    let (mut a, mut b) = (party(1, 0), party(2, 0));
+    let echo = a.meet(&mut b, 0);
+    let data = b.seal(Stream::Multicast);
+    let mut restarted = party(1, 1);
+    for ms in [100, 200] {
+        assert_eq!(restarted.hear(&echo, ms), Err(DropCause::Unproven));
+        assert_eq!(restarted.hear(&data, ms), Err(DropCause::Unproven));
+        restarted.hello(ms);
+    }
+}
+
+#[test]
+fn a_restart_replaces_the_old_session_whose_echo_is_then_void() {
+    let (mut a, mut old, mut new) = (party(1, 0), party(2, 0), party(2, 1));
+    let old_echo = a.meet(&mut old, 0);
+    a.meet(&mut new, 100);
+    assert_eq!(a.guard.sessions.len(), 1);
+    for ms in [200, 300] {
+        assert_eq!(a.hear(&old_echo, ms), Err(DropCause::Unproven));
+        a.hello(ms);
+    }
+    assert_eq!(
+        a.hear(&new.seal(Stream::Multicast), 300),
+        Ok(Some(new.address))
+    );
+}
+
+#[test]
+fn an_echo_that_was_held_back_proves_nothing() {
+    let (mut a, mut b) = (party(1, 0), party(2, 0));
+    let _ = a.hear(&b.seal(Stream::Multicast), 0);
+    let _ = b.hear(&a.hello(0), 0);
+    assert_eq!(a.hear(&b.hello(0), 2000), Err(DropCause::Unproven));
+}
+
+#[test]
+fn recordings_of_many_sessions_push_out_no_proven_one_and_are_asked_about_rarely() {
+    let (mut a, mut b) = (party(1, 0), party(2, 0));
+    a.meet(&mut b, 0);
+    a.hello(5);
+    for start in 0..MAX_SESSIONS as u16 + 5 {
+        assert_eq!(
+            a.hear(&party(3, start).seal(Stream::Multicast), 10),
+            Err(DropCause::Unproven)
+        );
+    }
+    assert_eq!(a.guard.sessions.len(), MAX_SESSIONS);
+    assert_eq!(a.guard.deadline(), Some(ASK_INTERVAL));
+    assert_eq!(a.hear(&b.seal(Stream::Multicast), 10), Ok(Some(b.address)));
+}
+
+#[test]
+fn a_stranger_leaves_no_trace() {
+    let mut a = party(1, 0);
+    let keys = Keys {
+        authkey: vec![8; 128].into(),
+        session: [9; 16],
+    };
+    let mut stranger = Party {
+        guard: Guard::new(keys, SCOPE).unwrap(),
+        address: a.address,
+    };
+    assert_eq!(
+        a.hear(&stranger.seal(Stream::Multicast), 0),
+        Err(DropCause::Forged)
+    );
+    assert_eq!((a.guard.sessions.len(), a.guard.deadline()), (0, None));
+}

@@ -1,0 +1,68 @@
+//! Which of a stream's counters have been seen.
+
+/// Frames that are overtaken by more than this many are dropped, and Totem repairs the loss.
+const WIDTH: u64 = u128::BITS as u64;
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Window {
+    /// One more than the highest counter seen.
+    next: u64,
+    /// Bit n stands for `next - 1 - n`.
+    seen: u128,
+}
+
+impl Window {
+    /// All earlier counters count as seen.
+    pub fn starting_at(next: u64) -> Self {
+        Self {
+            next,
+            seen: u128::MAX,
+        }
+    }
+
+    /// Whether the counter is new. Call it only for an authentic frame.
+    pub fn admit(&mut self, counter: u64) -> bool {
+        let Some(next) = counter.checked_add(1) else {
+            return false;
+        };
+        if next > self.next {
+            let shift = next - self.next;
+            self.seen = if shift < WIDTH { self.seen << shift } else { 0 };
+            self.next = next;
+        }
+        let age = self.next - next;
+        let is_new = age < WIDTH && self.seen & (1 << age) == 0;
+        if is_new {
+            self.seen |= 1 << age;
+        }
+        is_new
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_counter_from_the_start_on_passes_once_while_it_is_in_the_window() {
+        let mut window = Window::starting_at(10);
+        for (counter, is_new) in [
+            (9, false),
+            (10, true),
+            (10, false),
+            (13, true),
+            (11, true),
+            (11, false),
+            (9, false),
+            (139, true),
+            (12, true),
+            (13, false),
+            (267, true),
+            (139, false),
+            (140, true),
+            (u64::MAX, false),
+        ] {
+            assert_eq!(window.admit(counter), is_new, "{counter}");
+        }
+    }
+}

@@ -1,0 +1,240 @@
+//! What the paths bring: into the inbox if it is for the host, and from there to the host.
+
+use super::Node;
+use crate::ring::endpoint::Arrival;
+use crate::ring::inbox::{Delivery, Message, Slots, Storage};
+use crate::ring::job::Worker;
+use crate::ring::receive_queue::Lane;
+use crate::ring::send_queue::To;
+use crate::ring::status::DropCause;
+use crate::wire::own::{self, Kind};
+use crate::wire::path_set::PathSet;
+use crate::wire::signal::Signal;
+use crate::wire::tunnel;
+
+impl<W: Worker> Node<W> {
+    /// Moves what has arrived into the inbox.
+    pub fn harvest(&mut self) {
+        for path in 0..self.paths.all.len() {
+            while let Some((mut arrival, slots)) = self.paths.all[path].next_arrival() {
+                let datagram = Message {
+                    storage: Storage::Slot(slots, arrival.slot),
+                    len: arrival.len,
+                };
+                if self.paths.is_own_echo(&arrival) {
+                    self.paths.all[path].recycle(datagram.storage);
+                } else if let Some(message) = self.paths.all[path].unpack(&mut arrival, datagram) {
+                    self.admit(path, &arrival, message);
+                }
+            }
+        }
+    }
+
+    fn admit(&mut self, path: usize, arrival: &Arrival, message: Message<Slots<W>>) {
+        // Until the host has been started, it can take nothing.
+        if !self.paths.is_started() {
+            return self.paths.all[path].recycle(message.storage);
+        }
+        if own::is_ours(message.bytes()) {
+            self.on_own_frame(path, arrival, message.bytes());
+            return self.paths.all[path].recycle(message.storage);
+        }
+        let Some(delivery) = self.vet(path, arrival, message) else {
+            return;
+        };
+        match Lane::of(arrival.slot) {
+            Lane::Unicast => self.on_token(path, Lane::Unicast, delivery),
+            Lane::Multicast => {
+                self.on_multicast(arrival);
+                self.paths
+                    .relay(path, arrival.station, delivery.message.bytes());
+                self.inbox.multicasts.push_back(delivery);
+            }
+        }
+    }
+
+    /// `None` unless it is a sound Totem message from a listed node.
+    fn vet(
+        &mut self,
+        path: usize,
+        arrival: &Arrival,
+        message: Message<Slots<W>>,
+    ) -> Option<Delivery<Slots<W>>> {
+        let (config, bytes) = (self.config(), message.bytes());
+        let dialect = config.dialect;
+        let verdict = if !dialect.is_sound(bytes, config.limits) {
+            Err(DropCause::Malformed)
+        } else if arrival.source.is_none()
+            && let Some(sender) = dialect.claimed_sender(bytes, config.ring_number.into())
+        {
+            // InfiniBand does not tell the source's address, so the message's word must do.
+            self.paths.all[0].check_listed(sender)
+        } else {
+            Ok(true)
+        };
+        let carrier = &mut self.paths.all[path];
+        if verdict.inspect_err(|&cause| carrier.refuse(cause, arrival.source)) != Ok(true) {
+            carrier.recycle(message.storage);
+            return None;
+        }
+        let (from, is_join) = (
+            arrival.source.unwrap_or(carrier.cx.config.group),
+            dialect.is_join(bytes),
+        );
+        Some(Delivery {
+            message,
+            path: Some(path),
+            from,
+            is_join,
+        })
+    }
+
+    fn on_multicast(&mut self, arrival: &Arrival) {
+        if let Some(notice) = self.hearing.on_multicast(arrival.station, self.now()) {
+            self.paths.all[0].cx.report(notice);
+        }
+    }
+
+    fn on_token(&mut self, path: usize, lane: Lane, token: Delivery<Slots<W>>) {
+        let (now, bytes) = (self.now(), token.message.bytes());
+        let is_copy =
+            self.paths.failover.is_some() && self.token_filter.is_copy(bytes, path, lane, now);
+        if is_copy || self.hearing.is_withdrawn() {
+            return self.recycle(token);
+        }
+        // With two rings, each sees only some of the tokens and messages.
+        if let Some(progress) = self
+            .config()
+            .dialect
+            .progress(bytes)
+            .filter(|_| !self.config().limits.redundant)
+        {
+            self.hearing.on_token_arrival(progress, now);
+        }
+        if self.hearing.stands_aside(now) {
+            self.discard_tokens();
+        }
+        self.inbox.tokens.push_back(token);
+    }
+
+    fn on_own_frame(&mut self, path: usize, arrival: &Arrival, frame: &[u8]) {
+        let (port, lane) = (self.paths.all[path].cx.config.port, Lane::of(arrival.slot));
+        match (lane, Kind::of(frame, port), Signal::decode(frame, port)) {
+            (_, Some(Kind::Probe), _) => {
+                if self.paths.on_probe(path, arrival, frame) && lane == Lane::Multicast {
+                    self.on_multicast(arrival);
+                }
+            }
+            (Lane::Multicast, Some(Kind::Tunnel), _) => self.on_tunnel(path, arrival, frame),
+            (Lane::Multicast, _, Some(Signal::Beacon)) => self.on_multicast(arrival),
+            (Lane::Unicast, _, Some(Signal::Question)) => self.answer(path, arrival),
+            (Lane::Unicast, _, Some(Signal::Answer { hears_third })) => {
+                if let Some(notice) = self.hearing.on_answer(hears_third, self.now()) {
+                    self.paths.all[0].cx.report(notice);
+                }
+            }
+            _ => self.paths.all[path].refuse(DropCause::Malformed, arrival.source),
+        }
+    }
+
+    fn on_tunnel(&mut self, path: usize, arrival: &Arrival, frame: &[u8]) {
+        let us = self.paths.failover.as_ref().map(|failover| failover.us);
+        let carrier = &mut self.paths.all[path];
+        let Some((_, token)) =
+            tunnel::unwrap(frame, carrier.cx.config.port).filter(|(target, _)| Some(*target) == us)
+        else {
+            return self.paths.relay(path, arrival.station, frame);
+        };
+        let Some(copy) = carrier.pool.copy(token) else {
+            return carrier.refuse(DropCause::NoBuffer, arrival.source);
+        };
+        if let Some(token) = self.vet(
+            path,
+            arrival,
+            Message {
+                storage: Storage::Heap(copy),
+                len: token.len(),
+            },
+        ) {
+            self.on_token(path, Lane::Multicast, token);
+        }
+    }
+
+    fn answer(&mut self, path: usize, question: &Arrival) {
+        if self.paths.all[path].prepare_reply(question) {
+            let hears_third = match &self.paths.failover {
+                Some(failover) => failover.hears_other_than(question.station),
+                None => self.hearing.hears_other_than(question.station, self.now()),
+            };
+            self.paths.signal(
+                PathSet::only(path),
+                To::Asker,
+                Signal::Answer { hears_third },
+            );
+        }
+    }
+
+    pub fn waiting_multicasts(&self) -> usize {
+        self.inbox.multicasts.len()
+    }
+
+    pub fn next_multicast(&mut self, flushing: bool) -> Option<Delivery<Slots<W>>> {
+        let delivery = if flushing {
+            self.inbox.take_multicast_but_no_join()
+        } else {
+            self.inbox.multicasts.pop_front()
+        };
+        delivery.map(|delivery| self.lend(delivery))
+    }
+
+    pub fn next_token(&mut self) -> Option<Delivery<Slots<W>>> {
+        if !self.inbox.tokens.front()?.is_own() {
+            if self.now() < self.hearing.token_release() {
+                return None;
+            }
+            self.hearing.on_token_delivery(self.now());
+        }
+        // The others send as soon as the token moves on.
+        self.paths.repost();
+        self.inbox.tokens.pop_front().map(|token| self.lend(token))
+    }
+
+    fn lend(&mut self, delivery: Delivery<Slots<W>>) -> Delivery<Slots<W>> {
+        if let Some(path) = delivery.slot_of() {
+            self.slots_lent[path] += 1;
+        }
+        delivery
+    }
+
+    pub fn take_back(&mut self, delivery: Delivery<Slots<W>>) {
+        if let Some(path) = delivery.slot_of() {
+            self.slots_lent[path] -= 1;
+        }
+        self.recycle(delivery);
+    }
+
+    /// Returns whether there were any.
+    pub fn discard_multicasts(&mut self) -> bool {
+        self.harvest();
+        let any = !self.inbox.multicasts.is_empty();
+        while let Some(delivery) = self.inbox.multicasts.pop_front() {
+            self.recycle(delivery);
+        }
+        self.paths.repost();
+        any
+    }
+
+    pub(super) fn discard_tokens(&mut self) {
+        while let Some(token) = self.inbox.tokens.pop_front() {
+            self.recycle(token);
+        }
+    }
+
+    fn recycle(&mut self, delivery: Delivery<Slots<W>>) {
+        match (delivery.path, delivery.message.storage) {
+            (Some(path), storage) => self.paths.all[path].recycle(storage),
+            (None, Storage::Heap(copy)) => self.copies.give_back(copy),
+            (None, Storage::Slot(..)) => unreachable!("our own messages are copies"),
+        }
+    }
+}

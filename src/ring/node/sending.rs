@@ -1,0 +1,108 @@
+//! What the host sends: to the paths, and back to itself.
+
+use super::Node;
+use crate::ring::hearing::Duties;
+use crate::ring::inbox::{Delivery, Message, Storage};
+use crate::ring::job::Worker;
+use crate::ring::receive_queue::Lane;
+use crate::ring::status::DropCause;
+
+/// What the host is sending.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Outgoing {
+    Token,
+    /// A membership message or the like, which goes at once and on every path.
+    Multicast,
+    /// Data, which may wait for the next flush or token.
+    BatchedMulticast,
+}
+
+impl<W: Worker> Node<W> {
+    /// Returns false if the message did not reach its destination's queue.
+    pub fn send(&mut self, kind: Outgoing, message: &[u8]) -> bool {
+        let config = self.config();
+        let sent = match kind {
+            // Corosync repeats its last token even before it has had one.
+            _ if message.is_empty() => return true,
+            // The host could not take it back.
+            _ if message.len() > config.limits.frame_bytes
+                && !config.dialect.is_sound(message, config.limits) =>
+            {
+                self.paths.all[0]
+                    .cx
+                    .counters
+                    .drops
+                    .count(DropCause::Oversize);
+                return false;
+            }
+            Outgoing::Token if self.target_is_self => self.loop_back(Lane::Unicast, message),
+            Outgoing::Token => self.paths.send_token(message),
+            Outgoing::Multicast | Outgoing::BatchedMulticast => self.multicast(kind, message),
+        };
+        if kind != Outgoing::BatchedMulticast {
+            self.paths.post();
+        }
+        sent
+    }
+
+    fn multicast(&mut self, kind: Outgoing, message: &[u8]) -> bool {
+        let dialect = self.config().dialect;
+        let is_totem = dialect.is_message(message);
+        if is_totem && dialect.is_join(message) {
+            self.end_ring();
+        }
+        let looped = self.loop_back(Lane::Multicast, message);
+        if is_totem && self.hearing.is_cut_off(self.now()) && self.keep_quiet() {
+            return looped;
+        }
+        let staged = self.paths.multicast(message, kind == Outgoing::Multicast);
+        self.multicast_failures = if staged {
+            0
+        } else {
+            self.multicast_failures.saturating_add(1)
+        };
+        staged && looped
+    }
+
+    /// Does what a node that hears nobody does. Returns whether a beacon replaces the multicast.
+    fn keep_quiet(&mut self) -> bool {
+        // Upstream's nodes would not take a beacon as a reason to speak.
+        let must_speak =
+            self.config().limits.redundant || self.paths.preferred().target.met_upstream();
+        let quiet = self.hearing.is_withdrawn() || !must_speak;
+        let duties = self.hearing.duties_when_cut_off(self.now());
+        self.perform(Duties {
+            beacon: duties.beacon && quiet,
+            ..duties
+        });
+        quiet
+    }
+
+    fn loop_back(&mut self, lane: Lane, bytes: &[u8]) -> bool {
+        let Some(copy) = self.copies.copy(bytes) else {
+            self.paths.all[0]
+                .cx
+                .counters
+                .drops
+                .count(DropCause::NoBuffer);
+            return false;
+        };
+        let delivery = Delivery {
+            message: Message {
+                storage: Storage::Heap(copy),
+                len: bytes.len(),
+            },
+            path: None,
+            from: self
+                .paths
+                .identity()
+                .unwrap_or(self.config().configured_address),
+            is_join: self.config().dialect.is_join(bytes),
+        };
+        match lane {
+            Lane::Unicast => self.inbox.tokens.push_back(delivery),
+            Lane::Multicast => self.inbox.multicasts.push_back(delivery),
+        }
+        true
+    }
+}

@@ -1,0 +1,55 @@
+//! Lets one copy through of a token that was sent on several ways at once.
+//!
+//! Totem discards a repeated regular token, but old hosts act on every commit token. A repeat on
+//! the same way, or a late one, is the sender's retransmission, which the host may need.
+
+use std::time::Duration;
+
+use super::Time;
+use super::receive_queue::Lane;
+
+const COPY_WINDOW: Duration = Duration::from_millis(100);
+
+#[derive(Default)]
+pub(super) struct TokenFilter {
+    token: Vec<u8>,
+    until: Time,
+    came_by: [[bool; 2]; 2],
+}
+
+impl TokenFilter {
+    pub fn is_copy(&mut self, token: &[u8], path: usize, lane: Lane, now: Time) -> bool {
+        let is_copy = token == self.token && now < self.until && !self.came_by[path][lane as usize];
+        if !is_copy {
+            token.clone_into(&mut self.token);
+            self.until = now + COPY_WINDOW;
+            self.came_by = Default::default();
+        }
+        self.came_by[path][lane as usize] = true;
+        is_copy
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_prompt_repeat_by_another_way_is_a_copy() {
+        let mut filter = TokenFilter::default();
+        for (token, path, lane, ms, is_copy) in [
+            (b"a", 0, Lane::Unicast, 1000, false),
+            (b"a", 1, Lane::Unicast, 1001, true),
+            (b"a", 1, Lane::Multicast, 1099, true),
+            (b"a", 1, Lane::Unicast, 1099, false),
+            (b"a", 0, Lane::Unicast, 1199, false),
+            (b"b", 1, Lane::Unicast, 1199, false),
+        ] {
+            assert_eq!(
+                filter.is_copy(token, path, lane, Time::from_millis(ms)),
+                is_copy,
+                "at {ms}"
+            );
+        }
+    }
+}
