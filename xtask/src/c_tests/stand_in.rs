@@ -45,6 +45,7 @@ const SANITIZERS: [&str; 2] = ["-fsanitize=address,undefined", "-fno-sanitize-re
 const LIBRARIES: [&str; 6] = [
     "-lrdmacm",
     "-libverbs",
+    "-lssl",
     "-lcrypto",
     "-lpthread",
     "-lm",
