@@ -21,6 +21,8 @@ use crate::wire::path_set::PathSet;
 
 /// How many multicasts one turn delivers, beside one token, before the host's other work runs.
 const MULTICAST_BUDGET: usize = 256;
+/// A steady stream of completions keeps other events waiting for at most this many turns.
+const GUESSES_MAX: u8 = 8;
 /// Finalizing waits this long, this many times, for the leave message to be on the wire.
 const LINGER_STEP: Duration = Duration::from_millis(1);
 const LINGER_STEPS: u32 = 250;
@@ -40,6 +42,7 @@ struct State<W: Worker> {
     /// When the loop will call next, by the host's timer or because it was woken.
     timer: Option<Time>,
     woken: bool,
+    guesses_in_a_row: u8,
 }
 
 impl<W: Worker, H: Host> Driver<W, H> {
@@ -102,6 +105,7 @@ impl<W: Worker, H: Host> Driver<W, H> {
             node,
             timer: Some(now),
             woken: false,
+            guesses_in_a_row: 0,
         })));
         Ok(Self {
             state,
@@ -149,6 +153,15 @@ impl<W: Worker, H: Host> Driver<W, H> {
     /// The host's configuration has been read again.
     pub fn reload(&self) -> bool {
         self.call(Node::doubt_nodelists).is_some()
+    }
+
+    /// The loop has been woken, and `ask` tells by what, at the price of a system call.
+    ///
+    /// It is nearly always a completion, so that is tried first. Whatever else is pending keeps
+    /// the descriptor readable, and the loop calls again.
+    pub fn on_readable(&self, ask: impl FnOnce() -> Ready) {
+        let guessed = self.step(State::guess_completion) == Some(true);
+        self.turn(if guessed { Ready::default() } else { ask() });
     }
 
     pub fn on_ready(&self, ready: Ready) {
@@ -357,6 +370,18 @@ impl<W: Worker, H: Host> Driver<W, H> {
 }
 
 impl<W: Worker> State<W> {
+    /// Returns whether there was a notification, which is now taken.
+    fn guess_completion(&mut self) -> bool {
+        let right = match &mut self.node.paths.all[..] {
+            [path] if !self.woken && self.guesses_in_a_row < GUESSES_MAX => {
+                path.take_notification()
+            }
+            _ => false,
+        };
+        self.guesses_in_a_row = if right { self.guesses_in_a_row + 1 } else { 0 };
+        right
+    }
+
     /// The node's deadline, unless the loop will call by then anyway.
     fn unmet_deadline(&self) -> Option<Time> {
         let deadline = self.node.deadline()?;

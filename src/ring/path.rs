@@ -177,15 +177,22 @@ impl<W: Worker> Path<W> {
 
     /// Takes what woke the loop, but for the frames.
     pub fn catch_up(&mut self, ready: Ready) {
-        if let Some(endpoint) = self.endpoint.as_mut().filter(|_| ready.completions) {
-            let result = endpoint.receives.take_notification(self.cx.fabric());
-            endpoint.require(result);
+        if ready.completions {
+            self.take_notification();
         }
         if self.collect_jobs() || ready.events || self.unread_events {
             let endpoint = self.endpoint.as_deref_mut();
             self.unread_events = endpoint
                 .is_some_and(|endpoint| events::read(&mut self.cx, endpoint, &mut self.target));
         }
+    }
+
+    /// Returns whether the completion queue had raised one.
+    pub fn take_notification(&mut self) -> bool {
+        self.endpoint.as_mut().is_some_and(|endpoint| {
+            let result = endpoint.receives.take_notification(self.cx.fabric());
+            endpoint.require(result) == Some(true)
+        })
     }
 
     /// Takes the results of the jobs that have ended. Returns whether there were any.

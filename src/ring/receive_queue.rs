@@ -154,11 +154,10 @@ impl<F: Fabric> ReceiveQueue<F> {
 
     /// Takes the notification that woke the loop. The queue stays disarmed while there is work,
     /// so that the echoes of our own multicast raise no more.
-    pub fn take_notification(&mut self, fabric: &F) -> Result<()> {
-        if fabric.next_cq_event(&self.cq)?.is_some() {
-            self.armed = false;
-        }
-        Ok(())
+    pub fn take_notification(&mut self, fabric: &F) -> Result<bool> {
+        let notified = fabric.next_cq_event(&self.cq)?.is_some();
+        self.armed &= !notified;
+        Ok(notified)
     }
 
     /// Poll once more after this: what is already queued raises no notification.

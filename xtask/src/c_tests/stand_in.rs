@@ -42,7 +42,7 @@ pub const ABIS: [Abi; 4] = [
 
 const WARNINGS: [&str; 3] = ["-Wall", "-Wextra", "-Werror"];
 const SANITIZERS: [&str; 2] = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"];
-const LIBRARIES: [&str; 6] = [
+const LIBRARIES: [&str; 7] = [
     "-lrdmacm",
     "-libverbs",
     "-lssl",
