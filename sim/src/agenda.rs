@@ -24,15 +24,17 @@ pub struct Agenda<E> {
     added: u64,
 }
 
-impl<E> Agenda<E> {
-    pub fn new() -> Self {
+impl<E> Default for Agenda<E> {
+    fn default() -> Self {
         Self {
             order: BinaryHeap::with_capacity(64),
             events: SlotMap::with_capacity(64),
             added: 0,
         }
     }
+}
 
+impl<E> Agenda<E> {
     pub fn add(&mut self, due: Time, event: E) {
         self.added += 1;
         self.order.push(Reverse((

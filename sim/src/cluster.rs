@@ -4,13 +4,15 @@ use std::cell::{RefCell, RefMut};
 use std::rc::Rc;
 use std::time::Duration;
 
+use totemiba::ring::{Alternate, Config};
+
+use totemiba::wire::seal::Protection;
+
 use crate::agenda::Time;
-use crate::fabric::{
-    Event, InterfaceId, MachineId, PathId, Shared, SimFabric, World, trace, violation,
-};
+use crate::fabric::{Event, InterfaceId, MachineId, PathId, Shared, World, trace, violation};
 use crate::host::{Ledger, Load, SimHost};
 use crate::process::Process;
-use crate::setup::{Rings, Setup};
+use crate::setup::{Cabling, Setup};
 use crate::totem::{NodeId, State};
 
 const STEPS_PER_MEMBER: u64 = 200_000;
@@ -22,10 +24,14 @@ pub struct Member {
     pub ring: usize,
     pub node: NodeId,
     pub machine: MachineId,
-    pub interface: InterfaceId,
+    /// One for each path.
+    pub interfaces: Vec<InterfaceId>,
+    /// Both are read at each start.
+    pub config: Config,
+    pub alternate: Option<Alternate>,
     pub process: Option<Process>,
     /// What corosync keeps on disk.
-    ring_seq: u64,
+    pub(crate) ring_seq: u64,
 }
 
 pub struct Cluster {
@@ -45,42 +51,44 @@ impl Cluster {
     pub fn new(setup: Setup, seed: u64, tracing: bool) -> Self {
         let mut world = World::new(seed, tracing);
         trace!(world, "{setup:?}");
-        let subnet_count = if setup.rings == Rings::TwoOnTwoPorts {
-            2
-        } else {
-            1
-        };
-        let subnets: Vec<_> = (0..subnet_count)
-            .map(|_| world.add_subnet(setup.traits))
-            .collect();
+        let subnets = [(); 2].map(|()| world.add_subnet(setup.traits));
         let mut members = Vec::new();
         for node in 1..=setup.nodes {
             let machine = world.add_machine(setup.upstream == Some(node));
             let device = world.add_device(machine);
-            let interfaces: Vec<_> = subnets
-                .iter()
-                .map(|it| world.add_interface(device, *it))
-                .collect();
-            for ring in 0..setup.ring_count() {
-                let interface = interfaces[ring % subnet_count];
-                world.add_address(interface, setup.address(ring, node));
+            let first = world.add_interface(device, subnets[0]);
+            let second = setup.cabling().map(|cabling| match cabling {
+                Cabling::OnePort => first,
+                Cabling::OneAdapter => world.add_interface(device, subnets[1]),
+                Cabling::OneFabric | Cabling::Apart => {
+                    let device = world.add_device(machine);
+                    world.add_interface(device, subnets[usize::from(cabling == Cabling::Apart)])
+                }
+            });
+            let links: Vec<_> = [first].into_iter().chain(second).collect();
+            for (link, &interface) in links.iter().enumerate() {
+                world.add_address(interface, setup.address(link, node));
                 trace!(
                     world,
-                    "n{node}.{ring} is on machine {machine}, interface {interface}"
+                    "n{node}.{link} is on machine {machine}, interface {interface}"
                 );
-                members.push(Member {
-                    ring,
-                    node,
-                    machine,
-                    interface,
-                    process: None,
-                    ring_seq: 0,
-                });
             }
+            let alternate = setup.alternate(node);
+            members.extend((0..setup.ring_count()).map(|ring| Member {
+                ring,
+                node,
+                machine,
+                interfaces: links[ring..=ring + usize::from(alternate.is_some())].to_vec(),
+                config: setup.config(ring, node),
+                alternate,
+                process: None,
+                ring_seq: 0,
+            }));
         }
         members.sort_by_key(|member| member.ring);
         let ledger = || Ledger {
             unanswered: vec![None; setup.nodes as usize + 1],
+            nodelist: (1..=setup.nodes).filter(|_| setup.has_nodelist).collect(),
             ..Ledger::default()
         };
         let ledgers = (0..setup.ring_count())
@@ -111,34 +119,14 @@ impl Cluster {
 
     /// Does nothing if the member is running.
     pub fn start(&mut self, id: MemberId) {
-        let Member {
-            ring,
-            node,
-            machine,
-            ring_seq,
-            process: None,
-            ..
-        } = self.members[id]
-        else {
+        let member = &self.members[id];
+        if member.process.is_some() {
             return;
-        };
-        let path = self.world().add_path(machine, format!("n{node}.{ring}"));
+        }
         self.announce(id, "STARTS");
-        self.owners.push(id);
-        let (fabric, ledger) = (
-            SimFabric {
-                world: self.world.clone(),
-                path,
-            },
-            self.ledgers[ring].clone(),
-        );
-        self.members[id].process = Some(Process::start(
-            fabric,
-            &self.setup,
-            (ring, node),
-            ledger,
-            ring_seq,
-        ));
+        self.owners.extend(member.interfaces.iter().map(|_| id));
+        let ledger = self.ledgers[member.ring].clone();
+        self.members[id].process = Some(Process::start(&self.world, &self.setup, member, ledger));
     }
 
     pub fn start_all(&mut self) {
@@ -198,13 +186,14 @@ impl Cluster {
         self.with_host(id, |host| host.set_load(load));
     }
 
-    /// Frames from a stranger may be anything, so the hosts stop asking that they be intact.
-    pub fn send_from_stranger(&mut self, id: MemberId, frame: &[u8]) {
-        self.ledgers
-            .iter()
-            .for_each(|ledger| ledger.borrow_mut().has_strangers = true);
-        self.world()
-            .send_from_stranger(self.members[id].interface, frame);
+    /// Frames from a stranger may be anything, so the hosts stop asking that they be intact, unless
+    /// every node requires protection.
+    pub fn send_from_stranger(&mut self, interface: InterfaceId, frame: &[u8]) {
+        let is_open = |member: &Member| member.config.protection != Protection::Require;
+        for ledger in &self.ledgers {
+            ledger.borrow_mut().has_strangers |= self.members.iter().any(is_open);
+        }
+        self.world().send_from_stranger(interface, frame);
     }
 
     /// The member's process. It must be running.
@@ -262,7 +251,7 @@ impl Cluster {
         self.members[self.owners[path]]
             .process
             .as_mut()
-            .filter(|process| process.path() == path)
+            .filter(|process| process.has_path(path))
     }
 
     /// Whether every ring has all its nodes.

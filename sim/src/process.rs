@@ -5,13 +5,14 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use totemiba::fabric::Ready;
-use totemiba::ring::{Buffers, Driver, Outgoing, Status};
+use totemiba::ring::{Buffers, Driver, Outgoing, Status, Worker};
 
 use crate::agenda::{Time, ms};
-use crate::fabric::{CALLS_PER_TURN_MAX, Caller, Event, PathId, SimFabric, violation};
+use crate::cluster::Member;
+use crate::fabric::{CALLS_PER_TURN_MAX, Caller, Event, PathId, Shared, SimFabric, violation};
 use crate::host::{Ledger, SimDriver, SimHost};
 use crate::setup::Setup;
-use crate::totem::NodeId;
+
 use crate::worker::SimWorker;
 
 /// More turns than this in one window, with no frame to show for them, are a busy loop.
@@ -25,8 +26,9 @@ pub struct Process {
     pub stalled_until: Time,
     /// Counts the loop's callbacks.
     pub turns: u64,
+    /// That of path 0, which stands for the loop too.
     fabric: SimFabric,
-    worker: SimWorker,
+    workers: Vec<SimWorker>,
     frames_seen: u64,
     idle_since: Time,
     idle_turns: u32,
@@ -34,24 +36,30 @@ pub struct Process {
 
 impl Process {
     pub fn start(
-        fabric: SimFabric,
+        world: &Shared,
         setup: &Setup,
-        (ring, node): (usize, NodeId),
+        member: &Member,
         ledger: Rc<RefCell<Ledger>>,
-        ring_seq: u64,
     ) -> Self {
-        let worker = SimWorker::new(fabric.clone());
-        let (driver, _) = worker.blocking(|| {
+        let first = world.borrow().paths.len();
+        let workers: Vec<_> = (0..member.interfaces.len())
+            .map(|index| {
+                let name = format!("n{}.{}", member.node, member.ring + index);
+                let path = world.borrow_mut().add_path(member.machine, name, first);
+                let world = world.clone();
+                SimWorker::new(SimFabric { world, path })
+            })
+            .collect();
+        let fabric = workers[0].fabric().clone();
+        let mut config = member.config.clone();
+        if let Some(keys) = &mut config.keys {
+            fabric.world().rng.fill(&mut keys.session);
+        }
+        let alternate = member.alternate.zip(workers.get(1).cloned());
+        let (driver, _) = workers[0].blocking(|| {
             Rc::new_cyclic(|driver| {
-                let host = SimHost::new(
-                    fabric.clone(),
-                    driver.clone(),
-                    *setup,
-                    (ring, node),
-                    ledger,
-                    ring_seq,
-                );
-                Driver::new(setup.config(ring, node), worker.clone(), host)
+                let host = SimHost::new(fabric.clone(), driver.clone(), *setup, member, ledger);
+                Driver::new(config, workers[0].clone(), alternate, host).expect("there is a key")
             })
         });
         driver.host().start_loop();
@@ -62,25 +70,36 @@ impl Process {
             stalled_until,
             turns: 0,
             fabric,
-            worker,
+            workers,
             frames_seen: 0,
             idle_since,
             idle_turns: 0,
         }
     }
 
-    pub fn path(&self) -> PathId {
-        self.fabric.path
+    /// How the fabric knows the ring's path 0 or 1.
+    pub fn path(&self, index: usize) -> PathId {
+        self.workers[index].fabric().path
+    }
+
+    pub fn has_path(&self, path: PathId) -> bool {
+        self.workers
+            .iter()
+            .any(|worker| worker.fabric().path == path)
     }
 
     pub fn host(&self) -> &SimHost {
         self.driver.host()
     }
 
-    pub fn status(&self) -> Status {
+    pub fn status(&self, path: usize) -> Status {
         self.driver
-            .status()
-            .expect("a process ends when its driver is finalized")
+            .status(path)
+            .expect("the ring runs, and has this path")
+    }
+
+    pub fn statuses(&self) -> impl Iterator<Item = Status> {
+        (0..self.workers.len()).map(|path| self.status(path))
     }
 
     pub fn handle(&mut self, event: Event) {
@@ -88,7 +107,7 @@ impl Process {
             return self.fabric.world().schedule(self.stalled_until, event);
         }
         match event {
-            Event::Work(_) => return self.worker.work(),
+            Event::Work(path) => return self.workers[path - self.path(0)].work(),
             Event::Ready(path) => {
                 let ready = self.fabric.world().take_readiness(path);
                 self.driver.on_ready(ready);
@@ -102,8 +121,17 @@ impl Process {
     /// Follows every call into the driver.
     pub fn rest(&mut self) {
         self.host().rest();
-        let status = self.status();
-        let frames = self.host().frames.get() + status.counters.frames_received;
+        let mut frames = self.host().frames.get();
+        for (index, status) in self.statuses().enumerate() {
+            frames += status.counters.frames_received;
+            let path = self.path(index);
+            let objects = self.fabric.world().paths[path].objects;
+            self.require(objects <= OBJECTS_MAX, "piles up fabric objects");
+            self.fabric
+                .world()
+                .require_acknowledged(path, "the end of a turn");
+            self.check_buffers(path, status.buffers);
+        }
         let now = self.fabric.world().now;
         if std::mem::replace(&mut self.frames_seen, frames) != frames
             || now > self.idle_since + IDLE_WINDOW
@@ -114,22 +142,16 @@ impl Process {
         self.require(self.idle_turns <= IDLE_TURNS_MAX, "never goes quiet");
         let calls = std::mem::take(&mut self.fabric.world().calls);
         self.require(calls <= CALLS_PER_TURN_MAX, "starves the host's other work");
-        let objects = self.fabric.world().paths[self.path()].objects;
-        self.require(objects <= OBJECTS_MAX, "piles up fabric objects");
-        self.fabric
-            .world()
-            .require_acknowledged(self.path(), "the end of a turn");
-        self.check_buffers(status.buffers);
     }
 
     /// The ring's books must add up, and agree with the adapter's.
-    fn check_buffers(&self, buffers: Buffers) {
+    fn check_buffers(&self, path: PathId, buffers: Buffers) {
         if buffers == Buffers::default() {
             return;
         }
         let sends = buffers.send_free + buffers.send_staged + buffers.send_posted;
         let receives = buffers.receive_free + buffers.receive_posted + buffers.receive_held;
-        let slots = self.fabric.world().slot_census(self.path());
+        let slots = self.fabric.world().slot_census(path);
         let ours = (sends, receives, buffers.send_posted, buffers.receive_posted);
         if slots
             .is_none_or(|it| ours != (it.sends, it.receives, it.sends_posted, it.receives_posted))
@@ -144,7 +166,7 @@ impl Process {
     fn require(&self, holds: bool, complaint: &str) {
         if !holds {
             let mut world = self.fabric.world();
-            violation!(world, "{} {complaint}", world.paths[self.path()].name);
+            violation!(world, "{} {complaint}", world.paths[self.fabric.path].name);
         }
     }
 
@@ -158,14 +180,15 @@ impl Process {
         self.driver.on_timer();
         let refused = !self.driver.send(Outgoing::Multicast, b"late") && !self.driver.finalize();
         self.require(refused, "goes on working after finalize");
-        let objects = self.fabric.world().paths[self.path()].objects;
-        self.require(
-            objects == 0 && self.worker.is_idle(),
-            "leaves objects or jobs after finalize",
-        );
-        self.fabric
-            .world()
-            .require_acknowledged(self.path(), "the end");
+        for (index, worker) in self.workers.iter().enumerate() {
+            let path = self.path(index);
+            let objects = self.fabric.world().paths[path].objects;
+            self.require(
+                objects == 0 && worker.is_idle(),
+                "leaves objects or jobs after finalize",
+            );
+            self.fabric.world().require_acknowledged(path, "the end");
+        }
     }
 
     /// The kernel takes back whatever is left.

@@ -3,11 +3,12 @@
 use fastrand::Rng;
 
 use crate::cluster::Cluster;
+use crate::fabric::violation;
 use crate::recovery;
 use crate::schedule::{self, Act};
 
-/// Most runs take about a thousand.
-const STEPS_MAX: u64 = 50_000;
+/// Most runs take a few thousand.
+const STEPS_MAX: u64 = 200_000;
 
 pub struct Outcome {
     /// The first rule that was broken.
@@ -25,15 +26,34 @@ pub fn run(seed: u64, tracing: bool) -> Outcome {
 }
 
 fn play(cluster: &mut Cluster, rng: &mut Rng) -> Result<(), String> {
-    for (time, act) in schedule::draw_acts(rng, cluster) {
+    let only_link = schedule::draw_only_link(rng, &cluster.setup);
+    let mut settled = None;
+    for (time, act) in schedule::draw_acts(rng, cluster, only_link) {
         cluster.run_until(time)?;
+        if only_link.is_some() && time >= schedule::SETTLING_TIME && settled.is_none() {
+            settled = Some(cluster.is_whole().then(|| memberships(cluster)));
+        }
         perform(cluster, act);
     }
-    recovery::verify(cluster)?;
+    recovery::verify(cluster, rng.u8(..10) == 0)?;
+    if settled
+        .flatten()
+        .is_some_and(|before| memberships(cluster) != before)
+    {
+        violation!(
+            cluster.world(),
+            "faults on one of two paths have changed the membership"
+        );
+    }
     for id in cluster.everyone() {
         cluster.shut_down(id);
     }
     cluster.world().violation.clone().map_or(Ok(()), Err)
+}
+
+fn memberships(cluster: &Cluster) -> usize {
+    let count = |id| cluster.process(id).host().totem.borrow().memberships.len();
+    cluster.everyone().map(count).sum()
 }
 
 fn perform(cluster: &mut Cluster, act: Act) {
@@ -46,8 +66,8 @@ fn perform(cluster: &mut Cluster, act: Act) {
         Act::Kill(id) => cluster.kill(id),
         Act::Stall(id, duration) => cluster.stall(id, duration),
         Act::Load(id, load) => cluster.set_load(id, Some(load)),
-        Act::Stranger(id, frame, times) => {
-            (0..times).for_each(|_| cluster.send_from_stranger(id, &frame))
+        Act::Stranger(interface, frame, times) => {
+            (0..times).for_each(|_| cluster.send_from_stranger(interface, &frame))
         }
     }
 }

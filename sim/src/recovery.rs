@@ -2,10 +2,13 @@
 
 use std::time::Duration;
 
+use totemiba::ring::PathState;
+
 use crate::agenda::{Time, ms};
 use crate::cluster::{Cluster, MemberId};
 use crate::fabric::{trace, violation};
 use crate::host::{Load, SimHost};
+use crate::totem::Nodes;
 
 /// From the last outstanding deadline or back-off until all nodes exchange frames again.
 pub const GRACE: Duration = ms(500);
@@ -19,8 +22,15 @@ const STEP: Duration = ms(100);
 /// Totem may need a round to give up the old ring, one to drop its failed list, and one to merge.
 const TOTEM_ROUNDS: u32 = 3;
 
+/// A retry, the time to confirm it, and the longest damping of a failback.
+fn rearming_limit(cluster: &Cluster) -> Duration {
+    ms(3000) + 8 * cluster.setup.failback_delay
+}
+
+/// Test multicasts could be what wakes a ring up, so an `unaided` one gets none.
+///
 /// Every fault must have been healed, and every member must be running.
-pub fn verify(cluster: &mut Cluster) -> Result<(), String> {
+pub fn verify(cluster: &mut Cluster, unaided: bool) -> Result<(), String> {
     wait_for_the_fabric(cluster)?;
     wait_for_silent_losses(cluster)?;
     let deadline = last_deadline(cluster)?;
@@ -32,8 +42,11 @@ pub fn verify(cluster: &mut Cluster) -> Result<(), String> {
         .ledgers
         .iter()
         .for_each(|ledger| ledger.borrow_mut().token_limit = Some((deadline, GRACE)));
-    verify_multicast(cluster, deadline + GRACE)?;
-    verify_totem(cluster, deadline + GRACE)
+    if !unaided {
+        verify_multicast(cluster, deadline + GRACE)?;
+    }
+    verify_totem(cluster, deadline + GRACE)?;
+    verify_rearming(cluster)
 }
 
 fn fail(cluster: &Cluster, complaint: &str) -> Result<(), String> {
@@ -92,9 +105,8 @@ fn wait_for_silent_losses(cluster: &mut Cluster) -> Result<(), String> {
 }
 
 fn has_silent_loss(cluster: &Cluster, id: MemberId) -> bool {
-    cluster
-        .world()
-        .has_silent_loss(cluster.members[id].interface)
+    let mut interfaces = cluster.members[id].interfaces.iter();
+    interfaces.any(|it| cluster.world().has_silent_loss(*it))
 }
 
 fn has_no_silent_loss(cluster: &Cluster) -> bool {
@@ -104,7 +116,8 @@ fn has_no_silent_loss(cluster: &Cluster) -> bool {
 fn last_deadline(cluster: &Cluster) -> Result<Time, String> {
     let waits = cluster
         .everyone()
-        .filter_map(|id| cluster.process(id).status().last_deadline);
+        .flat_map(|id| cluster.process(id).statuses())
+        .filter_map(|status| status.last_deadline);
     let deadline = waits.fold(cluster.now(), Time::max);
     if deadline > cluster.now() + RING_WAIT_MAX {
         fail(cluster, "a ring waits for too long")?;
@@ -112,30 +125,50 @@ fn last_deadline(cluster: &Cluster) -> Result<Time, String> {
     Ok(deadline)
 }
 
-/// The fabric swallows the probes, so that they do not help the ring to recover.
+/// Every path is joined, and every host is given a multicast of the largest size from every node.
 fn verify_multicast(cluster: &mut Cluster, limit: Time) -> Result<(), String> {
-    let pairs = cluster.members.len() * (cluster.setup.nodes as usize - 1);
     let flight = cluster.setup.traits.latency + ms(1);
     loop {
-        cluster.world().probes_received = 0;
-        cluster
-            .everyone()
-            .for_each(|id| cluster.with_host(id, SimHost::probe));
+        for id in cluster.everyone() {
+            cluster.process(id).host().heard.take();
+            cluster.with_host(id, SimHost::send_test_multicast);
+        }
         cluster.run_for(flight)?;
-        let joined = cluster
+        let complaint = cluster.everyone().find_map(|id| {
+            let (process, node) = (cluster.process(id), cluster.members[id].node);
+            let heard = process.host().heard.get();
+            if !process.statuses().all(|status| status.joined()) {
+                return Some(format!("node {node} is not joined in time"));
+            }
+            (heard.count() != cluster.setup.nodes as usize)
+                .then(|| format!("node {node} hears only {heard:?} in time"))
+        });
+        match complaint {
+            None => return Ok(()),
+            Some(complaint) if cluster.now() + flight >= limit => return fail(cluster, &complaint),
+            Some(_) => cluster.run_until((cluster.now() + STEP).min(limit - flight))?,
+        }
+    }
+}
+
+/// Nodes with two paths have both armed, and are back on the preferred one.
+fn verify_rearming(cluster: &mut Cluster) -> Result<(), String> {
+    let is_rearmed = |cluster: &Cluster| {
+        let statuses = cluster
             .everyone()
-            .filter(|id| cluster.process(*id).status().joined)
-            .count();
-        let received = cluster.world().probes_received;
-        if received >= pairs && joined == cluster.members.len() {
-            return Ok(());
-        }
-        if cluster.now() + flight >= limit {
-            let complaint =
-                format!("{joined} members are joined, and {received} of {pairs} multicasts arrive");
-            return fail(cluster, &complaint);
-        }
-        cluster.run_until((cluster.now() + STEP).min(limit - flight))?;
+            .filter_map(|id| cluster.process(id).driver.failover_status());
+        let mut lagging = statuses
+            .clone()
+            .filter(|it| (it.active, it.states) != (0, [PathState::Armed; 2]));
+        // It takes two to confirm a path.
+        statuses.count() < 2 || lagging.next().is_none()
+    };
+    match cluster.run_until_true(cluster.now() + rearming_limit(cluster), STEP, is_rearmed)? {
+        true => Ok(()),
+        false => fail(
+            cluster,
+            "the paths are not armed again, or there is no failback",
+        ),
     }
 }
 
@@ -166,7 +199,7 @@ fn all_heard_all(cluster: &Cluster, since: Time) -> bool {
             .iter()
             .rev()
             .take_while(|delivery| delivery.time >= since);
-        let origins: crate::totem::Nodes = recent.map(|delivery| delivery.origin).collect();
+        let origins: Nodes = recent.map(|delivery| delivery.origin).collect();
         origins.count() == cluster.setup.nodes as usize
     })
 }

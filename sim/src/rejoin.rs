@@ -20,7 +20,7 @@ pub fn measure(busy: Duration, pin_broadcast: bool) -> Result<Duration, String> 
     let interfaces: Vec<_> = cluster
         .members
         .iter()
-        .map(|member| member.interface)
+        .map(|member| member.interfaces[0])
         .collect();
     let refusal = |interface| Fault::JoinsRefused(interface, -libc::EINVAL);
     for &interface in &interfaces {
@@ -35,7 +35,7 @@ pub fn measure(busy: Duration, pin_broadcast: bool) -> Result<Duration, String> 
     let all_joined = |cluster: &Cluster| {
         cluster
             .everyone()
-            .all(|id| cluster.process(id).status().joined)
+            .all(|id| cluster.process(id).status(0).joined())
     };
     match cluster.run_until_true(healed + ms(60_000), ms(1), all_joined)? {
         true => Ok(cluster.now() - healed),

@@ -4,13 +4,18 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use totemiba::fabric::{Call, PortChange};
+use totemiba::ring::LinkMode;
+use totemiba::wire::seal::Protection;
 
 use crate::agenda::{Time, ms, us};
 use crate::cluster::{Cluster, MemberId};
-use crate::fabric::{Fault, Mishap, Personality, Traits};
+use crate::fabric::{Fault, InterfaceId, Mishap, Personality, Traits};
 use crate::host::Load;
-use crate::setup::{Rings, Setup};
+use crate::setup::{Cabling, Layout, LinkId, Setup};
 use crate::totem::{Family, Tuning};
+
+/// By then a cluster that has had no fault is whole, and knows its paths.
+pub const SETTLING_TIME: Duration = ms(1000);
 
 pub const FALLIBLE_CALLS: [Call; 26] = {
     use Call::*;
@@ -72,7 +77,7 @@ pub enum Act {
     Stall(MemberId, Duration),
     Load(MemberId, Load),
     /// A frame from outside the cluster, and how many times it comes.
-    Stranger(MemberId, Vec<u8>, u32),
+    Stranger(InterfaceId, Vec<u8>, u32),
 }
 
 fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
@@ -95,17 +100,39 @@ pub fn draw_setup(rng: &mut Rng) -> Setup {
         reset_purges: is_hardware && rng.bool(),
     };
     let nodes = pick(rng, &[1, 2, 2, 2, 3, 3, 3, 3, 4, 5]);
-    let rings = match rng.u8(..10) {
-        0 => Rings::TwoOnOnePort,
-        1 => Rings::TwoOnTwoPorts,
-        _ => Rings::One,
+    let layout = match rng.u8(..20) {
+        0 => Layout::TwoRings(Cabling::OnePort),
+        1 => Layout::TwoRings(Cabling::OneAdapter),
+        2..=5 => Layout::TwoPaths(
+            pick(
+                rng,
+                &[Cabling::OneAdapter, Cabling::OneFabric, Cabling::Apart],
+            ),
+            pick(
+                rng,
+                &[LinkMode::Passive, LinkMode::Passive, LinkMode::Active],
+            ),
+        ),
+        _ => Layout::OnePath,
     };
     let family = pick(rng, &[Family::V1, Family::V2, Family::V3]);
-    let has_upstream = family != Family::V3 && rng.u8(..5) == 0;
+    let has_upstream = family != Family::V3
+        && (nodes > 2 || !matches!(layout, Layout::TwoPaths(..)))
+        && rng.u8(..5) == 0;
+    let protection = match rng.u8(..20) {
+        0 => Protection::Accept,
+        1 if !has_upstream => Protection::Send,
+        2..=4 if !has_upstream => Protection::Require,
+        _ => Protection::Off,
+    };
     Setup {
         traits,
         nodes,
-        rings,
+        layout,
+        protection,
+        large_frames: !has_upstream && rng.u8(..10) == 0,
+        has_nodelist: rng.bool(),
+        failback_delay: ms(pick(rng, &[0, 50, 200])),
         family,
         tuning: Tuning {
             join: ms(200),
@@ -117,20 +144,27 @@ pub fn draw_setup(rng: &mut Rng) -> Setup {
         },
         ipv6: !has_upstream && (personality == InfiniBand || traits.always_grh) && rng.u8(..5) == 0,
         pin_broadcast: rng.bool(),
-        redundant: false,
+
         upstream: has_upstream.then(|| rng.u32(1..=nodes)),
     }
 }
 
+/// For some clusters with two independent paths, the one path that is to have all the faults.
+pub fn draw_only_link(rng: &mut Rng, setup: &Setup) -> Option<LinkId> {
+    let has_spare = matches!(setup.layout, Layout::TwoPaths(..)) && setup.upstream.is_none();
+    (has_spare && rng.u8(..3) == 0).then(|| pick(rng, &[0, 0, 1]))
+}
+
 /// In the order of time. By its end every fault is healed, and every member is running.
-pub fn draw_acts(rng: &mut Rng, cluster: &Cluster) -> Vec<(Time, Act)> {
+pub fn draw_acts(rng: &mut Rng, cluster: &Cluster, only_link: Option<LinkId>) -> Vec<(Time, Act)> {
     let mut author = Author {
         rng,
         cluster,
+        only_link,
         acts: Vec::new(),
     };
     author.cast();
-    let mut start = Time::ZERO;
+    let mut start = only_link.map_or(Time::ZERO, |_| SETTLING_TIME);
     for _ in 0..author.rng.u8(1..=4) {
         // Often within moments of the last, to catch the ring in the middle of its answer.
         start += author.duration(&[0, 3, 30, 300, 600]);
@@ -145,6 +179,7 @@ pub fn draw_acts(rng: &mut Rng, cluster: &Cluster) -> Vec<(Time, Act)> {
 struct Author<'a> {
     rng: &'a mut Rng,
     cluster: &'a Cluster,
+    only_link: Option<LinkId>,
     acts: Vec<(Time, Act)>,
 }
 
@@ -176,7 +211,10 @@ impl Author<'_> {
         let ring = self.cluster.members[victim].ring;
         let hits_all = self.rng.u8(..4) == 0;
         // Each victim gets the same trouble.
-        let kind = self.rng.u64(..);
+        let mut kind = self.rng.u64(..);
+        while self.only_link.is_some() && !self.stays_on_its_path(kind, victim) {
+            kind = self.rng.u64(..);
+        }
         for id in self.cluster.everyone() {
             if id == victim || hits_all && self.cluster.members[id].ring == ring {
                 let (begin, finish) = self.episode(&mut Rng::with_seed(kind), id, end - start);
@@ -186,10 +224,41 @@ impl Author<'_> {
         }
     }
 
+    fn stays_on_its_path(&self, kind: u64, id: MemberId) -> bool {
+        let cabling = self.cluster.setup.cabling();
+        let (begin, _) = self.episode(&mut Rng::with_seed(kind), id, Duration::ZERO);
+        begin.iter().all(|act| match act {
+            Act::Inject(Fault::DeviceRemoved(_)) => cabling != Some(Cabling::OneAdapter),
+            Act::Inject(
+                Fault::Loss(..)
+                | Fault::Duplication(_)
+                | Fault::Reordering(_)
+                | Fault::SwitchDead(_)
+                | Fault::SubnetManagerDown(_)
+                | Fault::SidrDelayed(..),
+            )
+            | Act::Cause(Mishap::NewSubnetManager(_)) => cabling != Some(Cabling::OneFabric),
+            Act::Inject(
+                Fault::ModuleMissing(_)
+                | Fault::LockedMemoryLimit(..)
+                | Fault::CallFails(..)
+                | Fault::CallBlocks(..),
+            ) => false,
+            Act::Inject(_) | Act::Cause(_) => true,
+            _ => false,
+        })
+    }
+
     /// What happens at the start, and what at the end.
     fn episode(&self, rng: &mut Rng, id: MemberId, length: Duration) -> (Vec<Act>, Vec<Act>) {
         let member = &self.cluster.members[id];
-        let (it, machine) = (member.interface, member.machine);
+        let path = self.only_link.unwrap_or(rng.usize(..2));
+        let on_path = |id: MemberId| {
+            let interfaces = &self.cluster.members[id].interfaces;
+            interfaces[path % interfaces.len()]
+        };
+        let (it, machine) = (on_path(id), member.machine);
+        let other = on_path(rng.usize(self.cluster.everyone()));
         let subnet = self.cluster.world().subnet_of(it);
         let lasting = |fault| (vec![Act::Inject(fault)], vec![Act::Heal(fault)]);
         let once = |mishap| (vec![Act::Cause(mishap)], vec![]);
@@ -209,7 +278,7 @@ impl Author<'_> {
                 Mishap::QpFatal(it),
             ],
         );
-        match rng.u8(..42) {
+        match rng.u8(..47) {
             0 | 1 => lasting(Fault::CableOut(it)),
             2 => lasting(Fault::InterfaceDown(it)),
             3 => lasting(Fault::AddressRemoved(it)),
@@ -258,9 +327,14 @@ impl Author<'_> {
             37 | 38 => (vec![Act::ShutDown(id)], vec![Act::Start(id)]),
             39 => (vec![Act::Kill(id)], vec![Act::Start(id)]),
             40 => (vec![Act::Stall(id, length)], vec![]),
+            41 => lasting(Fault::DeafToUnicast(it)),
+            42 => lasting(Fault::OneWay(it, other)),
+            43 => lasting(Fault::SwitchDead(subnet)),
+            44 => provoked(Fault::SidrForged(it), provocation),
+            45 => once(Mishap::StrangerAsks(it)),
             _ => (
                 vec![Act::Stranger(
-                    id,
+                    it,
                     draw_frame(rng),
                     pick(rng, &[1, 1, 10, 300]),
                 )],
@@ -280,13 +354,19 @@ fn draw_port_change(rng: &mut Rng) -> PortChange {
 
 /// Noise, behind the start of a Totem message or of one of the transport's own frames.
 fn draw_frame(rng: &mut Rng) -> Vec<u8> {
-    let starts: [&[u8]; 6] = [
+    let starts: [&[u8]; 12] = [
         &[],
+        &[1, 0, 0x22, 0xff],
+        &[0x70, 0xc0, 3, 1],
         &[0, 0, 0x22, 0xff],
         &[3, 0, 0xff, 0x22],
         &[0x70, 0xc0, 3, 0],
         &[0x41, 1, 0x1b, 0xa7, 0x15, 0x1d],
         &[0x42, 1, 0x1b, 0xa7, 0x15, 0x1d],
+        &[0x43, 1, 0x1b, 0xa7, 0x15, 0x1d, 0],
+        &[0x44, 1, 0x1b, 0xa7, 0x15, 0x1d],
+        &[0x45, 1, 0x1b, 0xa7, 0x15, 0x1d],
+        &[0x46, 1, 0x1b, 0xa7, 0x15, 0x1d, 0, 0],
     ];
     let mut frame = vec![0; pick(rng, &[0, 3, 12, 16, 70, 1024])];
     rng.fill(&mut frame);

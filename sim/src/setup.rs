@@ -1,37 +1,55 @@
 //! What a simulated cluster is made of.
 
 use std::net::IpAddr;
+use std::time::Duration;
 
-use totemiba::ring::Config;
+use totemiba::ring::{Alternate, Config, FailoverConfig, Keys, LinkMode};
+use totemiba::wire::seal::Protection;
 use totemiba::wire::totem::Dialect;
 
+use crate::agenda::ms;
 use crate::fabric::{Personality, Traits};
 use crate::totem::{Family, NodeId, Tuning};
 
-const MCASTPORT: u16 = 5405;
-const NETMTU: u32 = 1500;
+pub const MCASTPORT: u16 = 5405;
 
-/// The rings on each node's adapter. Each has a Totem of its own.
+/// Numbers a node's addresses: its two rings, or its one ring's two paths.
+pub type LinkId = usize;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Rings {
-    One,
-    TwoOnOnePort,
-    /// The second port is on a second subnet.
-    TwoOnTwoPorts,
+pub enum Layout {
+    OnePath,
+    /// Each ring has a Totem of its own.
+    TwoRings(Cabling),
+    TwoPaths(Cabling, LinkMode),
+}
+
+/// Where a node's two links are.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Cabling {
+    OnePort,
+    /// Two ports, on two subnets.
+    OneAdapter,
+    /// Two adapters, on the same subnet.
+    OneFabric,
+    /// Two adapters, on two subnets.
+    Apart,
 }
 
 #[derive(Clone, Copy, Debug)]
 pub struct Setup {
     pub traits: Traits,
     pub nodes: NodeId,
-    pub rings: Rings,
+    pub layout: Layout,
     pub family: Family,
     pub tuning: Tuning,
     pub ipv6: bool,
     pub pin_broadcast: bool,
-    /// Whether the drivers are told that the host has redundant rings.
-    pub redundant: bool,
-    /// The node that looks to the others like corosync's own transport.
+    pub protection: Protection,
+    pub large_frames: bool,
+    pub has_nodelist: bool,
+    pub failback_delay: Duration,
+    /// The node that looks to the others like corosync's own transport. It has one path.
     pub upstream: Option<NodeId>,
 }
 
@@ -40,47 +58,88 @@ impl Setup {
         Self {
             traits: Traits::of(personality),
             nodes,
-            rings: Rings::One,
+            layout: Layout::OnePath,
             family: Family::V2,
             tuning: Tuning::default(),
             ipv6: false,
             pin_broadcast: false,
-            redundant: false,
+            protection: Protection::Off,
+            large_frames: false,
+            has_nodelist: false,
+            failback_delay: ms(2000),
             upstream: None,
         }
     }
 
     pub fn ring_count(&self) -> usize {
-        if self.rings == Rings::One { 1 } else { 2 }
+        1 + usize::from(matches!(self.layout, Layout::TwoRings(_)))
     }
 
-    pub fn address(&self, ring: usize, node: NodeId) -> IpAddr {
+    pub fn cabling(&self) -> Option<Cabling> {
+        match self.layout {
+            Layout::OnePath => None,
+            Layout::TwoRings(cabling) | Layout::TwoPaths(cabling, _) => Some(cabling),
+        }
+    }
+
+    pub fn address(&self, link: LinkId, node: NodeId) -> IpAddr {
         let [_, _, high, low] = node.to_be_bytes();
         match self.ipv6 {
-            true => [0xfd00, 0, 0, ring as u16, 0, 0, 0, node as u16].into(),
-            false => [10, ring as u8, high, low].into(),
+            true => [0xfd00, 0, 0, link as u16, 0, 0, 0, node as u16].into(),
+            false => [10, link as u8, high, low].into(),
         }
     }
 
-    pub fn config(&self, ring: usize, node: NodeId) -> Config {
-        Config {
-            dialect: match self.family {
-                Family::V1 => Dialect::V1,
-                Family::V2 => Dialect::V2,
-                Family::V3 => Dialect::V3,
-            },
-            configured_address: self.address(ring, node),
-            group: match self.ipv6 {
-                true => [0xff05, 0, 0, 0, 0, 0, 0, 1 + ring as u16].into(),
-                false => [239, 255, 0, 1 + ring as u8].into(),
-            },
-            port: MCASTPORT + 2 * ring as u16,
-            net_mtu: NETMTU - self.family.data_header_bytes() as u32,
-            window_size: 50,
-            max_messages: 17,
-            // That keeps the driver from judging its own hearing, which upstream does not do.
-            redundant: self.redundant || self.upstream == Some(node),
-            pin_broadcast: self.pin_broadcast,
+    pub fn group(&self, link: LinkId) -> IpAddr {
+        match self.ipv6 {
+            true => [0xff05, 0, 0, 0, 0, 0, 0, 1 + link as u16].into(),
+            false => [239, 255, 0, 1 + link as u8].into(),
         }
+    }
+
+    /// The session id is drawn at each start.
+    pub fn config(&self, ring: usize, node: NodeId) -> Config {
+        let dialect = match self.family {
+            Family::V1 => Dialect::V1,
+            Family::V2 => Dialect::V2,
+            Family::V3 => Dialect::V3,
+        };
+        let port = MCASTPORT + 2 * ring as u16;
+        let mut config = Config {
+            ring_number: ring as u8,
+            window_size: self.tuning.window_size,
+            max_messages: self.tuning.max_messages,
+            pin_broadcast: self.pin_broadcast,
+            large_frames: self.large_frames,
+            protection: self.protection,
+            keys: Some(Keys {
+                authkey: [7; 128].into(),
+                session: Default::default(),
+            }),
+            ..Config::new(dialect, self.address(ring, node), self.group(ring), port)
+        };
+        let netmtu = match self.large_frames {
+            true => config.limits.frame_bytes,
+            false => 1500,
+        };
+        config.net_mtu = (netmtu - self.family.data_header_bytes()) as u32;
+        // That keeps the driver from judging its own hearing, which upstream does not do.
+        config.limits.redundant = self.upstream == Some(node);
+        config
+    }
+
+    pub fn alternate(&self, node: NodeId) -> Option<Alternate> {
+        let Layout::TwoPaths(_, mode) = self.layout else {
+            return None;
+        };
+        (self.upstream != Some(node)).then(|| Alternate {
+            configured_address: self.address(1, node),
+            group: self.group(1),
+            port: MCASTPORT + u16::from(self.family == Family::V3),
+            failover: FailoverConfig {
+                mode,
+                failback_delay: self.failback_delay,
+            },
+        })
     }
 }

@@ -8,6 +8,7 @@ use std::time::Duration;
 use totemiba::fabric::{
     AsyncEvent, Call, CmEvent, Completion, Fabric, Fetched, Origin, PartlyPosted, Port, PortSpace,
     QpParts, QpState, ReceiveRequest, Result, Route, SendRequest, SlabLayout, Subscriber, Tag,
+    Wake,
 };
 
 use super::cm::{ChannelKey, IdKey};
@@ -260,8 +261,8 @@ impl Fabric for SimFabric {
         ReceiveSlots::new(&self.world, slab.key)
     }
 
-    fn fill_send_slot(&self, slab: &mut Self::Slab, slot: u16, frame: &[u8]) {
-        self.world().fill_send_slot(slab.key, slot, frame);
+    fn fill_send_slot(&self, slab: &mut Self::Slab, slot: u16, parts: [&[u8]; 2]) {
+        self.world().fill_send_slot(slab.key, slot, parts);
     }
 
     fn post_sends<'a>(
@@ -270,29 +271,20 @@ impl Fabric for SimFabric {
         slab: &mut Self::Slab,
         chain: impl Iterator<Item = SendRequest<'a, Self::Ah>>,
     ) -> Result<(), PartlyPosted> {
-        post_chain(
-            chain,
-            |SendRequest {
-                 wr_id,
-                 slot,
-                 len,
-                 ah,
-                 qpn,
-                 qkey,
-                 signalled,
-             }| {
-                let send = Send {
-                    wr_id,
-                    slot,
-                    len,
-                    ah: ah.key,
-                    qpn,
-                    qkey,
-                    signalled,
-                };
-                self.world().post_send(qp.key, slab.key, send)
-            },
-        )
+        self.world().paths[self.path].posts += 1;
+        post_chain(chain, |request| {
+            let send = Send {
+                wr_id: request.wr_id,
+                slot: request.slot,
+                len: request.len,
+                ah: request.ah.key,
+                qpn: request.qpn,
+                qkey: request.qkey,
+                signalled: request.signalled,
+                solicited: request.solicited,
+            };
+            self.world().post_send(qp.key, slab.key, send)
+        })
     }
 
     fn post_receives(
@@ -314,7 +306,7 @@ impl Fabric for SimFabric {
         Ok(found.then(|| Receipt::new(&self.world, self.path)))
     }
 
-    fn arm(&self, cq: &Self::Cq) -> Result<()> {
-        self.world().arm(cq.key)
+    fn arm(&self, cq: &Self::Cq, wake: Wake) -> Result<()> {
+        self.world().arm(cq.key, wake)
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use slotmap::{Key, new_key_type};
-use totemiba::fabric::{AsyncEvent, Call, Completion, POLL_BATCH, Result, Sender};
+use totemiba::fabric::{AsyncEvent, Call, Completion, POLL_BATCH, Result, Sender, Wake};
 
 use super::device::ContextId;
 use super::path::PathId;
@@ -24,7 +24,7 @@ pub(super) struct Cq {
     context: ContextId,
     capacity: usize,
     notifies: bool,
-    armed: bool,
+    armed: Option<Wake>,
     notifications: u32,
     /// It yields no more completions.
     pub ruined: bool,
@@ -36,6 +36,8 @@ pub(super) struct Entry {
     /// The queue pair's count of resets, which tells a stale entry.
     pub resets: u32,
     pub frees: Frees,
+    /// Whether it is the arrival of a frame that its sender marked.
+    pub solicited: bool,
 }
 
 /// What polling an entry gives back to the ring.
@@ -68,7 +70,7 @@ impl World {
             context: domain.place.context,
             capacity: entries as usize,
             notifies,
-            armed: false,
+            armed: None,
             notifications: 0,
             ruined: false,
         }))
@@ -102,11 +104,15 @@ impl World {
                 self.paths[path].name
             );
         }
+        let is_urgent = entry.solicited || entry.completion.status != 0;
         cq.entries.push_back(entry);
-        if std::mem::take(&mut cq.armed) {
+        if cq
+            .armed
+            .take_if(|wake| *wake == Wake::Any || is_urgent)
+            .is_some()
+        {
             cq.notifications += 1;
-            self.paths[path].new_notification = true;
-            self.wake(path);
+            self.wake_for_completions(path);
         }
     }
 
@@ -153,10 +159,13 @@ impl World {
         Ok(found)
     }
 
-    pub(super) fn arm(&mut self, cq: CqKey) -> Result<()> {
+    pub(super) fn arm(&mut self, cq: CqKey, wake: Wake) -> Result<()> {
         self.quick_on_cq(cq, Call::Arm)?;
         let cq = &mut self.cqs[cq];
-        cq.armed = true;
+        // A request for every completion is not narrowed by a later one.
+        if cq.armed != Some(Wake::Any) {
+            cq.armed = Some(wake);
+        }
         if !cq.notifies {
             let path = cq.path;
             violation!(

@@ -20,7 +20,14 @@ pub enum Fault {
     MtuHalved(InterfaceId),
     Deaf(InterfaceId),
     DeafToMulticast(InterfaceId),
+    DeafToUnicast(InterfaceId),
     Mute(InterfaceId),
+    /// Nothing gets from the first to the second.
+    OneWay(InterfaceId, InterfaceId),
+    /// Nothing is forwarded, and every link stays up.
+    SwitchDead(SubnetId),
+    /// A stranger answers the port's SIDR requests first, as upstream would, with a useless number.
+    SidrForged(InterfaceId),
     SendsFail(InterfaceId),
     SendsStalled(InterfaceId),
     /// The subnet administrator refuses IPoIB's joins and ours, which get this status.
@@ -55,6 +62,8 @@ pub enum Mishap {
     GidMoved(InterfaceId),
     /// A port event that means nothing.
     FalseAlarm(InterfaceId, PortChange),
+    /// A stranger asks each listener on the port for its queue pair.
+    StrangerAsks(InterfaceId),
     QpFatal(InterfaceId),
     CqError(InterfaceId),
 }
@@ -205,6 +214,7 @@ impl World {
                 self.ports[port].gid_index += 1;
                 self.raise_port(port, PortChange::Gid);
             }
+            Mishap::StrangerAsks(it) => self.ask_as_stranger(port_of(self, it)),
             Mishap::FalseAlarm(it, change) => self.raise_port(port_of(self, it), change),
             Mishap::QpFatal(it) | Mishap::CqError(it) => {
                 let candidates = self.ports[port_of(self, it)].qps.clone();

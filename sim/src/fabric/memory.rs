@@ -105,7 +105,9 @@ impl Slab {
 
 impl Drop for ReceiveSlot {
     fn drop(&mut self) {
-        self.page.take().map(recycle);
+        if let Some(page) = self.page.take() {
+            recycle(page);
+        }
     }
 }
 
@@ -244,18 +246,20 @@ impl World {
         self.machines[self.paths[path].machine].locked_bytes
     }
 
-    pub(super) fn fill_send_slot(&mut self, slab: SlabKey, slot: u16, frame: &[u8]) {
+    pub(super) fn fill_send_slot(&mut self, slab: SlabKey, slot: u16, parts: [&[u8]; 2]) {
         let Slab { path, send, .. } = &mut self.slabs[slab];
         let (path, slot) = (*path, &mut send[usize::from(slot)]);
         slot.bytes.clear();
-        slot.bytes.extend_from_slice(frame);
+        parts
+            .iter()
+            .for_each(|part| slot.bytes.extend_from_slice(part));
         if slot.outstanding > 0 {
             violation!(
                 self,
                 "{} refills the slot of an outstanding send",
                 self.paths[path].name
             );
-        } else if frame.len() > SLOT_BYTES {
+        } else if slot.bytes.len() > SLOT_BYTES {
             violation!(self, "{} overflows a send slot", self.paths[path].name);
         }
     }

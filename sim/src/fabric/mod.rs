@@ -24,6 +24,6 @@ pub use fault::{Fault, Mishap};
 pub use memory::Census;
 pub use path::{CALLS_PER_TURN_MAX, Caller, PathId};
 pub use topology::{InterfaceId, MachineId, Personality, SubnetId, Traits};
-pub use wire::PROBE_MARK;
+pub use wire::Tapped;
 pub use world::{Event, Shared, World};
 pub(crate) use world::{trace, violation};

@@ -29,6 +29,12 @@ pub enum Caller {
 pub struct Path {
     pub name: String,
     pub machine: MachineId,
+    /// The ring's first path, whose file descriptor and loop serve this one too.
+    first: PathId,
+    /// Counts calls that post sends.
+    pub posts: u64,
+    /// Counts datagrams that found no receive buffer.
+    pub overruns: u64,
     /// The host's token target.
     pub target: Option<IpAddr>,
     pub objects: u32,
@@ -40,16 +46,19 @@ pub struct Path {
     pub history: Vec<(Time, Call)>,
     /// Whether the loop found the event channel taken by the running job.
     pub(super) turned_away: bool,
-    pub(super) new_notification: bool,
+    new_notification: bool,
     new_events: bool,
     wake_due: bool,
 }
 
 impl World {
-    pub fn add_path(&mut self, machine: MachineId, name: String) -> PathId {
+    pub fn add_path(&mut self, machine: MachineId, name: String, first: PathId) -> PathId {
         self.paths.push(Path {
             name,
             machine,
+            first,
+            posts: 0,
+            overruns: 0,
             target: None,
             objects: 0,
             receipts: 0,
@@ -65,6 +74,7 @@ impl World {
     }
 
     pub fn wake(&mut self, path: PathId) {
+        let path = self.paths[path].first;
         if !std::mem::replace(&mut self.paths[path].wake_due, true) {
             let due = self.now + self.between(1, 10);
             self.schedule(due, Event::Ready(path));
@@ -73,7 +83,14 @@ impl World {
 
     /// Edge-triggered, so events that are left unread wake nobody.
     pub(super) fn wake_for_event(&mut self, path: PathId) {
+        let path = self.paths[path].first;
         self.paths[path].new_events = true;
+        self.wake(path);
+    }
+
+    pub(super) fn wake_for_completions(&mut self, path: PathId) {
+        let path = self.paths[path].first;
+        self.paths[path].new_notification = true;
         self.wake(path);
     }
 
@@ -158,7 +175,11 @@ impl World {
 
     /// A destroy or a leave would wait for ever, and a host callback can lead to either.
     pub fn require_acknowledged(&mut self, path: PathId, occasion: &str) {
-        if self.paths[path].receipts > 0 && self.caller != Caller::Kernel {
+        let first = self.paths[path].first;
+        let mut siblings = self.paths[first..]
+            .iter()
+            .take_while(|it| it.first == first);
+        if siblings.any(|it| it.receipts > 0) && self.caller != Caller::Kernel {
             violation!(
                 self,
                 "{} holds an event at {occasion}",

@@ -51,6 +51,7 @@ pub(super) struct Send {
     pub qpn: u32,
     pub qkey: u32,
     pub signalled: bool,
+    pub solicited: bool,
 }
 
 impl Qp {
@@ -210,7 +211,7 @@ impl World {
     fn flush_receives(&mut self, qp: QpKey) {
         while let Some(request) = self.qps[qp].receives.pop_front() {
             let completion = self.failed_completion(request.wr_id, FLUSHED);
-            self.finish_receive(qp, request.slot, completion);
+            self.finish_receive(qp, request.slot, completion, false);
         }
     }
 
@@ -240,11 +241,18 @@ impl World {
                 qp,
                 resets,
                 frees,
+                solicited: false,
             },
         );
     }
 
-    pub(super) fn finish_receive(&mut self, qp: QpKey, slot: u16, completion: Completion) {
+    pub(super) fn finish_receive(
+        &mut self,
+        qp: QpKey,
+        slot: u16,
+        completion: Completion,
+        solicited: bool,
+    ) {
         let Qp { parts, resets, .. } = self.qps[qp];
         self.complete(
             parts.receive_cq,
@@ -253,6 +261,7 @@ impl World {
                 qp,
                 resets,
                 frees: Frees::Receive { slot },
+                solicited,
             },
         );
     }

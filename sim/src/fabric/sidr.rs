@@ -17,6 +17,7 @@ const REQUEST_BYTES: usize = 180;
 const REPLY_BYTES: usize = 136;
 const SENDS: u8 = 16;
 const RESEND_INTERVAL: Duration = ms(4096);
+const FORGED_QPN: u32 = 0xbad;
 const NO_LISTENER: i32 = 1;
 pub(super) const REFUSED: i32 = 2;
 
@@ -234,7 +235,23 @@ impl World {
             to,
             service: resolution.peer,
         };
-        if self.ports[to].link_address == resolution.link_address {
+        let link_address = resolution.link_address;
+        if self.has(Fault::SidrForged(self.ports[from].interface)) {
+            let remote = Remote {
+                route: self.route_of(request, link_address),
+                qpn: FORGED_QPN,
+                qkey: QKEY,
+            };
+            let private_data = vec![0; REPLY_BYTES];
+            self.report(
+                id,
+                CmEvent::Established {
+                    remote,
+                    private_data,
+                },
+            );
+        }
+        if self.ports[to].link_address == link_address {
             for delay in self.sidr_delays(from, to) {
                 self.after(delay, Step::ReceiveSidr(to, request));
             }
@@ -258,6 +275,20 @@ impl World {
             .flatten()
             .map(|delay| delay + extra)
             .collect()
+    }
+
+    pub(super) fn ask_as_stranger(&mut self, port: PortId) {
+        let listeners = self.ids.values().filter(|id| id.listening);
+        let places: Vec<_> = listeners.filter_map(|id| id.place).collect();
+        for place in places.into_iter().filter(|place| place.port == port) {
+            let request = SidrRequest {
+                requester: IdKey::default(),
+                from: port,
+                to: port,
+                service: place.local,
+            };
+            self.receive_sidr(port, request);
+        }
     }
 
     pub(super) fn receive_sidr(&mut self, port: PortId, request: SidrRequest) {
@@ -296,6 +327,25 @@ impl World {
         }
     }
 
+    fn route_of(
+        &self,
+        SidrRequest {
+            from, to, service, ..
+        }: SidrRequest,
+        link_address: u16,
+    ) -> Route {
+        let infiniband = self.is_infiniband(to);
+        Route {
+            dgid: self.gid(to, service.ip()),
+            dlid: if infiniband { link_address } else { 0 },
+            // An index that names nothing makes attributes that no handle can be made from.
+            sgid_index: self.gid_index(from).unwrap_or(u8::MAX),
+            is_global: !infiniband || self.traits(to).always_grh,
+            port: self.ports[from].number,
+            ..Route::default()
+        }
+    }
+
     pub(super) fn accept(
         &mut self,
         path: PathId,
@@ -308,13 +358,13 @@ impl World {
             requester,
             from,
             to,
-            service,
+            ..
         } = request;
         if self.is_upstream(to) {
             qpn = self.replace_token_qp(path, qpn);
         }
         let private_data = self.pad(path, private_data, REPLY_BYTES);
-        let infiniband = self.is_infiniband(to);
+
         let Some(resolution) = self
             .ids
             .get(requester)
@@ -322,19 +372,7 @@ impl World {
         else {
             return Ok(());
         };
-        let route = Route {
-            dgid: self.gid(to, service.ip()),
-            dlid: if infiniband {
-                resolution.link_address
-            } else {
-                0
-            },
-            // An index that names nothing makes attributes that no handle can be made from.
-            sgid_index: self.gid_index(from).unwrap_or(u8::MAX),
-            is_global: !infiniband || self.traits(to).always_grh,
-            port: self.ports[from].number,
-            ..Route::default()
-        };
+        let route = self.route_of(request, resolution.link_address);
         for delay in self.sidr_delays(to, from) {
             let remote = Remote {
                 route,

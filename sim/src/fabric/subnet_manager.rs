@@ -43,6 +43,7 @@ impl World {
             Fault::Mute(state.interface),
             Fault::Deaf(state.interface),
             Fault::SubnetManagerDown(state.subnet),
+            Fault::SwitchDead(state.subnet),
         ];
         state.active && !obstacles.into_iter().any(|fault| self.has(fault))
     }

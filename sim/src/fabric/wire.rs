@@ -8,6 +8,7 @@ use totemiba::fabric::{Completion, GRH_BYTES, Gid, QpState, Sender};
 use super::completion::{LENGTH_ERROR, OPERATION_ERROR};
 use super::fault::Fault;
 use super::header::{self, Header};
+use super::path::PathId;
 use super::queue_pair::{Qp, QpKey, Send};
 use super::route::{Ah, Domain, is_multicast};
 use super::topology::{InterfaceId, PortId, SubnetId, address_of, gid_of};
@@ -16,13 +17,19 @@ use super::world::{Step, World, trace, violation};
 pub(super) const QKEY: u32 = 0x0123_4567;
 pub(super) const MULTICAST_QPN: u32 = 0xff_ffff;
 
-/// A frame that starts with this is counted where it would be received, and goes no further.
-pub const PROBE_MARK: &[u8] = b"\x20probe";
+/// A datagram that an adapter has sent.
+#[derive(Clone, Debug)]
+pub struct Tapped {
+    pub path: PathId,
+    pub multicast: bool,
+    pub payload: Vec<u8>,
+}
 
 pub struct Packet {
     to: Destination,
     sender: Sender,
     header: Header,
+    solicited: bool,
     payload: Vec<u8>,
 }
 
@@ -50,6 +57,11 @@ impl World {
         self.ports[from].subnet == self.ports[to].subnet
             && self.can_send(from)
             && self.can_hear(to)
+            && !self.has(Fault::SwitchDead(self.ports[to].subnet))
+            && !self.has(Fault::OneWay(
+                self.ports[from].interface,
+                self.ports[to].interface,
+            ))
             && self.pkey_index(from).and(self.pkey_index(to)).is_some()
     }
 
@@ -141,12 +153,19 @@ impl World {
         }
         let valid = has_source && pkey_index == self.pkey_index(port) && send.qkey == QKEY;
         if valid && !(self.is_upstream(port) && is_totemiba_frame(&payload)) {
+            if let Some(tap) = &mut self.tap {
+                tap.push(Tapped {
+                    path,
+                    multicast: is_multicast(&ah.dgid),
+                    payload: payload.clone(),
+                });
+            }
             self.launch(
                 port,
                 self.gid(port, place.local.ip()),
                 number,
                 &ah,
-                send.qpn,
+                send,
                 payload,
             );
         }
@@ -159,7 +178,7 @@ impl World {
         source: Gid,
         from_qpn: u32,
         ah: &Ah,
-        qpn: u32,
+        Send { qpn, solicited, .. }: Send,
         payload: Vec<u8>,
     ) {
         let (traits, subnet) = (*self.traits(port), self.ports[port].subnet);
@@ -185,6 +204,8 @@ impl World {
                 true => header::build(&traits, &source, &ah.dgid, payload.len()),
                 false => header::junk(),
             },
+            // Upstream marks no frame.
+            solicited: solicited && !self.is_upstream(port),
             payload,
         });
         if !multicast {
@@ -196,6 +217,7 @@ impl World {
                 let table = &self.subnets[subnet].link_addresses;
                 table.get(usize::from(ah.link_address)).copied().flatten()
             };
+            let to = to.filter(|to| !self.has(Fault::DeafToUnicast(self.ports[*to].interface)));
             return to.into_iter().for_each(|to| self.carry(port, to, &packet));
         }
         if qpn != MULTICAST_QPN {
@@ -204,7 +226,7 @@ impl World {
         for index in 0..self.subnets[subnet].ports.len() {
             let to = self.subnets[subnet].ports[index];
             if to == port {
-                if traits.loopback && !packet.payload.starts_with(PROBE_MARK) {
+                if traits.loopback {
                     self.arrive(port, &packet);
                 }
             } else if self.is_forwarded(to, &ah.dgid, ah.link_address)
@@ -246,12 +268,10 @@ impl World {
 
     fn receive(&mut self, qp: QpKey, packet: &Packet) {
         let state = &mut self.qps[qp];
-        if packet.payload.starts_with(PROBE_MARK) {
-            self.probes_received += usize::from(!state.receives.is_empty());
-            return;
-        }
+
         let Some(request) = state.receives.pop_front() else {
             let path = state.domain.path;
+            self.paths[path].overruns += 1;
             trace!(self, "{} has no buffer for a frame", self.paths[path].name);
             return;
         };
@@ -264,7 +284,7 @@ impl World {
             byte_len,
             sender: packet.sender,
         };
-        self.finish_receive(qp, request.slot, completion);
+        self.finish_receive(qp, request.slot, completion, packet.solicited);
     }
 
     /// A stranger sends `payload` to each queue pair on the interface.
@@ -288,6 +308,7 @@ impl World {
                     to: Destination::Qp(qpn),
                     sender,
                     header,
+                    solicited: false,
                     payload,
                 },
             );

@@ -19,7 +19,7 @@ use super::queue_pair::{Qp, QpKey};
 use super::route::{Ah, AhKey};
 use super::sidr::SidrRequest;
 use super::topology::{Device, Interface, Machine, Port, PortId, Subnet};
-use super::wire::Packet;
+use super::wire::{Packet, Tapped};
 use crate::agenda::{Agenda, Time, us};
 
 /// Handles borrow it when they are dropped, so it holds none itself.
@@ -101,8 +101,8 @@ pub struct World {
     pub(super) slabs: SlotMap<SlabKey, Slab>,
     /// The addresses of the buffers that hosts are reading.
     pub delivering: Vec<usize>,
-    /// Probes that found a receive buffer on another machine.
-    pub probes_received: usize,
+    /// Collects all that is sent, while it is there.
+    pub tap: Option<Vec<Tapped>>,
 }
 
 impl World {
@@ -117,7 +117,7 @@ impl World {
             calls: 0,
             paths: Vec::new(),
             busy_until: Time::ZERO,
-            agenda: Agenda::new(),
+            agenda: Agenda::default(),
             faults: Vec::new(),
             subnets: Vec::new(),
             machines: Vec::new(),
@@ -132,7 +132,7 @@ impl World {
             ahs: SlotMap::default(),
             slabs: SlotMap::default(),
             delivering: Vec::new(),
-            probes_received: 0,
+            tap: None,
         }
     }
 

@@ -3,12 +3,12 @@
 use std::net::IpAddr;
 use std::time::Duration;
 
-use totemiba::ring::{Host, Level, Time};
+use totemiba::ring::{Host, Level, Listed, Time};
 
 use super::rules::Inside;
-use super::{LogLine, SimDriver, SimHost};
-use crate::fabric::{PROBE_MARK, trace};
-use crate::totem::{Body, Message};
+use super::{LogLine, SimDriver, SimHost, TEST_RING};
+use crate::fabric::trace;
+use crate::totem::{Body, Message, Nodes};
 
 impl SimHost {
     fn enter_callback(&self) {
@@ -17,18 +17,20 @@ impl SimHost {
         world.require_acknowledged(self.fabric.path, "a callback");
     }
 
-    fn check_delivery(&self, buffer: &[u8], len: usize, message: Option<&Message>) {
+    fn check_delivery(&self, buffer: &[u8], len: usize, from: IpAddr, message: Option<&Message>) {
         let mut rules = self.rules.borrow_mut();
         self.judge(rules.on_delivery(self.setup.family, buffer.len(), message));
         match message {
             Some(message) if message.body.is_token() => {
                 self.ledger.borrow_mut().unanswered[message.sender as usize] = None;
             }
+            // A node that relays between the paths cannot spare the sender its own multicast.
+            Some(_) if self.has_alternate && from != self.setup.address(self.ring, self.node) => (),
             Some(message) if message.sender == self.node => {
                 self.judge(rules.on_own(&buffer[..len]))
             }
             Some(_) => (),
-            None if buffer.starts_with(PROBE_MARK) => self.judge(rules.on_own(&buffer[..len])),
+
             None if self.ledger.borrow().has_strangers => (),
             None => self.judge(Err("delivers a frame that no host has sent")),
         }
@@ -36,6 +38,9 @@ impl SimHost {
 
     fn handle(&self, message: Message) {
         match message.body {
+            Body::Data(data) if data.ring == TEST_RING => {
+                return self.heard.set(self.heard.get() | Nodes::only(data.origin));
+            }
             Body::Token(_) => _ = self.call(Inside::ReceiveFlush, SimDriver::receive_flush),
             // After a stall, whatever has queued up is out of date.
             Body::Join(_) if self.was_stalled.take() => {
@@ -80,8 +85,16 @@ impl Host for SimHost {
         });
     }
 
-    fn local_address(&self) -> Option<IpAddr> {
-        let address = self.setup.address(self.ring, self.node);
+    fn nodelist(&self, path: usize) -> Vec<Listed> {
+        let listed = |node_id| Listed {
+            node_id,
+            address: self.setup.address(self.ring + path, node_id),
+        };
+        self.ledger.borrow().nodelist.iter().map(listed).collect()
+    }
+
+    fn local_address(&self, path: usize) -> Option<IpAddr> {
+        let address = self.setup.address(self.ring + path, self.node);
         self.fabric.world().interface_with(address).map(|_| address)
     }
 
@@ -124,7 +137,7 @@ impl Host for SimHost {
         self.enter_callback();
         self.frames.set(self.frames.get() + 1);
         let message = Message::decode(self.setup.family, &buffer[..len]);
-        self.check_delivery(buffer, len, message.as_ref());
+        self.check_delivery(buffer, len, from, message.as_ref());
         let Some(message) = message else { return };
         if message.sender != self.node {
             self.last_source.set(Some(from));

@@ -12,12 +12,19 @@ use totemiba::ring::{Driver, Level, Outgoing};
 
 use self::rules::{Inside, Rules, Verdict};
 use crate::agenda::Time;
-use crate::fabric::{Event, PROBE_MARK, SimFabric, trace, violation};
+use crate::cluster::Member;
+use crate::fabric::{Event, SimFabric, trace, violation};
 use crate::setup::Setup;
-use crate::totem::{Action, Body, Message, NodeId, Totem};
+use crate::totem::{Action, Body, Data, Message, NodeId, Nodes, RingId, Totem};
 use crate::worker::SimWorker;
 
 pub type SimDriver = Driver<SimWorker, SimHost>;
+
+/// Data of this ring is noted on delivery, and never reaches Totem.
+const TEST_RING: RingId = RingId {
+    representative: 0,
+    seq: u64::MAX,
+};
 
 /// What applications submit.
 #[derive(Clone, Copy, Debug)]
@@ -44,6 +51,8 @@ pub struct Ledger {
     pub token_limit: Option<(Time, Duration)>,
     /// Whether frames that are no Totem messages can come from the wire.
     pub has_strangers: bool,
+    /// Empty if the configuration has none.
+    pub nodelist: Nodes,
 }
 
 pub struct SimHost {
@@ -51,6 +60,8 @@ pub struct SimHost {
     pub log: RefCell<Vec<LogLine>>,
     /// Counts calls of `deliver`.
     pub frames: Cell<u64>,
+    /// The nodes whose test multicast has been delivered.
+    pub heard: Cell<Nodes>,
     pub joined_at: Cell<Option<Time>>,
     /// The source that came with the last frame from another node.
     pub last_source: Cell<Option<IpAddr>>,
@@ -59,6 +70,7 @@ pub struct SimHost {
     setup: Setup,
     ring: usize,
     node: NodeId,
+    has_alternate: bool,
     ledger: Rc<RefCell<Ledger>>,
     rules: RefCell<Rules>,
     timer: Cell<Option<Time>>,
@@ -73,14 +85,21 @@ impl SimHost {
         fabric: SimFabric,
         driver: Weak<SimDriver>,
         setup: Setup,
-        (ring, node): (usize, NodeId),
+        member: &Member,
         ledger: Rc<RefCell<Ledger>>,
-        ring_seq: u64,
     ) -> Self {
+        let Member {
+            ring,
+            node,
+            ring_seq,
+            ..
+        } = *member;
         Self {
             totem: RefCell::new(Totem::new(node, setup.tuning, ring_seq)),
             log: RefCell::default(),
             frames: Cell::new(0),
+            heard: Cell::default(),
+            has_alternate: member.alternate.is_some(),
             joined_at: Cell::new(None),
             last_source: Cell::new(None),
             fabric,
@@ -139,16 +158,27 @@ impl SimHost {
         self.rules.borrow_mut().on_other_thread = false;
     }
 
-    /// Multicasts a frame of the largest size, which the fabric notes and never delivers.
-    pub fn probe(&self) {
+    /// Multicasts a data frame of the largest size, for the other hosts' `heard`.
+    pub fn send_test_multicast(&self) {
         // Corosync sends nothing before it has been told its address.
         if self.joined_at.get().is_none() {
             return;
         }
         let net_mtu = self.call(Inside::Plain, SimDriver::net_mtu) as usize;
-        let mut frame = PROBE_MARK.to_vec();
-        frame.resize(net_mtu + 2 * self.setup.family.data_header_bytes(), 0);
-        self.send(Outgoing::Multicast, frame);
+        let data = Data {
+            origin: self.node,
+            number: 0,
+            seq: 0,
+            ring: TEST_RING,
+            payload_bytes: net_mtu + self.setup.family.data_header_bytes(),
+        };
+        self.multicast(Outgoing::BatchedMulticast, Body::Data(data));
+        self.call(Inside::Plain, SimDriver::send_flush);
+    }
+
+    /// Multicasts a message that Totem has not asked for.
+    pub fn send_unasked(&self, body: Body) {
+        self.multicast(Outgoing::Multicast, body);
     }
 
     /// Says goodbye and finalizes, as corosync does once its loop has stopped.
@@ -230,7 +260,9 @@ impl SimHost {
             sender: self.node,
             body,
         }
-        .encode(self.setup.family)
+        .encode(self.setup.family, &|node| {
+            self.setup.address(self.ring, node)
+        })
     }
 
     fn multicast(&self, kind: Outgoing, body: Body) {

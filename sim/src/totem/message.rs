@@ -2,6 +2,8 @@
 //!
 //! Written apart from the library's own reader, so that a wrong offset there shows.
 
+use std::net::IpAddr;
+
 use super::nodes::{NodeId, Nodes};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -98,9 +100,9 @@ impl Body {
     }
 }
 
-struct Writer(Family, Vec<u8>);
+struct Writer<'a>(Family, Vec<u8>, &'a dyn Fn(NodeId) -> IpAddr);
 
-impl Writer {
+impl Writer<'_> {
     fn words(&mut self, words: &[u32]) {
         words
             .iter()
@@ -127,12 +129,26 @@ impl Writer {
         self.1.extend(ring.seq.to_le_bytes());
     }
 
+    /// Before corosync 3 it has an address for each of two rings, and here they are the same.
     fn processor(&mut self, node: NodeId) {
-        if self.0 == Family::V2 {
-            self.1.push(1);
+        match self.0 {
+            Family::V3 => return self.words(&[node]),
+            Family::V2 => self.1.push(1),
+            Family::V1 => (),
         }
-        self.words(&[node]);
-        self.zeros(if self.0 == Family::V3 { 0 } else { 40 });
+        let mut entry = [0; 22];
+        entry[..4].copy_from_slice(&node.to_le_bytes());
+        match self.2(node) {
+            IpAddr::V4(address) => {
+                entry[4] = libc::AF_INET as u8;
+                entry[6..10].copy_from_slice(&address.octets());
+            }
+            IpAddr::V6(address) => {
+                entry[4] = libc::AF_INET6 as u8;
+                entry[6..].copy_from_slice(&address.octets());
+            }
+        }
+        self.1.extend([entry; 2].as_flattened());
     }
 }
 
@@ -210,8 +226,8 @@ impl Reader<'_> {
 const COMMIT_ENTRY_WORDS: usize = 3;
 
 impl Message {
-    pub fn encode(&self, family: Family) -> Vec<u8> {
-        let mut out = Writer(family, Vec::with_capacity(320));
+    pub fn encode(&self, family: Family, address_of: &dyn Fn(NodeId) -> IpAddr) -> Vec<u8> {
+        let mut out = Writer(family, Vec::with_capacity(320), address_of);
         match &self.body {
             Body::Token(token) => {
                 out.header(0, self.sender);

@@ -25,6 +25,8 @@ pub struct Tuning {
     pub seqno_unchanged_const: u32,
     pub fail_recv_const: u32,
     pub miss_count_const: u32,
+    pub window_size: u32,
+    pub max_messages: u32,
     /// No setting of corosync's: how long it takes to store a ring id and to recover. If that is less than
     /// a round trip, two lone nodes can answer each other's stale joins for ever.
     pub recovery: Duration,
@@ -40,6 +42,8 @@ impl Default for Tuning {
             seqno_unchanged_const: 30,
             fail_recv_const: 2500,
             miss_count_const: 5,
+            window_size: 50,
+            max_messages: 17,
             recovery: ms(5),
         }
     }

@@ -2,11 +2,9 @@
 
 use super::{Action, Body, Data, Delivery, State, Timer, Token, Totem};
 
-const MAX_MESSAGES: u32 = 17;
-const WINDOW_SIZE: u32 = 50;
 const REQUESTS_MAX: usize = 30;
 /// Senders wait when they are this far ahead of the slowest member.
-const LEAD_MAX: u32 = 16_384 - WINDOW_SIZE;
+const LEAD_MAX: u32 = 15_000;
 
 #[derive(Clone, Copy)]
 enum Place {
@@ -77,7 +75,8 @@ impl Totem {
             self.install();
         }
         self.note_activity(token.seq);
-        let allowed = MAX_MESSAGES.min(WINDOW_SIZE.saturating_sub(token.fcc));
+        let room = self.tuning.window_size.saturating_sub(token.fcc);
+        let allowed = self.tuning.max_messages.min(room);
         let mut sent = self.answer_requests(&mut token, allowed);
         self.add_requests(&mut token);
         sent += self.send_backlog(&mut token, allowed - sent);
