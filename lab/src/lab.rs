@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::thread;
+use std::time::Duration;
 
 use anyhow::{Result, ensure};
 
@@ -150,6 +151,12 @@ impl Lab {
     pub fn isolate(&self, guest: u8, fabric: u8) -> Result<()> {
         self.inject(Fault::on_fabric(fabric).from(guest))?;
         self.inject(Fault::on_fabric(fabric).to(guest))
+    }
+
+    /// Leaves a fault in force for a while. Unlike a wait for a condition, this is a scenario's
+    /// input.
+    pub fn endure(&self, outage: Duration) {
+        thread::sleep(outage);
     }
 
     /// Ends every injected fault. Pulled cables stay out.

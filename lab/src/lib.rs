@@ -3,6 +3,7 @@
 
 mod cluster;
 mod fault;
+pub mod figure;
 mod guest;
 mod lab;
 mod lock;
@@ -19,7 +20,7 @@ pub mod wait;
 
 pub use cluster::{
     Cluster, Config, Count, Family, Gap, Install, Launch, Load, Node, Order, Report, Ring,
-    Transport,
+    Transport, Usage,
 };
 pub use fault::Fault;
 pub use guest::{Guest, Piece};

@@ -9,7 +9,7 @@ use anyhow::{Result, ensure};
 pub use rustix::process::Signal;
 
 use crate::machine::agent::Agent;
-use crate::wait::{self, Check, PATIENCE};
+use crate::wait::{self, Check};
 
 /// What a finished command left.
 #[derive(Debug)]
@@ -96,7 +96,7 @@ impl Process {
     }
 
     pub fn wait(&self) -> Result<Output> {
-        self.wait_within(PATIENCE)
+        self.wait_within(wait::patience())
     }
 
     pub fn wait_within(&self, limit: Duration) -> Result<Output> {

@@ -7,7 +7,15 @@ use anyhow::{Context, Result, bail};
 
 /// How long anything may take. It is there to end a hung test, not to measure: emulated guests on
 /// a busy machine can be very slow.
-pub const PATIENCE: Duration = Duration::from_secs(120);
+pub fn patience() -> Duration {
+    let seconds = std::env::var(PATIENCE_VARIABLE)
+        .ok()
+        .and_then(|text| text.parse().ok());
+    Duration::from_secs(seconds.unwrap_or(120))
+}
+
+/// Overrides [`patience`], in seconds.
+pub const PATIENCE_VARIABLE: &str = "TOTEMIBA_LAB_PATIENCE";
 
 const POLL_INTERVAL: Duration = Duration::from_millis(20);
 
@@ -29,9 +37,9 @@ impl Check<()> {
     }
 }
 
-/// Waits for `what`, for at most [`PATIENCE`].
+/// Waits for `what`, for at most [`patience`].
 pub fn until<T>(what: &str, check: impl FnMut() -> Result<Check<T>>) -> Result<T> {
-    within(PATIENCE, what, check)
+    within(patience(), what, check)
 }
 
 /// Waits for `what`, for at most `limit`. An error from `check` ends the wait at once.

@@ -1,41 +1,191 @@
 //! The ring rides out a subnet manager's restart, which a preloaded library stages on Soft-RoCE.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use anyhow::Result;
-use totemiba_lab::preload::{Command, Preload, Refusal};
-use totemiba_lab::{Cluster, Config, Lab, Load, Transport};
+use anyhow::{Result, ensure};
+use totemiba_lab::preload::Command::{
+    AcceptJoins, RefuseJoins, RefuseJoinsFor, StopForwarding, VoidMemberships,
+};
+use totemiba_lab::preload::{Command, Preload, Refusal, Report};
+use totemiba_lab::{Cluster, Config, Lab, Load, Node, Ring, Transport, figure};
 
 const ALL: &[u8] = &[1, 2, 3];
+const SHORT: Duration = Duration::from_secs(2);
+/// IPoIB's longest back-off, and several token timeouts.
+const LONG: Duration = Duration::from_secs(16);
+
+fn loaded_ring(lab: &Lab) -> Result<(Cluster<'_>, Vec<Preload>, Ring)> {
+    let cluster = Cluster::new(lab, Config::new(Transport::Iba))?;
+    let preloads = Preload::start_all(lab, &cluster)?;
+    let members = cluster.numbers();
+    cluster.expect_ring(&members)?;
+    cluster.start_steady_load(&members)?;
+    let ring = cluster.expect_ring(&members)?;
+    Ok((cluster, preloads, ring))
+}
+
+/// Voids these nodes' memberships under `conditions`, and waits until each has joined again.
+fn restart_manager(preloads: &[Preload], conditions: &[Command]) -> Result<Vec<Report>> {
+    let commands = [conditions, &[VoidMemberships]].concat();
+    let before: Result<Vec<_>> = preloads.iter().map(Preload::report).collect();
+    for preload in preloads {
+        preload.apply(&commands)?;
+    }
+    let rejoined = |(preload, before): (&Preload, Report)| {
+        let after = preload.wait_until("a rejoin", |now| now.working_memberships == 1)?;
+        ensure!(
+            after.errors_raised > before.errors_raised,
+            "no error struck: {after:?}"
+        );
+        Ok(after)
+    };
+    preloads.iter().zip(before?).map(rejoined).collect()
+}
+
+/// Forwarding stops, and joins are refused for the length of the outage.
+fn blackout(length: Duration) -> [Command; 2] {
+    [RefuseJoinsFor(Refusal::AtOnce, length), StopForwarding]
+}
 
 #[test]
-fn joins_refused_for_2_s_while_switches_forward_change_no_membership() -> Result<()> {
-    let lab = Lab::named("joins-refused-2s").guests(3).boot()?;
-    let cluster = Cluster::new(&lab, Config::new(Transport::Iba))?;
-    let preloads = Preload::start_all(&lab, &cluster)?;
-    let ring = cluster.expect_ring(ALL)?;
-    cluster.start_load(ALL, Load::continuous().paced(Duration::from_millis(10)))?;
-    cluster.expect_delivery(ALL, ALL, 10)?;
+fn traffic_resumes_after_a_multicast_error_on_one_node_or_all() -> Result<()> {
+    let lab = Lab::named("multicast-error").guests(3).boot()?;
+    let (cluster, preloads, ring) = loaded_ring(&lab)?;
 
-    let outage = [
-        Command::RefuseJoinsFor(Refusal::AtOnce, Duration::from_secs(2)),
-        Command::VoidMemberships,
-    ];
-    let before = preloads.iter().map(|preload| preload.apply(&outage));
-    let before = before.collect::<Result<Vec<_>>>()?;
-
-    for (preload, before) in preloads.iter().zip(before) {
-        let after = preload.wait_until("a rejoin with nothing left over", |report| {
-            report.working_memberships == 1
-                && (before.live().iter()).all(|(call, &live)| report.calls[call].live <= live)
-        })?;
-        assert_eq!((after.errors_raised, after.memberships), (1, 1));
-        assert!(
-            after.joins_refused > 0,
-            "the outage was never felt: {after:?}"
-        );
+    for (nodes, struck) in [("one node", &preloads[..1]), ("all nodes", &preloads[..])] {
+        let gap =
+            cluster.longest_gap(ALL, || restart_manager(struck, &[StopForwarding]).map(drop))?;
+        figure::time(&format!("Multicast error on {nodes}: longest gap"), gap)?;
     }
-    cluster.expect_delivery(ALL, ALL, 10)?;
+
     cluster.stop_load(ALL)?;
     cluster.expect_unchanged(&ring)
+}
+
+#[test]
+fn refused_joins_go_unnoticed_while_switches_forward() -> Result<()> {
+    let lab = Lab::named("joins-refused").guests(3).boot()?;
+    let (cluster, preloads, ring) = loaded_ring(&lab)?;
+    let before = preloads[0].report()?;
+
+    for (how, length) in [(Refusal::ByEvent, SHORT), (Refusal::AtOnce, LONG)] {
+        let outage = || restart_manager(&preloads, &[RefuseJoinsFor(how, length)]).map(drop);
+        let gap = cluster.longest_gap(ALL, outage)?;
+        figure::time(
+            &format!("Joins refused for {length:?}, switches forward: longest gap"),
+            gap,
+        )?;
+    }
+
+    cluster.stop_load(ALL)?;
+    cluster.expect_unchanged(&ring)?;
+    let after = preloads[0].wait_until("nothing to be left over", |now| {
+        now.holds_no_more_than(&before)
+    })?;
+    assert!(
+        after.joins_refused > 10,
+        "the outage was never felt: {after:?}"
+    );
+    Ok(())
+}
+
+#[test]
+fn a_blackout_of_all_nodes_under_load_changes_no_membership() -> Result<()> {
+    let lab = Lab::named("blackout").guests(3).boot()?;
+    let (cluster, preloads, ring) = loaded_ring(&lab)?;
+    let before = cluster.node(1).usage()?;
+
+    for length in [SHORT, LONG] {
+        let reports = restart_manager(&preloads, &blackout(length))?;
+        cluster.expect_delivery(ALL, ALL, 10)?;
+        // The last node to be struck is the last whose joins work again.
+        let (last, gaps) = (&reports[2], cluster.node(3).gaps()?);
+        let longest = gaps
+            .iter()
+            .max_by_key(|gap| gap.length)
+            .expect("delivery never stopped");
+        let joins_work = last.joins_work_since.expect("joins were never refused");
+        let delay = (longest.start + longest.length).saturating_sub(joins_work);
+        figure::time(
+            &format!("Blackout of {length:?}: delivery back after joins work"),
+            delay,
+        )?;
+    }
+
+    let after = cluster.node(1).usage()?;
+    figure::record(
+        "Blackouts: memory growth",
+        after.growth_kib_since(&before),
+        "KiB",
+    )?;
+    cluster.stop_load(ALL)?;
+    cluster.expect_unchanged(&ring)?;
+    after.expect_flat_since(&before)
+}
+
+#[test]
+fn a_blackout_changes_no_membership_when_idle_or_with_one_sender() -> Result<()> {
+    let lab = Lab::named("blackout-quiet").guests(3).boot()?;
+    let (cluster, preloads, ring) = loaded_ring(&lab)?;
+
+    cluster.stop_load(ALL)?;
+    restart_manager(&preloads, &blackout(LONG))?;
+    cluster.exchange(ALL, Load::messages(10))?;
+    cluster.expect_unchanged(&ring)?;
+
+    cluster.start_load(&[2], Load::steady())?;
+    restart_manager(&preloads, &blackout(LONG))?;
+    cluster.expect_delivery(&[2], ALL, 10)?;
+    cluster.stop_load(ALL)?;
+    cluster.expect_unchanged(&ring)
+}
+
+#[test]
+fn a_blackout_of_two_nodes_changes_no_membership_and_is_logged_once() -> Result<()> {
+    let lab = Lab::named("blackout-pair").guests(2).boot()?;
+    let (cluster, preloads, ring) = loaded_ring(&lab)?;
+
+    restart_manager(&preloads, &blackout(LONG))?;
+
+    cluster.expect_delivery(&[1, 2], &[1, 2], 10)?;
+    cluster.stop_load(&[1, 2])?;
+    cluster.expect_unchanged(&ring)?;
+    let lines = |node: &Node| node.times_logged("IGMP snooping");
+    assert_eq!(cluster.ask(&[1, 2], lines)?, [1, 1]);
+    Ok(())
+}
+
+#[test]
+fn two_nodes_go_on_without_a_third_that_cannot_rejoin() -> Result<()> {
+    let lab = Lab::named("blackout-of-one").guests(3).boot()?;
+    let (cluster, preloads, _) = loaded_ring(&lab)?;
+    let before = cluster.node(3).usage()?;
+
+    let start = Instant::now();
+    let gap = cluster.longest_gap(&[1, 2], || {
+        preloads[2].apply(&[
+            RefuseJoins(Refusal::AtOnce),
+            StopForwarding,
+            VoidMemberships,
+        ])?;
+        cluster.expect_ring(&[1, 2]).map(drop)
+    })?;
+    figure::time(
+        "Blackout of one node of three: the others' longest gap",
+        gap,
+    )?;
+    let pair = cluster.expect_ring(&[1, 2])?;
+    lab.endure(LONG.saturating_sub(start.elapsed()));
+    cluster.expect_unchanged(&pair)?;
+
+    preloads[2].apply(&[AcceptJoins])?;
+    cluster.expect_ring(ALL)?;
+    cluster.expect_delivery(ALL, ALL, 10)?;
+    let after = cluster.node(3).usage()?;
+    figure::record(
+        "Blackout of one node: its memory growth",
+        after.growth_kib_since(&before),
+        "KiB",
+    )?;
+    after.expect_flat_since(&before)
 }

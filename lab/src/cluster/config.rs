@@ -31,6 +31,8 @@ impl Transport {
 pub struct Config {
     transport: Transport,
     links: u8,
+    listed: Option<Vec<u8>>,
+    by_name: bool,
     edits: Vec<(String, Option<String>)>,
 }
 
@@ -39,6 +41,8 @@ impl Config {
         Self {
             transport,
             links: 1,
+            listed: None,
+            by_name: false,
             edits: Vec::new(),
         }
     }
@@ -46,6 +50,27 @@ impl Config {
     /// Uses the first `links` fabrics, as links on 3.x and as redundant rings before that.
     pub fn links(self, links: u8) -> Self {
         Self { links, ..self }
+    }
+
+    /// Puts only these guests in the nodelist.
+    pub fn listing(self, guests: &[u8]) -> Self {
+        Self {
+            listed: Some(guests.to_vec()),
+            ..self
+        }
+    }
+
+    /// Gives each node's host name as its `ring0_addr`.
+    pub fn by_name(self) -> Self {
+        Self {
+            by_name: true,
+            ..self
+        }
+    }
+
+    /// Asks for a cipher and a hash. The nodes need a key.
+    pub fn protected(self) -> Self {
+        self.set("totem.secauth", "on")
     }
 
     /// Sets a key by its path, such as `totem.token`, in every section that the path matches.
@@ -128,12 +153,20 @@ impl Config {
 
     fn nodelist(&self, lab: &Lab) -> Section {
         let mut nodelist = Section::default();
-        for guest in lab.guests() {
+        let is_listed = |guest: &&Guest| {
+            self.listed
+                .as_ref()
+                .is_none_or(|listed| listed.contains(&guest.number()))
+        };
+        for guest in lab.guests().iter().filter(is_listed) {
             let mut node = Section::default();
             node.set("name", guest.name());
             node.set("nodeid", guest.number());
             for link in 0..self.links {
                 node.set(&format!("ring{link}_addr"), guest.port(link).address());
+            }
+            if self.by_name {
+                node.set("ring0_addr", guest.name());
             }
             nodelist.add("node", node);
         }

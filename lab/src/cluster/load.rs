@@ -30,6 +30,11 @@ impl Load {
         Self::messages(u64::MAX)
     }
 
+    /// Goes on at a rate that leaves emulated guests some time, so that a gap is the fabric's.
+    pub fn steady() -> Self {
+        Self::continuous().paced(Duration::from_millis(20))
+    }
+
     pub fn size(self, bytes: usize) -> Self {
         self.sizes(bytes..=bytes)
     }

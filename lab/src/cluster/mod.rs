@@ -5,10 +5,12 @@ mod config;
 mod install;
 mod launch;
 mod load;
+mod log;
 mod membership;
 mod node;
 mod report;
 mod traffic;
+mod usage;
 
 use anyhow::Result;
 
@@ -18,6 +20,7 @@ pub use launch::Launch;
 pub use load::Load;
 pub use node::Node;
 pub use report::{Count, Gap, Order, Report, Ring};
+pub use usage::Usage;
 
 use crate::Lab;
 use crate::wait::{self, Check};
@@ -51,7 +54,17 @@ impl<'lab> Cluster<'lab> {
     /// Starts every node and waits until they are one ring.
     pub fn start_all(&self) -> Result<Ring> {
         self.nodes.iter().try_for_each(Node::start)?;
-        self.expect_ring(&self.nodes.iter().map(Node::number).collect::<Vec<_>>())
+        self.expect_ring(&self.numbers())
+    }
+
+    /// Of all its nodes.
+    pub fn numbers(&self) -> Vec<u8> {
+        self.nodes.iter().map(Node::number).collect()
+    }
+
+    /// Gives every node the same authkey.
+    pub fn install_key(&self) -> Result<()> {
+        self.nodes.iter().try_for_each(|node| node.install_key(1))
     }
 
     /// A node by its guest's number, from 1.
@@ -77,7 +90,7 @@ impl<'lab> Cluster<'lab> {
     }
 
     /// Asks something of each of the numbered nodes.
-    fn ask<T>(&self, numbers: &[u8], ask: impl Fn(&Node<'lab>) -> Result<T>) -> Result<Vec<T>> {
+    pub fn ask<T>(&self, numbers: &[u8], ask: impl Fn(&Node<'lab>) -> Result<T>) -> Result<Vec<T>> {
         numbers
             .iter()
             .map(|&number| ask(self.node(number)))

@@ -1,15 +1,15 @@
 //! One corosync daemon, with the CPG client that watches it.
 
 use std::cell::{RefCell, RefMut};
+use std::fmt::Display;
 use std::fs;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail, ensure};
 
 use super::client::Client;
-use super::{Config, Gap, Launch, Load, Report, Ring};
+use super::{Config, Family, Gap, Launch, Load, Report, Ring};
 use crate::process::tail;
-use crate::wait::{self, Check};
 use crate::{Guest, Lab, Output, Process, Signal};
 
 pub struct Node<'lab> {
@@ -108,6 +108,26 @@ impl<'lab> Node<'lab> {
         Ok(fs::write(self.config_file(), text)?)
     }
 
+    /// Sets one of our own settings for the next start, where this release reads it. On 1.4 and
+    /// 2.x it replaces any other.
+    pub fn set_ours(&self, key: &str, value: impl Display) -> Result<()> {
+        let Launch {
+            install, config, ..
+        } = self.launch();
+        match install.family() {
+            Family::V3 => self.write_config(&config.set(&format!("totem.{key}"), value)),
+            _ => self
+                .guest
+                .write_file("/etc/corosync/totemiba.conf", format!("{key}: {value}\n")),
+        }
+    }
+
+    /// Gives it an authkey. Keys with different numbers differ.
+    pub fn install_key(&self, number: u8) -> Result<()> {
+        let key: Vec<u8> = (0..128).map(|index| index ^ number).collect();
+        self.guest.write_file("/etc/corosync/authkey", key)
+    }
+
     /// Like [`Guest::run`], with this node's corosync tools first on the path.
     pub fn run(&self, script: &str) -> Result<String> {
         let environment = self.launch.borrow().install.environment();
@@ -117,24 +137,6 @@ impl<'lab> Node<'lab> {
     /// The daemon's pid in its guest, for reading `/proc`.
     pub fn pid(&self) -> Result<u32> {
         self.with_daemon(Process::pid)
-    }
-
-    /// What the daemon has logged since it was last started.
-    pub fn log(&self) -> Result<String> {
-        self.with_daemon(Process::stdout)
-    }
-
-    /// Waits until the daemon has logged a line that contains `text`, and returns the line.
-    pub fn expect_log(&self, text: &str) -> Result<String> {
-        wait::until(&format!("{} to log {text:?}", self.guest.name()), || {
-            let ended = self.with_daemon(Process::status)?;
-            let log = self.log()?;
-            match (log.lines().find(|line| line.contains(text)), ended) {
-                (Some(line), _) => Ok(Check::Done(line.to_owned())),
-                (None, Some(status)) => bail!("corosync ended with {status}\n{}", tail(&log)),
-                (None, None) => Ok(Check::Pending(format!("\n{}", tail(&log)))),
-            }
-        })
     }
 
     /// Every ring that it has been in since its client connected, oldest first.
@@ -209,7 +211,7 @@ impl<'lab> Node<'lab> {
         Ok(client)
     }
 
-    fn with_daemon<T>(&self, action: impl FnOnce(&Process) -> Result<T>) -> Result<T> {
+    pub(super) fn with_daemon<T>(&self, action: impl FnOnce(&Process) -> Result<T>) -> Result<T> {
         let daemon = self.daemon.borrow();
         action(
             daemon

@@ -42,6 +42,26 @@ impl Cluster<'_> {
         self.ask(senders, |node| node.send(load)).map(drop)
     }
 
+    /// Has these nodes send [`Load::steady`], and waits until all of them hear each other.
+    pub fn start_steady_load(&self, members: &[u8]) -> Result<()> {
+        self.start_load(members, Load::steady())?;
+        self.expect_delivery(members, members, 10)
+    }
+
+    /// Does `action` under the load of these nodes, waits for them to hear each other afterwards,
+    /// and returns the longest time for which one of them had no delivery.
+    pub fn longest_gap(
+        &self,
+        members: &[u8],
+        action: impl FnOnce() -> Result<()>,
+    ) -> Result<Duration> {
+        self.ask(members, Node::mark)?;
+        action()?;
+        self.expect_delivery(members, members, 10)?;
+        let gaps = self.ask(members, |node| Ok(node.report()?.longest_gap))?;
+        Ok(gaps.into_iter().max().unwrap_or_default())
+    }
+
     /// Stops these nodes' loads, then does as [`Self::expect_drained`].
     pub fn stop_load(&self, members: &[u8]) -> Result<Vec<Report>> {
         self.ask(members, Node::stop_sending)?;

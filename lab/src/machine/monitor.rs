@@ -9,7 +9,7 @@ use std::path::Path;
 use anyhow::{Context, Result, bail};
 use serde_json::{Value, json};
 
-use crate::wait::PATIENCE;
+use crate::wait::patience;
 
 /// The socket's name in the guest's directory.
 pub const SOCKET: &str = "monitor.sock";
@@ -20,7 +20,7 @@ pub fn execute(dir: &Path, command: &str, arguments: Value) -> Result<()> {
     let dir = File::open(dir)?;
     let socket = UnixStream::connect(format!("/proc/self/fd/{}/{SOCKET}", dir.as_raw_fd()))
         .context("cannot reach QEMU's monitor")?;
-    socket.set_read_timeout(Some(PATIENCE))?;
+    socket.set_read_timeout(Some(patience()))?;
     let mut socket = BufReader::new(socket);
     exchange(&mut socket, "qmp_capabilities", json!({}))?;
     exchange(&mut socket, command, arguments)

@@ -43,6 +43,12 @@ pub struct Calls {
 }
 
 impl Report {
+    /// Whether no kind of object has grown in number.
+    pub fn holds_no_more_than(&self, before: &Self) -> bool {
+        let mut kinds = before.calls.iter();
+        kinds.all(|(call, before)| self.calls[call].live <= before.live)
+    }
+
     /// The live objects of every kind, for comparing two reports.
     pub fn live(&self) -> BTreeMap<Call, i64> {
         self.calls

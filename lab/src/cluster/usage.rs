@@ -1,0 +1,69 @@
+//! What a daemon takes of its guest, as `/proc` tells it.
+
+use anyhow::{Context, Result, ensure};
+
+use super::Node;
+
+/// The host's own heap moves by less than this when nothing leaks.
+const HEAP_NOISE_KIB: u64 = 1024;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Usage {
+    pub descriptors: u64,
+    pub heap_kib: u64,
+    pub pinned_kib: u64,
+    /// Of its loop's thread.
+    pub wake_ups: u64,
+    cpu_seconds: f64,
+    pub uptime_seconds: f64,
+}
+
+impl Node<'_> {
+    pub fn usage(&self) -> Result<Usage> {
+        let text = self.guest().run(&format!(
+            "cd /proc/{}; set -- fd/*; echo Descriptors: $#
+             read up _ </proc/uptime; echo Uptime: $up
+             read line <stat; set -- $line; echo Ticks: $((${{14}} + ${{15}}))
+             exec cat status",
+            self.pid()?
+        ))?;
+        let field = |name: &str| {
+            let value = text
+                .lines()
+                .find_map(|line| line.strip_prefix(name)?.strip_prefix(':'));
+            let number = value.and_then(|value| value.split_whitespace().next()?.parse().ok());
+            number.with_context(|| format!("no {name} in {text}"))
+        };
+        let whole = |name| field(name).map(|number: f64| number as u64);
+        Ok(Usage {
+            descriptors: whole("Descriptors")?,
+            heap_kib: whole("RssAnon")?,
+            pinned_kib: whole("VmPin")?,
+            wake_ups: whole("voluntary_ctxt_switches")?,
+            cpu_seconds: field("Ticks")? / 100.0,
+            uptime_seconds: field("Uptime")?,
+        })
+    }
+}
+
+impl Usage {
+    pub fn cpu_percent_since(&self, before: &Self) -> f64 {
+        100.0 * (self.cpu_seconds - before.cpu_seconds)
+            / (self.uptime_seconds - before.uptime_seconds)
+    }
+
+    pub fn growth_kib_since(&self, before: &Self) -> f64 {
+        (self.heap_kib + self.pinned_kib) as f64 - (before.heap_kib + before.pinned_kib) as f64
+    }
+
+    /// Fails if descriptors, heap or pinned memory have grown.
+    pub fn expect_flat_since(&self, before: &Self) -> Result<()> {
+        ensure!(
+            self.descriptors <= before.descriptors
+                && self.pinned_kib <= before.pinned_kib
+                && self.heap_kib <= before.heap_kib + HEAP_NOISE_KIB,
+            "the daemon has grown from {before:?} to {self:?}"
+        );
+        Ok(())
+    }
+}

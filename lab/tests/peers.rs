@@ -1,0 +1,67 @@
+//! Peers come back with new queue pairs and new hardware addresses.
+
+use anyhow::Result;
+use totemiba_lab::wait::Check;
+use totemiba_lab::{Cluster, Config, Lab, Load, Transport, figure};
+
+const ALL: &[u8] = &[1, 2, 3];
+const SURVIVORS: &[u8] = &[1, 2];
+
+fn kill_and_restart_node_3(times: u32) -> Result<()> {
+    let lab = Lab::named(&format!("peer-killed-{times}-times"))
+        .guests(3)
+        .boot()?;
+    let cluster = Cluster::form(&lab, Config::new(Transport::Iba))?;
+    cluster.start_load(SURVIVORS, Load::steady())?;
+    let cycle = || {
+        cluster.node(3).kill()?;
+        cluster.node(3).start()?;
+        cluster.expect_ring(ALL)?;
+        cluster.expect_delivery(SURVIVORS, ALL, 1)
+    };
+    // The host's heap settles in its first recovery. Node 2 is the one that resolves node 3.
+    cycle()?;
+    let before = cluster.node(2).usage()?;
+
+    (0..times).try_for_each(|_| cycle())?;
+
+    cluster.stop_load(ALL)?;
+    let after = cluster.node(2).usage()?;
+    let name = format!("A peer killed {times} times: a survivor's memory growth");
+    figure::record(&name, after.growth_kib_since(&before), "KiB")?;
+    after.expect_flat_since(&before)
+}
+
+#[test]
+fn survivors_stay_flat_while_a_peer_is_killed_5_times() -> Result<()> {
+    kill_and_restart_node_3(5)
+}
+
+#[test]
+#[ignore = "a soak"]
+fn survivors_stay_flat_while_a_peer_is_killed_50_times() -> Result<()> {
+    kill_and_restart_node_3(50)
+}
+
+#[test]
+fn the_token_finds_a_peer_that_has_changed_its_mac() -> Result<()> {
+    const MAC: &str = "52:54:00:aa:bb:cc";
+    let lab = Lab::named("new-mac").guests(3).boot()?;
+    let cluster = Cluster::form(&lab, Config::new(Transport::Iba))?;
+    cluster.start_steady_load(ALL)?;
+    let before = cluster.node(2).usage()?;
+
+    let gap = cluster.longest_gap(ALL, || {
+        lab.guest(3)
+            .run(&format!("ip link set eth0 address {MAC}"))?;
+        cluster.wait_until("node 2 to learn the new MAC", || {
+            let neighbours = lab.guest(2).run("ip neighbour")?;
+            Ok(Check::that(neighbours.contains(MAC), || neighbours.clone()))
+        })?;
+        cluster.expect_ring(ALL).map(drop)
+    })?;
+
+    figure::time("A peer changes its MAC: longest gap", gap)?;
+    cluster.expect_ring(ALL)?;
+    cluster.node(2).usage()?.expect_flat_since(&before)
+}
