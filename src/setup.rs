@@ -9,6 +9,9 @@ use crate::settings::{self, Settings};
 use crate::wire::seal::{Protection, SessionId};
 use crate::wire::totem::{Dialect, Limits};
 
+/// Corosync lets a key of any length stand in its configuration. A shorter one could be guessed.
+const MIN_KEY_BYTES: usize = 16;
+
 /// No `Debug`, as it holds the key.
 #[derive(Clone)]
 pub struct HostConfig {
@@ -121,6 +124,13 @@ impl HostConfig {
                 "iba_protection: {} needs a key, but none is loaded or it is all zeros: set secauth: on, \
                  and make the authkey with corosync-keygen",
                 protection.name()
+            ));
+        }
+        if protection != Protection::Off && self.authkey.len() < MIN_KEY_BYTES {
+            return Err(format!(
+                "the key has {} bytes, and protection needs at least {MIN_KEY_BYTES}: make the \
+                 authkey with corosync-keygen",
+                self.authkey.len()
             ));
         }
         Ok(protection)

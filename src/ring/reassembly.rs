@@ -5,14 +5,13 @@
 
 use std::time::Duration;
 
-use super::Time;
 use super::endpoint::Station;
 use super::pool::Pool;
-use super::receive_queue::Lane;
-use super::status::{DropCause, Drops};
+use super::{DropCause, Time};
 use crate::wire::fragment::Fragment;
+use crate::wire::seal::SessionId;
 
-/// Tokens have places of their own, so that multicast cannot keep one out.
+/// For each lane. Tokens have places of their own, so that multicast cannot keep one out.
 pub(super) const PLACES: [usize; 2] = [4, 32];
 /// A sender's fragments follow each other at once, so a message that has paused this long, or
 /// whose last fragment has come, has lost one. Its place can be taken.
@@ -20,10 +19,28 @@ const PAUSE_LIMIT: Duration = Duration::from_millis(50);
 /// After this long a message is never finished, even if nobody has needed its place.
 const TIME_LIMIT: Duration = Duration::from_secs(1);
 
-struct Partial {
-    station: Station,
-    /// The message's number, length and count of fragments.
-    identity: (u32, usize, u8),
+/// What tells whose a fragment is.
+#[derive(Clone, Copy)]
+pub(super) enum Origin<S> {
+    Plain(S),
+    /// Anyone can repeat a frame under another station's name, and so could splice authentic
+    /// pieces of different messages. A message's pieces have consecutive counters of one session.
+    Sealed {
+        session: SessionId,
+        counter: u64,
+    },
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Sender<S> {
+    Station(S),
+    Session(SessionId),
+}
+
+struct Partial<S> {
+    sender: Sender<S>,
+    /// The message's number or first counter, its length and its count of fragments.
+    identity: (u64, usize, u8),
     arrived: [bool; 255],
     missing: u8,
     started: Time,
@@ -31,12 +48,13 @@ struct Partial {
     buffer: Vec<u8>,
 }
 
-pub(super) struct Reassembly {
-    partials: [Vec<Partial>; 2],
+/// `S` names the sender of a plain fragment.
+pub(super) struct Reassembly<S = Station> {
+    partials: [Vec<Partial<S>>; 2],
     message_bytes_max: usize,
 }
 
-impl Reassembly {
+impl<S: Copy + Eq> Reassembly<S> {
     pub fn new(message_bytes_max: usize) -> Self {
         Self {
             partials: PLACES.map(Vec::with_capacity),
@@ -44,44 +62,52 @@ impl Reassembly {
         }
     }
 
-    /// Returns the buffer, from `pool`, once it holds the whole message.
+    /// Returns the buffer, from `pool`, once it holds the whole message. `from` has the lane's index,
+    /// and `on_loss` is told of each message that is given up.
     pub fn add(
         &mut self,
-        from: (Lane, Station),
+        from: (usize, Origin<S>),
         fragment: &Fragment<'_>,
         pool: &mut Pool,
-        drops: &mut Drops,
+        mut on_loss: impl FnMut(),
         now: Time,
     ) -> Result<Option<Vec<u8>>, DropCause> {
-        let (lane, station) = from;
+        let (lane, origin) = from;
         if fragment.message_len > self.message_bytes_max {
             return Err(DropCause::Malformed);
         }
-        let partials = &mut self.partials[lane as usize];
-        let identity = (fragment.number, fragment.message_len, fragment.count);
+        let partials = &mut self.partials[lane];
+        let (sender, number) = match origin {
+            Origin::Plain(station) => (Sender::Station(station), fragment.number.into()),
+            Origin::Sealed { session, counter } => (
+                Sender::Session(session),
+                counter.wrapping_sub(fragment.index.into()),
+            ),
+        };
+        let identity = (number, fragment.message_len, fragment.count);
         let found = partials.iter().position(|partial| {
-            (partial.station, partial.identity) == (station, identity)
+            (partial.sender, partial.identity) == (sender, identity)
                 && now < partial.started + TIME_LIMIT
         });
         let index = match found {
             Some(index) => index,
             None => {
                 // Given up early, a buffer is reused instead of the pool's growing.
-                let crowded = partials.len() == PLACES[lane as usize];
-                let is_lost = |partial: &mut Partial| {
-                    now >= partial.yields_at && (crowded || partial.station == station)
+                let crowded = partials.len() == PLACES[lane];
+                let is_lost = |partial: &mut Partial<S>| {
+                    now >= partial.yields_at && (crowded || partial.sender == sender)
                 };
                 for lost in partials.extract_if(.., is_lost) {
-                    drops.count(DropCause::Incomplete);
+                    on_loss();
                     pool.give_back(lost.buffer);
                 }
-                if partials.len() == PLACES[lane as usize] {
+                if partials.len() == PLACES[lane] {
                     return Err(DropCause::NoBuffer);
                 }
                 let buffer = pool.take(fragment.message_len).ok_or(DropCause::NoBuffer)?;
                 let (arrived, missing) = ([false; 255], fragment.count);
                 partials.push(Partial {
-                    station,
+                    sender,
                     identity,
                     arrived,
                     missing,
@@ -97,7 +123,7 @@ impl Reassembly {
     }
 }
 
-impl Partial {
+impl<S> Partial<S> {
     fn add(&mut self, fragment: &Fragment<'_>, now: Time) {
         if std::mem::replace(&mut self.arrived[usize::from(fragment.index)], true) {
             return;

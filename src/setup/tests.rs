@@ -153,6 +153,13 @@ fn each_refusal_names_its_key() {
             "require needs a key",
         ),
         (
+            HostConfig {
+                authkey: vec![7; 15].into(),
+                ..v3.clone()
+            },
+            "the key has 15 bytes",
+        ),
+        (
             host(Dialect::V3, &[("iba_protection", "off")]),
             "off contradicts crypto_cipher",
         ),

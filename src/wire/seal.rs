@@ -1,4 +1,4 @@
-//! Authenticated encryption of one datagram: AES-256-GCM under a key from HKDF-SHA-256, both
+//! Authenticated encryption of one datagram: AES-256-GCM under keys from HKDF-SHA-256, both
 //! OpenSSL's. docs/protection.md has the threat model.
 //!
 //! ```text
@@ -6,6 +6,7 @@
 //! ```
 
 use std::net::IpAddr;
+use std::sync::Arc;
 
 use openssl::cipher::Cipher;
 use openssl::cipher_ctx::CipherCtx;
@@ -22,6 +23,8 @@ const TAG_BYTES: usize = 16;
 pub const OVERHEAD_BYTES: usize = HEADER_BYTES + TAG_BYTES;
 
 const KEY_LABEL: &[u8] = b"totemiba v1 aes-256-gcm";
+/// A key seals this many datagrams: 2^32 blocks at most, a fifth of what TLS 1.3 allows AES-GCM.
+pub const EPOCH_FRAMES: u64 = 1 << 24;
 
 /// Drawn at random for each start, so counters can begin at zero and no nonce repeats.
 pub type SessionId = [u8; 16];
@@ -46,7 +49,7 @@ impl Protection {
     }
 }
 
-/// Each stream has its own counter. Unicast is bound to its recipient, so no other node takes it.
+/// Each has its own counter and keys. Unicast is bound to its recipient, so no other node takes it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Stream {
     Multicast,
@@ -74,6 +77,25 @@ pub struct Scope {
     pub path: u8,
 }
 
+/// Which of a scope's keys seals a frame.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct KeyId {
+    pub session: SessionId,
+    /// As [`Stream::index`] gives it.
+    pub stream: usize,
+    pub epoch: u64,
+}
+
+impl KeyId {
+    pub fn new(session: SessionId, stream: Stream, counter: u64) -> Self {
+        Self {
+            session,
+            stream: stream.index(),
+            epoch: counter / EPOCH_FRAMES,
+        }
+    }
+}
+
 /// The readable part of a sealed frame, which means nothing until the frame is opened.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Envelope {
@@ -96,26 +118,30 @@ impl Envelope {
 
 /// Seals one session's frames.
 pub struct Sealer {
-    cipher: CipherCtx,
+    authkey: Arc<[u8]>,
     scope: Scope,
     session: SessionId,
     counters: [u64; 2],
+    /// Each stream's key, once it has been used.
+    ciphers: [Option<(KeyId, CipherCtx)>; 2],
 }
 
 impl Sealer {
-    pub fn new(authkey: &[u8], scope: Scope, session: SessionId) -> Result<Self, ErrorStack> {
-        let mut cipher = CipherCtx::new()?;
-        cipher.encrypt_init(
-            Some(Cipher::aes_256_gcm()),
-            Some(&derive_key(authkey, scope, &session)?),
-            None,
-        )?;
+    /// Fails if OpenSSL lacks the algorithms.
+    pub fn new(authkey: Arc<[u8]>, scope: Scope, session: SessionId) -> Result<Self, ErrorStack> {
+        let first = KeyId::new(session, Stream::Multicast, 0);
         Ok(Self {
-            cipher,
+            ciphers: [Some((first, encrypter(&authkey, scope, first)?)), None],
+            authkey,
             scope,
             session,
             counters: [0; 2],
         })
+    }
+
+    /// Leaves counters unused, as if so many frames had been lost.
+    pub fn skip(&mut self, stream: Stream, frames: u32) {
+        self.counters[stream.index()] += u64::from(frames);
     }
 
     /// The counter of the next unicast.
@@ -142,32 +168,43 @@ impl Sealer {
         header[8..24].copy_from_slice(&self.session);
         header[24..].copy_from_slice(&counter.to_be_bytes());
 
-        self.cipher
-            .encrypt_init(None, None, Some(&nonce(stream, counter)))?;
-        self.cipher
-            .cipher_update(&associated_data(header, stream), None)?;
+        let id = KeyId::new(self.session, stream, counter);
+        let cipher = match &mut self.ciphers[stream.index()] {
+            Some((held, cipher)) if *held == id => cipher,
+            stale => {
+                &mut stale
+                    .insert((id, encrypter(&self.authkey, self.scope, id)?))
+                    .1
+            }
+        };
+        cipher.encrypt_init(None, None, Some(&nonce(stream, counter)))?;
+        cipher.cipher_update(&associated_data(header, stream), None)?;
         let mut len = 0;
         for part in parts.into_iter().filter(|part| !part.is_empty()) {
-            len += self.cipher.cipher_update(part, Some(&mut body[len..]))?;
+            len += cipher.cipher_update(part, Some(&mut body[len..]))?;
         }
-        self.cipher.cipher_final(&mut [])?;
-        self.cipher.tag(&mut body[len..][..TAG_BYTES])?;
+        cipher.cipher_final(&mut [])?;
+        cipher.tag(&mut body[len..][..TAG_BYTES])?;
         Ok(&out[..len + OVERHEAD_BYTES])
     }
 }
 
-/// Opens one session's frames. It knows nothing of replays.
-pub struct Opener(CipherCtx);
+/// Opens the frames of one key. It knows nothing of replays.
+pub struct Opener {
+    id: KeyId,
+    cipher: CipherCtx,
+}
 
 impl Opener {
-    pub fn new(authkey: &[u8], scope: Scope, session: &SessionId) -> Result<Self, ErrorStack> {
+    pub fn new(authkey: &[u8], scope: Scope, id: KeyId) -> Result<Self, ErrorStack> {
         let mut cipher = CipherCtx::new()?;
-        cipher.decrypt_init(
-            Some(Cipher::aes_256_gcm()),
-            Some(&derive_key(authkey, scope, session)?),
-            None,
-        )?;
-        Ok(Self(cipher))
+        let key = derive_key(authkey, scope, id)?;
+        cipher.decrypt_init(Some(Cipher::aes_256_gcm()), Some(&key), None)?;
+        Ok(Self { id, cipher })
+    }
+
+    pub fn id(&self) -> KeyId {
+        self.id
     }
 
     /// Whether the frame is authentic for the `stream` on which it came. If so its content is at
@@ -188,27 +225,40 @@ impl Opener {
             });
         parts.is_some_and(|(header, counter, ciphertext, tag, out)| {
             let mut decrypt = || {
-                self.0
+                self.cipher
                     .decrypt_init(None, None, Some(&nonce(stream, counter)))?;
-                self.0
+                self.cipher
                     .cipher_update(&associated_data(header, stream), None)?;
-                self.0.cipher_update(ciphertext, Some(out))?;
-                self.0.set_tag(tag)?;
-                self.0.cipher_final(&mut [])
+                self.cipher.cipher_update(ciphertext, Some(out))?;
+                self.cipher.set_tag(tag)?;
+                self.cipher.cipher_final(&mut [])
             };
             decrypt().is_ok()
         })
     }
 }
 
-fn derive_key(authkey: &[u8], scope: Scope, session: &SessionId) -> Result<[u8; 32], ErrorStack> {
+fn encrypter(authkey: &[u8], scope: Scope, id: KeyId) -> Result<CipherCtx, ErrorStack> {
+    let mut cipher = CipherCtx::new()?;
+    let key = derive_key(authkey, scope, id)?;
+    cipher.encrypt_init(Some(Cipher::aes_256_gcm()), Some(&key), None)?;
+    Ok(cipher)
+}
+
+fn derive_key(authkey: &[u8], scope: Scope, id: KeyId) -> Result<[u8; 32], ErrorStack> {
+    let info = [
+        KEY_LABEL,
+        &scope.port.to_be_bytes(),
+        &[scope.path, id.stream as u8],
+        &id.epoch.to_be_bytes(),
+    ];
     let mut hkdf = PkeyCtx::new_id(Id::HKDF)?;
     hkdf.derive_init()?;
     hkdf.set_hkdf_md(Md::sha256())?;
     hkdf.set_hkdf_key(authkey)?;
-    hkdf.set_hkdf_salt(session)?;
+    hkdf.set_hkdf_salt(&id.session)?;
     // In one call: some versions of OpenSSL 3 keep only the last.
-    hkdf.add_hkdf_info(&[KEY_LABEL, &scope.port.to_be_bytes(), &[scope.path]].concat())?;
+    hkdf.add_hkdf_info(&info.concat())?;
     let mut key = [0; 32];
     hkdf.derive(Some(&mut key))?;
     Ok(key)
@@ -229,129 +279,4 @@ fn associated_data(header: &[u8], stream: Stream) -> [u8; HEADER_BYTES + 16] {
 }
 
 #[cfg(test)]
-mod tests {
-    use super::*;
-
-    const SCOPE: Scope = Scope {
-        port: 5405,
-        path: 1,
-    };
-    const SESSION: SessionId = *b"0123456789abcdef";
-    const TO_NODE_2: Stream = Stream::Unicast {
-        to: IpAddr::V4(std::net::Ipv4Addr::new(10, 0, 0, 2)),
-    };
-
-    fn authkey() -> Vec<u8> {
-        (0..128).collect()
-    }
-
-    fn seal(sealer: &mut Sealer, stream: Stream) -> Vec<u8> {
-        sealer
-            .seal(stream, [b"hello, ", b"ring"], &mut [0; 100])
-            .unwrap()
-            .to_vec()
-    }
-
-    fn open(key: &[u8], scope: Scope, frame: &[u8], stream: Stream) -> Option<Vec<u8>> {
-        let envelope = Envelope::read(frame, scope)?;
-        let mut content = vec![0; envelope.content_len];
-        Opener::new(key, scope, &envelope.session)
-            .unwrap()
-            .open(frame, stream, &mut content)
-            .then_some(content)
-    }
-
-    /// These were computed apart from this code, with Python's `cryptography`.
-    #[test]
-    fn the_test_vectors_hold() {
-        let mut sealer = Sealer::new(&authkey(), SCOPE, SESSION).unwrap();
-        for (stream, expected) in [
-            (
-                Stream::Multicast,
-                "46011ba7151d0001303132333435363738396162636465660000000000000000\
-                 5f30e68961eae18fb4367cdfc22853e9f326f493021e4b30dbdae1",
-            ),
-            (
-                Stream::Multicast,
-                "46011ba7151d0001303132333435363738396162636465660000000000000001\
-                 4ea2213622e6c9cc608cd45704f96094327cc67fb3a316bb5e88ba",
-            ),
-            (
-                TO_NODE_2,
-                "46011ba7151d0101303132333435363738396162636465660000000000000000\
-                 226e5150974353527d4dfe3dc80ec4ce651d20965bf8a6c56da8fb",
-            ),
-        ] {
-            let frame = seal(&mut sealer, stream);
-            assert_eq!(
-                frame
-                    .iter()
-                    .map(|byte| format!("{byte:02x}"))
-                    .collect::<String>(),
-                expected
-            );
-            assert_eq!(
-                open(&authkey(), SCOPE, &frame, stream).unwrap(),
-                b"hello, ring"
-            );
-        }
-        assert_eq!(sealer.unicast_counter(), 1);
-    }
-
-    #[test]
-    fn no_bit_can_be_changed_and_no_byte_cut_or_added() {
-        let frame = seal(
-            &mut Sealer::new(&authkey(), SCOPE, SESSION).unwrap(),
-            TO_NODE_2,
-        );
-        for bit in 0..frame.len() * 8 {
-            let mut altered = frame.clone();
-            altered[bit / 8] ^= 1 << (bit % 8);
-            assert_eq!(
-                open(&authkey(), SCOPE, &altered, TO_NODE_2),
-                None,
-                "bit {bit}"
-            );
-        }
-        for len in 0..frame.len() {
-            assert_eq!(open(&authkey(), SCOPE, &frame[..len], TO_NODE_2), None);
-        }
-        assert_eq!(
-            open(&authkey(), SCOPE, &[&frame[..], &[0]].concat(), TO_NODE_2),
-            None
-        );
-    }
-
-    #[test]
-    fn a_frame_opens_only_with_its_key_and_for_its_recipient() {
-        let frame = seal(
-            &mut Sealer::new(&authkey(), SCOPE, SESSION).unwrap(),
-            TO_NODE_2,
-        );
-        assert_eq!(open(&[1; 128], SCOPE, &frame, TO_NODE_2), None);
-        assert_eq!(open(&authkey(), SCOPE, &frame, Stream::Multicast), None);
-        assert_eq!(
-            open(
-                &authkey(),
-                SCOPE,
-                &frame,
-                Stream::Unicast {
-                    to: [10, 0, 0, 3].into()
-                }
-            ),
-            None
-        );
-    }
-
-    #[test]
-    fn an_opener_works_again_after_a_forgery() {
-        let frame = seal(
-            &mut Sealer::new(&authkey(), SCOPE, SESSION).unwrap(),
-            Stream::Multicast,
-        );
-        let mut opener = Opener::new(&authkey(), SCOPE, &SESSION).unwrap();
-        assert!(!opener.open(&frame[..frame.len() - 1], Stream::Multicast, &mut [0; 11]));
-        assert!(!opener.open(&frame, Stream::Multicast, &mut [0; 10]));
-        assert!(opener.open(&frame, Stream::Multicast, &mut [0; 11]));
-    }
-}
+mod tests;

@@ -3,43 +3,28 @@
 //! An authentic frame may be a recording. So a session's frames are dropped until it has echoed a
 //! challenge of ours, and only those that it sent after the echo are taken, each once.
 
+mod session;
 mod window;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::net::IpAddr;
 use std::time::Duration;
 
-use self::window::Window;
-use super::Time;
-use super::config::Keys;
-use super::status::DropCause;
+use self::session::Session;
+use super::{DropCause, Keys, Time};
 use crate::fabric::MTU_MAX;
-use crate::wire::hello::{self, Challenge, Hello, MAX_ECHOES};
-use crate::wire::seal::{Envelope, Opener, Scope, Sealer, SessionId, Stream};
+use crate::wire::hello::{Hello, MAX_NOTES, NOTE_BYTES};
+use crate::wire::seal::{Envelope, KeyId, Opener, Scope, Sealer, SessionId, Stream};
 
 /// Room for each of corosync's 384 nodes to be restarting.
 const MAX_SESSIONS: usize = 1024;
+/// Deriving a key costs more than using it, so those of nodes with another authkey are kept too.
+const MAX_UNCONFIRMED_KEYS: usize = 64;
 const HELLO_INTERVAL: Duration = Duration::from_millis(5);
-/// Everyone answers when we ask, so a recording must not make us do it often.
-const ASK_INTERVAL: Duration = Duration::from_millis(40);
-/// An echo counts for this long, which bounds how old a session's first frames can be.
-const CHALLENGE_LIFETIME: Duration = Duration::from_secs(2);
-
-struct Session {
-    opener: Opener,
-    last_heard: Time,
-    proof: Option<Proof>,
-}
-
-struct Proof {
-    address: IpAddr,
-    /// For multicast and for unicast.
-    windows: [Window; 2],
-}
 
 /// What an authentic, fresh frame was.
 pub(super) enum Opened {
-    Content { len: usize, sender: IpAddr },
+    Content { envelope: Envelope, sender: IpAddr },
     Hello,
 }
 
@@ -48,20 +33,20 @@ pub(super) struct Guard {
     scope: Scope,
     sealer: Sealer,
     sealed: Box<[u8; MTU_MAX]>,
+    /// Only an authentic frame makes a session known, so a stranger cannot fill this.
     sessions: BTreeMap<SessionId, Session>,
-    /// Numbers our challenge.
-    generation: u64,
-    challenge_expiry: Time,
-    wants_to_ask: bool,
-    next_ask: Time,
-    owed_echoes: Vec<Challenge>,
+    /// Keys that have opened nothing yet, the oldest first.
+    unconfirmed: VecDeque<Opener>,
+    /// The sessions that wait for a note, each once.
+    queue: VecDeque<SessionId>,
+    challenges_set: u64,
     next_hello: Time,
 }
 
 impl Guard {
     /// Fails if OpenSSL lacks the algorithms.
     pub fn new(keys: Keys, scope: Scope) -> Result<Self, String> {
-        let sealer = Sealer::new(&keys.authkey, scope, keys.session).map_err(|error| {
+        let sealer = Sealer::new(keys.authkey.clone(), scope, keys.session).map_err(|error| {
             format!("OpenSSL cannot provide AES-256-GCM with HKDF-SHA-256: {error}")
         })?;
         Ok(Self {
@@ -70,11 +55,9 @@ impl Guard {
             sealer,
             sealed: Box::new([0; MTU_MAX]),
             sessions: BTreeMap::new(),
-            generation: 0,
-            challenge_expiry: Time::ZERO,
-            wants_to_ask: false,
-            next_ask: Time::ZERO,
-            owed_echoes: Vec::new(),
+            unconfirmed: VecDeque::new(),
+            queue: VecDeque::new(),
+            challenges_set: 0,
             next_hello: Time::ZERO,
         })
     }
@@ -93,164 +76,128 @@ impl Guard {
         now: Time,
     ) -> Result<Opened, DropCause> {
         let envelope = Envelope::read(frame, self.scope).ok_or(DropCause::Foreign)?;
-        if envelope.session == self.keys.session {
+        let (id, counter, us) = (envelope.session, envelope.counter, self.keys.session);
+        if id == us {
             return Err(DropCause::Replayed);
         }
-        self.authenticate(&envelope.session, frame, stream, out, now)?;
+        self.authenticate(&envelope, frame, stream, out)?;
+        let session = self.sessions.entry(id).or_default();
+        session.last_heard = now;
+
         let content = &out[..envelope.content_len];
         let hello = Hello::decode(content, self.scope.port).filter(|_| stream == Stream::Multicast);
-        if let Some(hello) = &hello {
-            self.check_echo(&envelope, hello, now);
+        let just_proven = hello.is_some_and(|hello| {
+            let note = hello.note_to(&us);
+            note.is_some_and(|note| session.take_note(note, &hello, counter, now))
+        });
+        if session.needs_note(now) && !std::mem::replace(&mut session.queued, true) {
+            self.queue.push_back(id);
         }
-        let proof = self
-            .sessions
-            .get_mut(&envelope.session)
-            .and_then(|session| session.proof.as_mut());
-        let verdict = match proof {
-            None => Err(DropCause::Unproven),
-            Some(proof) => {
-                if !proof.windows[stream.index()].admit(envelope.counter) {
-                    return Err(DropCause::Replayed);
-                }
-                Ok(proof.address)
-            }
-        };
-        self.wants_to_ask |= verdict.is_err();
-        match hello {
-            // An unproven session is answered too, or two new ones would wait for each other.
-            Some(hello) => {
-                self.owe_echo(hello.asks);
-                verdict.map(|_| Opened::Hello)
-            }
-            None => verdict.map(|sender| Opened::Content {
-                len: envelope.content_len,
-                sender,
-            }),
+        let sender = session.admit(stream, counter).ok_or(DropCause::Unproven)?;
+        if just_proven {
+            // One address and port have one listener, so an earlier session there has ended.
+            let is_earlier = |(other, session): &(&SessionId, &Session)| {
+                **other != id && session.address() == Some(sender)
+            };
+            self.forget(self.sessions.iter().find(is_earlier).map(|(id, _)| *id));
         }
+        Ok(match hello {
+            Some(_) => Opened::Hello,
+            None => Opened::Content { envelope, sender },
+        })
     }
 
-    /// Only an authentic frame makes a session known, so a stranger cannot fill the table.
+    /// Decrypts the frame, unless its counter shows it to be a replay. If it is authentic, its
+    /// session is known afterwards.
     fn authenticate(
         &mut self,
-        id: &SessionId,
+        envelope: &Envelope,
         frame: &[u8],
         stream: Stream,
         out: &mut [u8],
-        now: Time,
     ) -> Result<(), DropCause> {
-        if let Some(session) = self.sessions.get_mut(id) {
-            if !session.opener.open(frame, stream, out) {
-                return Err(DropCause::Forged);
+        let id = KeyId::new(envelope.session, stream, envelope.counter);
+        let mut open = |opener: &mut Opener| {
+            opener
+                .open(frame, stream, out)
+                .then_some(())
+                .ok_or(DropCause::Forged)
+        };
+        if let Some(session) = self.sessions.get_mut(&id.session) {
+            if session.has_seen(stream, envelope.counter) {
+                return Err(DropCause::Replayed);
             }
-            session.last_heard = now;
-            return Ok(());
+            if let Some(opener) = session
+                .opener_slot(id)
+                .as_mut()
+                .filter(|held| held.id() == id)
+            {
+                return open(opener);
+            }
         }
-        let mut opener =
-            Opener::new(&self.keys.authkey, self.scope, id).map_err(|_| DropCause::NoBuffer)?;
-        if !opener.open(frame, stream, out) {
-            return Err(DropCause::Forged);
-        }
-        if self.sessions.len() >= MAX_SESSIONS {
+        let index = self.unconfirmed_key(id)?;
+        open(&mut self.unconfirmed[index])?;
+        if self.sessions.len() >= MAX_SESSIONS && !self.sessions.contains_key(&id.session) {
             let rank = |(_, session): &(&SessionId, &Session)| {
-                (session.proof.is_some(), session.last_heard)
+                (session.address().is_some(), session.last_heard)
             };
-            let least_useful = self.sessions.iter().min_by_key(rank).map(|(id, _)| *id);
-            self.forget(|id, _| Some(*id) == least_useful);
+            self.forget(self.sessions.iter().min_by_key(rank).map(|(id, _)| *id));
         }
-        self.sessions.insert(
-            *id,
-            Session {
-                opener,
-                last_heard: now,
-                proof: None,
-            },
-        );
+        let session = self.sessions.entry(id.session).or_default();
+        *session.opener_slot(id) = self.unconfirmed.remove(index);
         Ok(())
     }
 
-    fn check_echo(&mut self, envelope: &Envelope, hello: &Hello<'_>, now: Time) {
-        let unproven = self
-            .sessions
-            .get(&envelope.session)
-            .is_some_and(|session| session.proof.is_none());
-        let ours = hello::challenge(&self.keys.session, self.generation);
-        if !(unproven && now < self.challenge_expiry && hello.echoes.contains(&ours)) {
-            return;
+    /// The key's place, after deriving it if need be.
+    fn unconfirmed_key(&mut self, id: KeyId) -> Result<usize, DropCause> {
+        if let Some(index) = self.unconfirmed.iter().position(|held| held.id() == id) {
+            return Ok(index);
         }
-        // One address and port have one listener, so an earlier session there has ended.
-        self.forget(|_, session| {
-            session
-                .proof
-                .as_ref()
-                .is_some_and(|proof| proof.address == hello.address)
-        });
-        if let Some(session) = self.sessions.get_mut(&envelope.session) {
-            let windows = [envelope.counter, hello.unicast_counter].map(Window::starting_at);
-            session.proof = Some(Proof {
-                address: hello.address,
-                windows,
-            });
+        let opener =
+            Opener::new(&self.keys.authkey, self.scope, id).map_err(|_| DropCause::NoBuffer)?;
+        if self.unconfirmed.len() == MAX_UNCONFIRMED_KEYS {
+            self.unconfirmed.pop_front();
         }
+        self.unconfirmed.push_back(opener);
+        Ok(self.unconfirmed.len() - 1)
     }
 
-    /// A proven session's window goes with it, so its echo of our challenge must not count again.
-    fn forget(&mut self, mut doomed: impl FnMut(&SessionId, &Session) -> bool) {
-        self.sessions.retain(|id, session| {
-            let doomed = doomed(id, session);
-            if doomed && session.proof.is_some() {
-                self.challenge_expiry = Time::ZERO;
-            }
-            !doomed
-        });
-    }
-
-    fn owe_echo(&mut self, challenge: Option<Challenge>) {
-        let is_new = |challenge: &Challenge| !self.owed_echoes.contains(challenge);
-        if let Some(challenge) = challenge
-            .filter(is_new)
-            .filter(|_| self.owed_echoes.len() < MAX_SESSIONS)
-        {
-            self.owed_echoes.push(challenge);
+    fn forget(&mut self, id: Option<SessionId>) {
+        let session = id.and_then(|id| self.sessions.remove(&id));
+        if session.is_some_and(|session| session.queued) {
+            self.queue.retain(|&queued| Some(queued) != id);
         }
     }
 
     pub fn deadline(&self) -> Option<Time> {
-        if !self.owed_echoes.is_empty() {
-            return Some(self.next_hello);
-        }
-        self.wants_to_ask
-            .then_some(self.next_ask.max(self.next_hello))
+        (!self.queue.is_empty()).then_some(self.next_hello)
     }
 
     /// The sealed hello that is due, if one is.
     pub fn hello(&mut self, address: IpAddr, now: Time) -> Option<&[u8]> {
         self.deadline().filter(|&due| now >= due)?;
-        self.next_hello = now + HELLO_INTERVAL;
-        let asks = (self.wants_to_ask && now >= self.next_ask).then(|| self.ask(now));
-        let count = self.owed_echoes.len().min(MAX_ECHOES);
-        let unicast_counter = self.sealer.unicast_counter();
-        let hello = Hello {
-            asks,
-            unicast_counter,
-            address,
-            echoes: &self.owed_echoes[..count],
-        };
-        let (head, echoes) = hello.encode(self.scope.port);
-        let sealed = self
-            .sealer
-            .seal(Stream::Multicast, [&head, echoes], &mut self.sealed[..]);
-        self.owed_echoes.drain(..count);
-        sealed.ok()
-    }
-
-    fn ask(&mut self, now: Time) -> Challenge {
-        self.wants_to_ask = false;
-        self.next_ask = now + ASK_INTERVAL;
-        if now >= self.challenge_expiry {
-            self.generation += 1;
-            self.challenge_expiry = now + CHALLENGE_LIFETIME;
+        let (mut notes, mut count) = ([[0; NOTE_BYTES]; MAX_NOTES], 0);
+        while count < MAX_NOTES
+            && let Some(id) = self.queue.pop_front()
+        {
+            let session = self.sessions.get_mut(&id)?;
+            session.queued = false;
+            if let Some(note) = session.note(id, &mut self.challenges_set, now) {
+                notes[count] = note.encode();
+                count += 1;
+            }
         }
-        hello::challenge(&self.keys.session, self.generation)
+        if count == 0 {
+            return None;
+        }
+        self.next_hello = now + HELLO_INTERVAL;
+        let hello = Hello {
+            unicast_counter: self.sealer.unicast_counter(),
+            address,
+            notes: &notes[..count],
+        };
+        let (head, notes) = hello.encode(self.scope.port);
+        self.seal(Stream::Multicast, [&head, notes])
     }
 }
 

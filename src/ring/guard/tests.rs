@@ -1,4 +1,5 @@
 use super::*;
+use crate::wire::seal::EPOCH_FRAMES;
 
 const SCOPE: Scope = Scope {
     port: 5405,
@@ -47,8 +48,8 @@ impl Party {
     fn open(&mut self, frame: &[u8], stream: Stream, ms: u64) -> Result<Option<IpAddr>, DropCause> {
         let mut out = [0; MTU_MAX];
         Ok(match self.guard.open(frame, stream, &mut out, at(ms))? {
-            Opened::Content { len, sender } => {
-                assert_eq!(&out[..len], b"data");
+            Opened::Content { envelope, sender } => {
+                assert_eq!(&out[..envelope.content_len], b"data");
                 Some(sender)
             }
             Opened::Hello => None,
@@ -149,23 +150,104 @@ fn an_echo_that_was_held_back_proves_nothing() {
 }
 
 #[test]
-fn recordings_of_many_sessions_push_out_no_proven_one_and_are_asked_about_rarely() {
+fn recordings_of_many_sessions_push_out_no_proven_one() {
     let (mut a, mut b) = (party(1, 0), party(2, 0));
     a.meet(&mut b, 0);
-    a.hello(5);
     for start in 0..MAX_SESSIONS as u16 + 5 {
-        assert_eq!(
-            a.hear(&party(3, start).seal(Stream::Multicast), 10),
-            Err(DropCause::Unproven)
-        );
+        let recording = party(3, start).seal(Stream::Multicast);
+        assert_eq!(a.hear(&recording, 10), Err(DropCause::Unproven));
     }
-    assert_eq!(a.guard.sessions.len(), MAX_SESSIONS);
-    assert_eq!(a.guard.deadline(), Some(ASK_INTERVAL));
+    assert_eq!(
+        (a.guard.sessions.len(), a.guard.queue.len()),
+        (MAX_SESSIONS, MAX_SESSIONS)
+    );
     assert_eq!(a.hear(&b.seal(Stream::Multicast), 10), Ok(Some(b.address)));
 }
 
 #[test]
-fn a_stranger_leaves_no_trace() {
+fn a_flood_of_one_recording_is_answered_once_and_challenged_rarely() {
+    let (mut a, mut dead, mut bystander) = (party(1, 0), party(2, 0), party(3, 0));
+    bystander.meet(&mut a, 0);
+    a.hear(&bystander.hello(5), 5).unwrap();
+    let _ = dead.hear(&a.seal(Stream::Multicast), 5);
+    let recorded_challenge = dead.hello(5);
+    let mut hellos = Vec::new();
+    for ms in 10..700 {
+        assert_eq!(a.hear(&recorded_challenge, ms), Err(DropCause::Unproven));
+        if let Some(hello) = a.guard.hello(a.address, at(ms)) {
+            assert_eq!(bystander.hear(hello, ms), Ok(None));
+            hellos.push(ms);
+        }
+    }
+    assert_eq!(hellos, [10, 50, 130, 290, 450, 610]);
+    assert_eq!(bystander.guard.deadline(), None);
+}
+
+#[test]
+fn nodes_that_restart_together_are_proven_by_one_hello() {
+    let mut a = party(1, 0);
+    for (start, ms) in [(0, 0), (1, 100)] {
+        let mut peers: Vec<_> = (2..)
+            .take(MAX_NOTES)
+            .map(|host| party(host, start))
+            .collect();
+        for peer in &mut peers {
+            let _ = a.hear(&peer.seal(Stream::Multicast), ms);
+        }
+        let challenges = a.hello(ms);
+        for peer in &mut peers {
+            let _ = peer.hear(&challenges, ms);
+            assert_eq!(a.hear(&peer.hello(ms), ms), Ok(None));
+        }
+        a.hello(ms + 5);
+        assert_eq!(
+            (a.guard.sessions.len(), a.guard.deadline()),
+            (MAX_NOTES, None)
+        );
+    }
+}
+
+#[test]
+fn frames_pass_in_any_order_across_a_change_of_key_and_old_ones_never_again() {
+    let (mut a, mut b) = (party(1, 0), party(2, 0));
+    a.meet(&mut b, 0);
+    for stream in [Stream::Multicast, a.unicast()] {
+        let first = b.seal(stream);
+        assert_eq!(a.open(&first, stream, 1), Ok(Some(b.address)));
+        for _ in 0..3 {
+            b.guard.sealer.skip(stream, EPOCH_FRAMES as u32 - 8);
+            let frames: Vec<_> = (0..8).map(|_| b.seal(stream)).collect();
+            for index in [7, 0, 6, 1, 5, 2, 4, 3] {
+                assert_eq!(a.open(&frames[index], stream, 1), Ok(Some(b.address)));
+            }
+        }
+        assert_eq!(a.open(&first, stream, 1), Err(DropCause::Replayed));
+    }
+}
+
+#[test]
+fn forged_sessions_and_epochs_displace_no_key_and_take_bounded_memory() {
+    let (mut a, mut b) = (party(1, 0), party(2, 0));
+    a.meet(&mut b, 0);
+    let frame = b.seal(Stream::Multicast);
+    for (offset, change) in [8, 27]
+        .into_iter()
+        .flat_map(|offset| (1..=100).map(move |n| (offset, n)))
+    {
+        let mut forged = frame.clone();
+        forged[offset] ^= change;
+        assert_eq!(a.hear(&forged, 1), Err(DropCause::Forged));
+    }
+    assert_eq!(
+        (a.guard.sessions.len(), a.guard.unconfirmed.len()),
+        (1, MAX_UNCONFIRMED_KEYS)
+    );
+    assert_eq!(a.hear(&frame, 1), Ok(Some(b.address)));
+    assert_eq!(a.guard.unconfirmed.len(), MAX_UNCONFIRMED_KEYS);
+}
+
+#[test]
+fn a_stranger_costs_one_key_and_is_not_answered() {
     let mut a = party(1, 0);
     let keys = Keys {
         authkey: vec![8; 128].into(),
@@ -175,9 +257,12 @@ fn a_stranger_leaves_no_trace() {
         guard: Guard::new(keys, SCOPE).unwrap(),
         address: a.address,
     };
-    assert_eq!(
-        a.hear(&stranger.seal(Stream::Multicast), 0),
-        Err(DropCause::Forged)
-    );
+    for _ in 0..3 {
+        assert_eq!(
+            a.hear(&stranger.seal(Stream::Multicast), 0),
+            Err(DropCause::Forged)
+        );
+    }
+    assert_eq!(a.guard.unconfirmed.len(), 1);
     assert_eq!((a.guard.sessions.len(), a.guard.deadline()), (0, None));
 }

@@ -20,22 +20,26 @@ impl Window {
         }
     }
 
-    /// Whether the counter is new. Call it only for an authentic frame.
+    pub fn is_new(&self, counter: u64) -> bool {
+        counter.checked_add(1).is_some_and(|next| {
+            let age = self.next.checked_sub(next);
+            age.is_none_or(|age| age < WIDTH && self.seen & (1 << age) == 0)
+        })
+    }
+
+    /// Whether the counter was new. Call it only for an authentic frame.
     pub fn admit(&mut self, counter: u64) -> bool {
-        let Some(next) = counter.checked_add(1) else {
+        if !self.is_new(counter) {
             return false;
-        };
+        }
+        let next = counter + 1;
         if next > self.next {
             let shift = next - self.next;
             self.seen = if shift < WIDTH { self.seen << shift } else { 0 };
             self.next = next;
         }
-        let age = self.next - next;
-        let is_new = age < WIDTH && self.seen & (1 << age) == 0;
-        if is_new {
-            self.seen |= 1 << age;
-        }
-        is_new
+        self.seen |= 1 << (self.next - next);
+        true
     }
 }
 

@@ -3,17 +3,18 @@
 use std::net::IpAddr;
 
 use super::Path;
-use crate::ring::endpoint::Arrival;
+use crate::ring::endpoint::{Arrival, Station};
 use crate::ring::guard::Opened;
 use crate::ring::inbox::{Message, Slots, Storage};
 use crate::ring::job::Worker;
 use crate::ring::nodelist::Admission;
 use crate::ring::notice::Notice;
+use crate::ring::reassembly::Origin;
 use crate::ring::receive_queue::Lane;
 use crate::ring::status::DropCause;
 use crate::wire::fragment::Fragment;
 use crate::wire::own::{self, Kind};
-use crate::wire::seal::{Protection, Stream};
+use crate::wire::seal::{Envelope, Protection, Stream};
 use crate::wire::totem::ClaimedSender;
 
 /// Whether a message is left after a layer has been taken off.
@@ -37,10 +38,27 @@ impl<W: Worker> Path<W> {
     }
 
     fn peel(&mut self, arrival: &mut Arrival, message: &mut Message<Slots<W>>) -> Peeled {
-        let listed = arrival.source.map_or(Ok(true), |source| {
-            self.check_listed(ClaimedSender::Address(source))
-        });
-        Ok(listed? && self.unseal(arrival, message)? && self.reassemble(arrival, message)?)
+        if let Some(source) = arrival.source
+            && !self.check_listed(ClaimedSender::Address(source))?
+        {
+            return Ok(false);
+        }
+        if !self.is_sealed(message.bytes())? {
+            return self.reassemble(arrival, Origin::Plain(arrival.station), message);
+        }
+        let Opened::Content { envelope, sender } = self.unseal(arrival, message)? else {
+            return Ok(false);
+        };
+        // The fabric's word on the source is missing on InfiniBand, and is not authentic anywhere.
+        let is_listed = arrival.source.replace(sender) == Some(sender)
+            || self.check_listed(ClaimedSender::Address(sender))?;
+        let Envelope {
+            session,
+            counter,
+            content_len,
+        } = envelope;
+        message.len = content_len;
+        Ok(is_listed && self.reassemble(arrival, Origin::Sealed { session, counter }, message)?)
     }
 
     /// A node that a reload has just added is dropped without a word, until the list is read again.
@@ -55,15 +73,21 @@ impl<W: Worker> Path<W> {
         }
     }
 
-    fn unseal(&mut self, arrival: &mut Arrival, message: &mut Message<Slots<W>>) -> Peeled {
-        match Kind::of(message.bytes(), self.cx.config.port) {
-            Some(Kind::Sealed) => {}
-            None if own::is_ours(message.bytes()) => return Err(DropCause::Foreign),
-            _ if self.cx.config.protection == Protection::Require => {
-                return Err(DropCause::Plaintext);
-            }
-            _ => return Ok(true),
+    fn is_sealed(&self, frame: &[u8]) -> Result<bool, DropCause> {
+        match Kind::of(frame, self.cx.config.port) {
+            Some(Kind::Sealed) => Ok(true),
+            None if own::is_ours(frame) => Err(DropCause::Foreign),
+            _ if self.cx.config.protection == Protection::Require => Err(DropCause::Plaintext),
+            _ => Ok(false),
         }
+    }
+
+    /// Gives `message` the buffer that holds the content.
+    fn unseal(
+        &mut self,
+        arrival: &Arrival,
+        message: &mut Message<Slots<W>>,
+    ) -> Result<Opened, DropCause> {
         let (guard, local) = self
             .cx
             .guard
@@ -80,27 +104,30 @@ impl<W: Worker> Path<W> {
             &mut message.storage,
             Storage::Heap(content),
         ));
-        let Opened::Content { len, sender } = opened? else {
-            return Ok(false);
-        };
-        (message.len, arrival.source) = (len, Some(sender));
-        Ok(true)
+        opened
     }
 
-    fn reassemble(&mut self, arrival: &Arrival, message: &mut Message<Slots<W>>) -> Peeled {
+    fn reassemble(
+        &mut self,
+        arrival: &Arrival,
+        origin: Origin<Station>,
+        message: &mut Message<Slots<W>>,
+    ) -> Peeled {
         let port = self.cx.config.port;
         if Kind::of(message.bytes(), port) != Some(Kind::Fragment) {
             return Ok(true);
         }
         let fragment = Fragment::decode(message.bytes(), port).ok_or(DropCause::Malformed)?;
-        let (from, drops) = (
-            (Lane::of(arrival.slot), arrival.station),
-            &mut self.cx.counters.drops,
+        let (lane, drops) = (Lane::of(arrival.slot) as usize, &mut self.cx.counters.drops);
+        let on_loss = || drops.count(DropCause::Incomplete);
+        let added = self.reassembly.add(
+            (lane, origin),
+            &fragment,
+            &mut self.pool,
+            on_loss,
+            self.cx.now,
         );
-        let Some(whole) =
-            self.reassembly
-                .add(from, &fragment, &mut self.pool, drops, self.cx.now)?
-        else {
+        let Some(whole) = added? else {
             return Ok(false);
         };
         message.len = fragment.message_len;

@@ -135,8 +135,10 @@ mod tests {
         redundant: true,
     };
 
+    type Words<'a> = &'a [(usize, u32)];
+
     /// A message of `len` bytes with little-endian words at the given offsets.
-    fn message(dialect: Dialect, kind: u8, len: usize, words: &[(usize, u32)]) -> Vec<u8> {
+    fn message(dialect: Dialect, kind: u8, len: usize, words: Words<'_>) -> Vec<u8> {
         let mut frame = vec![0; len.max(100)];
         let header = if dialect == Dialect::V3 {
             [0x70, 0xC0, 3, kind]
@@ -154,7 +156,7 @@ mod tests {
     #[test]
     fn each_type_needs_exactly_the_length_that_corosync_gives_it() {
         use Dialect::{V1, V2, V3};
-        let cases: [(Dialect, u8, usize, &[(usize, u32)]); 18] = [
+        let cases: [(Dialect, u8, usize, Words<'_>); 18] = [
             (V1, ORF_TOKEN, 1090, &[(66, 30)]),
             (V2, ORF_TOKEN, 70, &[]),
             (V3, ORF_TOKEN, 537, &[(53, 30)]),
@@ -187,7 +189,7 @@ mod tests {
 
     #[test]
     fn counts_beyond_the_hosts_arrays_are_refused_whatever_the_length() {
-        let cases: [(u8, &[(usize, u32)]); 7] = [
+        let cases: [(u8, Words<'_>); 7] = [
             (ORF_TOKEN, &[(66, 31)]),
             (ORF_TOKEN, &[(66, u32::MAX)]),
             (JOIN, &[(53, 17)]),
