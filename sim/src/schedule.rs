@@ -103,7 +103,7 @@ pub fn draw_setup(rng: &mut Rng) -> Setup {
     let layout = match rng.u8(..20) {
         0 => Layout::TwoRings(Cabling::OnePort),
         1 => Layout::TwoRings(Cabling::OneAdapter),
-        2..=5 => Layout::TwoPaths(
+        2..=4 => Layout::TwoPaths(
             pick(
                 rng,
                 &[Cabling::OneAdapter, Cabling::OneFabric, Cabling::Apart],
@@ -251,7 +251,7 @@ impl Author<'_> {
 
     /// What happens at the start, and what at the end.
     fn episode(&self, rng: &mut Rng, id: MemberId, length: Duration) -> (Vec<Act>, Vec<Act>) {
-        let member = &self.cluster.members[id];
+        let (member, setup) = (&self.cluster.members[id], &self.cluster.setup);
         let path = self.only_link.unwrap_or(rng.usize(..2));
         let on_path = |id: MemberId| {
             let interfaces = &self.cluster.members[id].interfaces;
@@ -330,7 +330,10 @@ impl Author<'_> {
             41 => lasting(Fault::DeafToUnicast(it)),
             42 => lasting(Fault::OneWay(it, other)),
             43 => lasting(Fault::SwitchDead(subnet)),
-            44 => provoked(Fault::SidrForged(it), provocation),
+            // In plaintext that costs a membership, as the stranger passes for an upstream node.
+            44 if setup.protection >= Protection::Send || setup.family == Family::V3 => {
+                provoked(Fault::SidrForged(it), provocation)
+            }
             45 => once(Mishap::StrangerAsks(it)),
             _ => (
                 vec![Act::Stranger(

@@ -40,6 +40,8 @@ struct Stall {
 pub(super) struct Duties {
     pub beacon: bool,
     pub question: bool,
+    /// The fault may be our own port's, such as an MTU that has shrunk without an event.
+    pub inspect: bool,
     pub register_again: bool,
     pub notice: Option<Notice>,
 }
@@ -149,6 +151,11 @@ impl Hearing {
         self.withdrawn
     }
 
+    /// A node that is merely alone hears nothing either, but has no evidence of a fault.
+    pub fn is_known_deaf(&self) -> bool {
+        self.complained || self.withdrawn
+    }
+
     /// When the host may have the next token from another node.
     pub fn token_release(&self) -> Time {
         let paced = self
@@ -195,6 +202,7 @@ impl Hearing {
         self.complained |= complain;
         Duties {
             beacon: true,
+            inspect: true,
             question: self.may_stand_aside(now),
             register_again: self.deaf_for(self.token_timeout / 2, now)
                 && self.take_register_turn(now),

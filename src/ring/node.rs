@@ -129,6 +129,9 @@ impl<W: Worker> Node<W> {
             self.paths
                 .signal(PathSet::BOTH, To::Target, Signal::Question);
         }
+        if duties.inspect {
+            self.paths.all.iter_mut().for_each(Path::inspect);
+        }
         if duties.register_again {
             self.paths.all.iter_mut().for_each(Path::register_again);
         }
@@ -197,6 +200,7 @@ impl<W: Worker> Node<W> {
     pub fn status(&self, path: usize) -> Option<Status> {
         let mut status = self.paths.all.get(path)?.status();
         status.buffers.receive_held = self.inbox.slots_held(path) + self.slots_lent[path];
+        status.cut_off = self.hearing.is_known_deaf();
         Some(status)
     }
 }

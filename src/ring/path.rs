@@ -320,7 +320,7 @@ impl<W: Worker> Path<W> {
         }
     }
 
-    /// The slots that wait for the host are not counted here.
+    /// The node adds the slots that wait for the host, and what it hears.
     pub fn status(&self) -> Status {
         let endpoint = self.endpoint.as_deref();
         let mut buffers = Buffers::default();
@@ -335,6 +335,7 @@ impl<W: Worker> Path<W> {
             link: self.link(),
             link_since: self.link.1,
             pinned: endpoint.is_some_and(|endpoint| endpoint.pin.is_held()),
+            cut_off: false,
             last_error: self.cx.journal.last_fault(),
             last_deadline: self.last_deadline(),
             counters: self.cx.counters,

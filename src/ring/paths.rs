@@ -140,6 +140,9 @@ impl<W: Worker> Paths<W> {
             path.inspect();
             path.target.refresh();
         }
+        for path in self.among(verdict.resolve_again) {
+            path.target.resolve_again();
+        }
         self.among(verdict.register_again)
             .for_each(Path::register_again);
         let Some(failover) = &self.failover else {
@@ -300,10 +303,12 @@ impl<W: Worker> Paths<W> {
         if let [only] = &mut self.all[..] {
             return only.cx.journal.take_lines();
         }
-        let labelled = self.all.iter_mut().enumerate().flat_map(|(index, path)| {
-            let lines = path.cx.journal.take_lines().into_iter();
-            lines.map(move |(level, line)| (level, format!("path {index}: {line}")))
-        });
-        labelled.collect()
+        let mut labelled = Vec::new();
+        for (index, path) in self.all.iter_mut().enumerate() {
+            for (level, line) in path.cx.journal.take_lines() {
+                labelled.push((level, format!("path {index}: {line}")));
+            }
+        }
+        labelled
     }
 }

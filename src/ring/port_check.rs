@@ -9,15 +9,14 @@ use super::Time;
 use super::context::Context;
 use super::job::{Task, Worker};
 use super::resources::{Base, CHECK_TAG};
-use crate::fabric::{Fabric, PortSpace};
+use crate::fabric::{Fabric, Port, PortSpace};
 
 const MIN_INTERVAL: Duration = Duration::from_millis(100);
-/// For a port that is down, or a look that failed.
+/// For a port that is down or has shrunk, or a look that failed.
 const RETRY_INTERVAL: Duration = Duration::from_millis(500);
 /// A node that is alone has no lost token to tell it of trouble.
 const ALONE_INTERVAL: Duration = Duration::from_secs(1);
 
-#[derive(Default)]
 pub(super) struct PortCheck {
     last_started: Time,
     running: bool,
@@ -27,6 +26,16 @@ pub(super) struct PortCheck {
 }
 
 impl PortCheck {
+    pub fn new<W: Worker>(cx: &Context<W>, port: &Port) -> Self {
+        Self {
+            last_started: Time::ZERO,
+            running: false,
+            requested: false,
+            unsettled: !is_settled(cx, port),
+            alone: false,
+        }
+    }
+
     pub fn request(&mut self) {
         self.requested = true;
     }
@@ -62,12 +71,18 @@ impl PortCheck {
                     local: base.local,
                 });
             }
-            Err(_) => self.finish(false),
+            Err(_) => self.finish(cx, None),
         }
     }
 
-    pub fn finish(&mut self, found_active: bool) {
+    pub fn finish<W: Worker>(&mut self, cx: &Context<W>, found: Option<&Port>) {
         self.running = false;
-        self.unsettled = !found_active;
+        self.unsettled = found.is_none_or(|port| !is_settled(cx, port));
     }
+}
+
+/// A port that has become too small for bare frames is watched until it has grown again: upstream's
+/// nodes cannot read the fragments that it takes meanwhile.
+fn is_settled<W: Worker>(cx: &Context<W>, port: &Port) -> bool {
+    port.active && (cx.config.large_frames || cx.sizes.frame_bytes <= port.mtu.into())
 }

@@ -16,6 +16,8 @@ pub struct Status {
     pub link_since: Time,
     /// Whether the IPoIB broadcast record is pinned.
     pub pinned: bool,
+    /// Whether the other nodes' multicast is known not to arrive, on any path.
+    pub cut_off: bool,
     /// The latest fault, as it is worded in the log, even if it is over.
     pub last_error: Option<(String, Time)>,
     /// When the last of the pending time limits and back-offs runs out.

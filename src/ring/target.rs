@@ -156,6 +156,12 @@ impl<F: Fabric> Target<F> {
         self.due |= self.greeted;
     }
 
+    /// The peer's probes show that it is one of our own, whatever was answered in its name, and that
+    /// what we have of its address is no good.
+    pub fn resolve_again(&mut self) {
+        (self.greeted, self.met_upstream, self.due) = (true, false, true);
+    }
+
     /// The endpoint is being destroyed, with the address handle and the results of all jobs.
     pub fn detach<W: Worker<Fabric = F>>(&mut self, cx: &mut Context<W>) {
         self.abandon(cx);

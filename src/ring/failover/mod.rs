@@ -16,7 +16,7 @@ use self::peers::Peers;
 use super::Time;
 use super::config::{FailoverConfig, LinkMode};
 use super::endpoint::Station;
-use super::notice::Notice;
+use super::notice::{Notice, PathFault};
 use super::receive_queue::Lane;
 use super::status::FailoverStatus;
 use crate::wire::path_set::{PATHS, PathSet};
@@ -46,6 +46,8 @@ pub(super) struct Verdict {
     /// The paths to repair, and those of them on which to register with the fabric again.
     pub retry: PathSet,
     pub register_again: PathSet,
+    /// The paths on which the target probes, but is not where our unicast goes.
+    pub resolve_again: PathSet,
     /// The last token may have taken a way that is now known to be dead.
     pub resend_token: bool,
     pub notices: [Option<Notice>; PATHS],
@@ -58,6 +60,8 @@ struct Target {
     since: Time,
     /// Whether any peer reports on it, which shows that it knows tunnels.
     vouched_for: bool,
+    /// The paths on which its probes have just begun to come from another queue pair or port.
+    moved: PathSet,
 }
 
 pub(super) struct Failover {
@@ -105,6 +109,7 @@ impl Failover {
                 node,
                 since: now,
                 vouched_for: false,
+                moved: PathSet::NONE,
             });
             self.token = self.token_route(now);
         }
@@ -133,6 +138,15 @@ impl Failover {
                 .map(|peer| (peer.reached_on(), peer.unicast_on(), peer.alternate))
         };
         let before = view(&self.peers);
+        if let Some(target) = self
+            .target
+            .as_mut()
+            .filter(|target| target.node == probe.node)
+            && let Some(peer) = self.peers.get(probe.node)
+            && peer.stations[path].is_some_and(|known| known != station)
+        {
+            target.moved = target.moved | PathSet::only(path);
+        }
         self.peers
             .on_probe(&probe, lane, station, reports.about(self.us), now);
         self.stirred |= view(&self.peers) != before;
@@ -191,6 +205,17 @@ impl Failover {
         verdict.retry = PathSet::matching(|path| steps[path].retry);
         verdict.register_again =
             verdict.retry & PathSet::matching(|path| choice::is_isolated(path, &self.peers));
+        let unreached = PathSet::matching(|path| {
+            matches!(
+                steps[path].notice,
+                Some(Notice::PathFailed(PathFault::NoUnicast(_)))
+            )
+        });
+        let moved = self
+            .target
+            .as_mut()
+            .map(|target| std::mem::take(&mut target.moved));
+        verdict.resolve_again = unreached | moved.unwrap_or_default();
         verdict.notices = steps.map(|step| step.notice);
         verdict.migration = self
             .migration

@@ -171,9 +171,7 @@ fn on_checked<F: Fabric, W: Worker<Fabric = F>>(
     target: &mut Target<F>,
     result: Result<Port>,
 ) {
-    endpoint
-        .check
-        .finish(result.as_ref().is_ok_and(|port| port.active));
+    endpoint.check.finish(cx, result.as_ref().ok());
     // A look that began before the port's last event has asked for another.
     endpoint.doubted &= endpoint.check.is_requested();
     // A shortage is no reason to give up queues that work.
