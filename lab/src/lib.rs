@@ -2,6 +2,7 @@
 //! machine with no RDMA adapter. `docs/testing.md` is the guide.
 
 mod cluster;
+pub mod dialogue;
 mod fault;
 pub mod figure;
 mod guest;
@@ -15,12 +16,13 @@ pub mod preload;
 mod process;
 mod sandbox;
 pub mod shell;
+pub mod table_ring;
 mod tool;
 pub mod wait;
 
 pub use cluster::{
-    Cluster, Config, Count, Family, Gap, Install, Launch, Load, Node, Order, Report, Ring,
-    Transport, Usage,
+    Cluster, Config, Count, Family, Gap, Install, Launch, Load, Meter, Node, Order, Reading,
+    Report, Ring, Transport, Usage,
 };
 pub use fault::Fault;
 pub use guest::{Guest, Piece};

@@ -1,4 +1,4 @@
-//! `cargo xtask demo`: three nodes form a ring, pass messages and survive a pulled cable.
+//! `cargo xtask demo`: three nodes form a ring, pass messages, fail over, and lose a node.
 
 use anyhow::Result;
 use totemiba_lab::{Cluster, Config, Install, Lab, Launch, Load, Transport};
@@ -12,25 +12,39 @@ pub fn run() -> Result<()> {
     let install = Install::at(corosync::build()?)?;
 
     progress::step("Booting three guests with Soft-RoCE (RDMA in software, not an adapter)");
-    let lab = Lab::named("demo").guests(3).boot()?;
+    let lab = Lab::named("demo").guests(3).fabrics(2).boot()?;
 
     progress::step(format!(
-        "Starting corosync {} with `transport: iba`",
+        "Starting corosync {} with `transport: iba` and two paths",
         install.version()
     ));
-    let cluster = Cluster::of(&lab, &Launch::new(install, Config::new(Transport::Iba)));
+    let cluster = Cluster::of(
+        &lab,
+        &Launch::new(install, Config::new(Transport::Iba).links(2)),
+    );
     cluster.start_all()?;
     show_ring(&cluster, ALL)?;
     show_traffic(&cluster, ALL)?;
 
-    progress::step("Pulling node 3's cable");
-    lab.guest(3).port(0).pull_cable()?;
+    progress::step("Pulling the cable of node 3's path 0: the ring fails over");
+    cluster.expect_both_paths_armed()?;
+    let (ring, node) = (cluster.expect_ring(ALL)?, cluster.node(3));
+    let pull = |path| node.guest().port(path).pull_cable();
+    progress::note(node.expect_log_after("path 1: now carries the ring", || pull(0))?);
+    show_traffic(&cluster, ALL)?;
+    cluster.expect_unchanged(&ring)?;
+    progress::note(format!("all nodes are still in {ring}"));
+
+    progress::step("Pulling node 3's other cable: it leaves");
+    pull(1)?;
     show_ring(&cluster, &[1, 2])?;
     show_ring(&cluster, &[3])?;
     show_traffic(&cluster, &[1, 2])?;
 
-    progress::step("Plugging node 3's cable back in");
-    lab.guest(3).port(0).plug_cable()?;
+    progress::step("Plugging node 3's cables back in");
+    node.guest()
+        .ports()
+        .try_for_each(|port| port.plug_cable())?;
     show_ring(&cluster, ALL)?;
     show_traffic(&cluster, ALL)?;
 

@@ -1,6 +1,7 @@
 //! `cargo xtask`: everything a developer runs that plain cargo cannot do.
 
 mod archive;
+mod bench;
 mod c_tests;
 mod compat;
 mod corosync;
@@ -26,6 +27,8 @@ enum Task {
     Demo,
     /// Run every check and test
     Test(test::Options),
+    /// Measure speed, recovery or failover beside other transports
+    Bench(bench::Options),
     /// Run the C unit tests
     CTests(c_tests::Options),
     /// Install the Debian packages that the other tasks need
@@ -56,6 +59,7 @@ fn main() -> Result<()> {
     match Task::parse() {
         Task::Demo => demo::run(),
         Task::Test(options) => test::run(&options),
+        Task::Bench(options) => bench::run(&options),
         Task::CTests(options) => c_tests::run(&options),
         Task::Compat(options) => compat::run(&options),
         Task::Guest { timeout, command } => guest::run(&command, Duration::from_secs(timeout)),

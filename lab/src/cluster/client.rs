@@ -34,7 +34,11 @@ pub struct Client {
 impl Client {
     /// It keeps trying until the daemon answers.
     pub fn start(lab: &Lab, guest: &Guest, install: &Install) -> Result<Self> {
-        let program = quote(compile(lab, install)?);
+        let program = quote(compile(
+            lab,
+            install,
+            &["cpg_client.c", "payload.c", "tally.c"],
+        )?);
         let script = format!("{}\nexec {program}", install.environment());
         Ok(Self {
             process: guest.spawn("cpg-client", &script)?,
@@ -118,12 +122,17 @@ fn numbers_by_derived_id(lab: &Lab) -> HashMap<u32, u32> {
     lab.guests().iter().flat_map(ids_of).collect()
 }
 
-/// Builds the client against `install`, once for each lab.
-fn compile(lab: &Lab, install: &Install) -> Result<PathBuf> {
+/// Builds a CPG client against `install`, once for each lab. It is named after its first source.
+pub(super) fn compile(lab: &Lab, install: &Install, sources: &[&str]) -> Result<PathBuf> {
     let name = install.prefix().to_string_lossy().replace('/', "-");
-    let program = lab.dir().join(format!("cpg-client{name}"));
+    let program = lab
+        .dir()
+        .join(format!("{}{name}", sources[0].trim_end_matches(".c")));
     if !program.exists() {
-        let sources = ["cpg_client.c", "payload.c", "tally.c"].map(paths::guest_source);
+        let sources: Vec<_> = sources
+            .iter()
+            .map(|name| paths::guest_source(name))
+            .collect();
         let flags: [OsString; 7] = [
             "-isystem".into(),
             install.prefix().join("include").into(),

@@ -1,5 +1,8 @@
 //! What a daemon takes of its guest, as `/proc` tells it.
 
+use std::thread;
+use std::time::Duration;
+
 use anyhow::{Context, Result, ensure};
 
 use super::Node;
@@ -13,9 +16,9 @@ pub struct Usage {
     pub heap_kib: u64,
     pub pinned_kib: u64,
     /// Of its loop's thread.
-    pub wake_ups: u64,
+    wake_ups: u64,
     cpu_seconds: f64,
-    pub uptime_seconds: f64,
+    uptime_seconds: f64,
 }
 
 impl Node<'_> {
@@ -43,6 +46,16 @@ impl Node<'_> {
             cpu_seconds: field("Ticks")? / 100.0,
             uptime_seconds: field("Uptime")?,
         })
+    }
+
+    /// Over `time`, once the token has had a moment to come to rest.
+    pub fn idle_wake_ups_per_second(&self, time: Duration) -> Result<f64> {
+        thread::sleep(Duration::from_secs(2));
+        let before = self.usage()?;
+        thread::sleep(time);
+        let after = self.usage()?;
+        Ok((after.wake_ups - before.wake_ups) as f64
+            / (after.uptime_seconds - before.uptime_seconds))
     }
 }
 

@@ -1,0 +1,76 @@
+//! What the data path costs, in counts that do not depend on the machine's noise.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use totemiba_lab::table_ring::{BURST, Contender, Plan};
+use totemiba_lab::{Cluster, Config, Lab, Node, Transport};
+
+const ROTATIONS: u32 = 50;
+
+fn plan<'a>(lab: &'a Lab, contender: &'a Contender, window_factor: u32) -> Plan<'a> {
+    Plan {
+        contender,
+        machines: [lab.guest(1), lab.guest(2)],
+        dir: lab.dir(),
+        window_factor,
+    }
+}
+
+#[test]
+fn a_visit_is_one_post_and_allocates_and_drops_nothing_even_at_ten_times_the_window() -> Result<()>
+{
+    let lab = Lab::named("counts").guests(2).boot()?;
+    for (major, factor) in [(2, 1), (3, 1), (3, 10)] {
+        let ring = plan(&lab, &Contender::Ours { major }, factor).start()?;
+        let frames = BURST * factor;
+        let warm_up = ring.run(frames, 5)?;
+
+        let run = ring.count(frames, ROTATIONS)?;
+
+        assert_eq!(
+            (run.posts, run.allocations, run.registrations),
+            (ROTATIONS, 0, 0)
+        );
+        assert_eq!(run.frames_received, ROTATIONS * frames);
+        assert_eq!(run.pinned_kib, warm_up.pinned_kib);
+        if major == 3 {
+            // A wait, a notification and an arming for the burst and for the token, and the post.
+            assert!(
+                (ROTATIONS..=8 * ROTATIONS).contains(&run.system_calls),
+                "{run:?}"
+            );
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn a_frame_costs_few_instructions_and_no_more_in_a_larger_window() -> Result<()> {
+    let lab = Lab::named("instructions").guests(2).boot()?;
+    let ours = Contender::Ours { major: 3 };
+
+    let usual = plan(&lab, &ours, 1).instructions_per_frame()?;
+    let tenfold = plan(&lab, &ours, 10).instructions_per_frame()?;
+
+    assert!(tenfold <= usual && usual <= 2000.0, "{usual} and {tenfold}");
+    Ok(())
+}
+
+#[test]
+fn an_idle_ring_wakes_no_more_often_than_on_udp() -> Result<()> {
+    let lab = Lab::named("idle-wake-ups").guests(2).boot()?;
+    let mut rates = Vec::new();
+    for transport in [Transport::Iba, Transport::Udp] {
+        let cluster = Cluster::form(&lab, Config::new(transport))?;
+        rates.push(
+            cluster
+                .node(2)
+                .idle_wake_ups_per_second(Duration::from_secs(8))?,
+        );
+        cluster.ask(&[1, 2], Node::stop)?;
+    }
+    // One token more or less can fall into the time that is counted.
+    assert!(rates[0] <= rates[1] + 1.0, "{rates:?}");
+    Ok(())
+}

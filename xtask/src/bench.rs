@@ -1,0 +1,144 @@
+//! `cargo xtask bench`: the contenders side by side, in turns, in the same guests.
+
+mod chart;
+mod cluster;
+mod failover;
+mod recovery;
+mod results;
+mod transport;
+
+use std::fs;
+use std::net::Ipv4Addr;
+use std::path::PathBuf;
+
+use anyhow::{Result, ensure};
+use clap::ValueEnum;
+use totemiba_lab::Install;
+
+use self::results::Results;
+use crate::{archive, corosync, packages, paths, progress};
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// What to measure [default: transport counts cluster scale frames]
+    suites: Vec<Suite>,
+    /// How many turns each contender gets
+    #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u32).range(1..))]
+    rounds: u32,
+    /// A corosync 2.x with its own C transport, to compare with
+    #[arg(long, value_name = "PREFIX")]
+    upstream: Option<PathBuf>,
+    /// The same release, linked with our library
+    #[arg(long, value_name = "PREFIX", requires = "upstream")]
+    ours: Option<PathBuf>,
+    /// Run the transport suite over ssh, on two hosts that have this checkout at the same path
+    #[arg(
+        long,
+        num_args = 2,
+        value_name = "RDMA_ADDRESS",
+        conflicts_with = "suites"
+    )]
+    hosts: Vec<Ipv4Addr>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+enum Suite {
+    /// Token rotations, CPU time and system calls, without Totem
+    Transport,
+    /// Instructions for each frame, and an idle ring's wake-ups
+    Counts,
+    /// CPG throughput and latency on three nodes
+    Cluster,
+    /// CPG throughput on two to five nodes
+    Scale,
+    /// CPG throughput by frame size, port MTU and loss
+    Frames,
+    /// Delivery gaps and recovery times under each fabric fault
+    Recovery,
+    /// The delivery gap when one of two paths dies silently
+    Failover,
+}
+
+/// The corosync builds that take part.
+struct Hosts {
+    current: Install,
+    upstream: Option<Install>,
+    old_ours: Option<Install>,
+}
+
+pub fn run(options: &Options) -> Result<()> {
+    let installed = |prefix: &Option<PathBuf>| prefix.as_ref().map(Install::at).transpose();
+    let (upstream, old_ours) = (installed(&options.upstream)?, installed(&options.ours)?);
+    if let Some((upstream, ours)) = upstream.as_ref().zip(old_ours.as_ref()) {
+        ensure!(
+            upstream.version() == ours.version(),
+            "--ours and --upstream must be one release"
+        );
+    }
+    if let [first, second] = options.hosts[..] {
+        packages::install(&["libqb-dev", "valgrind"])?;
+        archive::build()?;
+        let mut results = Results::default();
+        transport::over_ssh([first, second], upstream, options.rounds, &mut results)?;
+        return publish("hosts", &results);
+    }
+
+    packages::install_all()?;
+    archive::build()?;
+    let hosts = Hosts {
+        current: Install::at(corosync::build()?)?,
+        upstream,
+        old_ours,
+    };
+    let speed = [
+        Suite::Transport,
+        Suite::Counts,
+        Suite::Cluster,
+        Suite::Scale,
+        Suite::Frames,
+    ];
+    for &suite in if options.suites.is_empty() {
+        &speed[..]
+    } else {
+        &options.suites
+    } {
+        let name = suite.to_possible_value().expect("no suite is hidden");
+        progress::step(format!(
+            "Measuring \"{}\" on Soft-RoCE, which is no adapter",
+            name.get_name()
+        ));
+        let measure = match suite {
+            Suite::Transport => transport::in_guests,
+            Suite::Counts => transport::counts,
+            Suite::Cluster => cluster::three_nodes,
+            Suite::Scale => cluster::scale,
+            Suite::Frames => cluster::frames,
+            Suite::Recovery => recovery::run,
+            Suite::Failover => failover::run,
+        };
+        let mut results = Results::default();
+        let outcome = measure(&hosts, options.rounds, &mut results);
+        publish(name.get_name(), &results)?;
+        outcome?;
+        if suite == Suite::Cluster {
+            fs::write(
+                directory().join("throughput.svg"),
+                chart::draw(&results, cluster::RATE),
+            )?;
+        }
+    }
+    Ok(())
+}
+
+fn directory() -> PathBuf {
+    paths::target().join("bench")
+}
+
+fn publish(name: &str, results: &Results) -> Result<()> {
+    println!("{}", results.table());
+    fs::create_dir_all(directory())?;
+    let file = directory().join(format!("{name}.json"));
+    fs::write(&file, format!("{:#}\n", results.json()))?;
+    progress::note(format!("As JSON: {}", file.display()));
+    Ok(())
+}

@@ -1,0 +1,178 @@
+//! CPG throughput and latency through whole daemons.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use totemiba_lab::{Cluster, Config, Fault, Install, Lab, Launch, Meter, Node, Transport};
+
+use super::{Hosts, Results};
+use crate::progress;
+
+pub const RATE: &str = "messages a second";
+
+const SIZES: [(&str, usize); 3] = [("64 B", 64), ("1 KB", 1024), ("64 KB", LARGE)];
+const LARGE: usize = 64 << 10;
+/// On each node. An open loop would starve the client and measure nothing.
+const IN_FLIGHT: u32 = 4;
+const TURN: Duration = Duration::from_secs(2);
+const THREE: &[u8] = &[1, 2, 3];
+
+/// Its name, and how its daemons start.
+type Entrant = (String, Launch);
+
+fn entrant(name: &str, install: &Install, config: Config) -> Entrant {
+    (name.to_owned(), Launch::new(install.clone(), config))
+}
+
+fn plain(install: &Install) -> Vec<Entrant> {
+    [
+        ("ours", Transport::Iba),
+        ("knet", Transport::Knet),
+        ("udp", Transport::Udp),
+    ]
+    .map(|(name, transport)| entrant(name, install, Config::new(transport)))
+    .into()
+}
+
+/// Starts a ring of `members`, measures it and stops it.
+fn turn(
+    lab: &Lab,
+    (name, launch): &Entrant,
+    members: &[u8],
+    measure: impl FnOnce(&Meter) -> Result<()>,
+) -> Result<()> {
+    progress::note(format!(
+        "{name} on corosync {}, {} nodes",
+        launch.install.version(),
+        members.len()
+    ));
+    let mut launch = launch.clone();
+    launch.config = launch.config.listing(members);
+    let cluster = Cluster::of(lab, &launch);
+    cluster.ask(members, Node::start)?;
+    cluster.expect_ring(members)?;
+    if name.starts_with("knet") {
+        // It sends small datagrams until it has probed the path's MTU.
+        cluster.ask(members, |node| node.expect_log("PMTUD link change"))?;
+    }
+    measure(&Meter::start(lab, &cluster, members)?)?;
+    cluster.ask(members, Node::kill).map(drop)
+}
+
+pub fn three_nodes(hosts: &Hosts, rounds: u32, results: &mut Results) -> Result<()> {
+    let lab = Lab::named("bench-cluster").guests(3).boot()?;
+    let current = &hosts.current;
+    Cluster::of(&lab, &plain(current)[0].1).install_key()?;
+    let encrypted = |transport| {
+        Config::new(transport)
+            .set("totem.crypto_cipher", "aes256")
+            .set("totem.crypto_hash", "sha256")
+    };
+    let sealed = vec![
+        entrant("ours", current, encrypted(Transport::Iba)),
+        entrant("knet", current, encrypted(Transport::Knet)),
+    ];
+    let mut heats = vec![
+        (current.version().to_owned(), plain(current)),
+        (format!("{}, encrypted", current.version()), sealed),
+    ];
+    if let Some((ours, upstream)) = hosts.old_ours.as_ref().zip(hosts.upstream.as_ref()) {
+        let iba = || Config::new(Transport::Iba);
+        heats.push((
+            ours.version().to_owned(),
+            vec![
+                entrant("ours", ours, iba()),
+                entrant("upstream's C", upstream, iba()),
+            ],
+        ));
+    }
+
+    for _ in 0..rounds {
+        for (heat, entrants) in &heats {
+            for entrant in entrants {
+                turn(&lab, entrant, THREE, |meter| {
+                    for (size, bytes) in SIZES {
+                        let mut add = |measure, unit, value| {
+                            results.add(
+                                &format!("{heat}, {size}: {measure}"),
+                                unit,
+                                &entrant.0,
+                                value,
+                            )
+                        };
+                        add(
+                            "throughput",
+                            RATE,
+                            meter.saturate(bytes, IN_FLIGHT, TURN)?.per_second,
+                        );
+                        let light = meter.ping(bytes, TURN)?;
+                        let (median, p99) = light
+                            .median_ms
+                            .zip(light.p99_ms)
+                            .context("no message came back")?;
+                        add("median latency", "ms", median);
+                        add("99th percentile", "ms", p99);
+                    }
+                    Ok(())
+                })?;
+            }
+        }
+    }
+    Ok(())
+}
+
+pub fn scale(hosts: &Hosts, rounds: u32, results: &mut Results) -> Result<()> {
+    let lab = Lab::named("bench-scale").guests(5).boot()?;
+    for nodes in 2..=5 {
+        let members: Vec<_> = (1..=nodes).collect();
+        for entrant in plain(&hosts.current)
+            .iter()
+            .cycle()
+            .take(3 * rounds as usize)
+        {
+            turn(&lab, entrant, &members, |meter| {
+                for (size, bytes) in &SIZES[1..] {
+                    let rate = meter.saturate(*bytes, IN_FLIGHT, TURN)?.per_second;
+                    results.add(&format!("{nodes} nodes, {size}"), RATE, &entrant.0, rate);
+                }
+                Ok(())
+            })?;
+        }
+    }
+    Ok(())
+}
+
+pub fn frames(hosts: &Hosts, rounds: u32, results: &mut Results) -> Result<()> {
+    for (link_mtu, port_mtu) in [(4500, 4096), (1500, 1024)] {
+        let lab = Lab::named("bench-frames")
+            .guests(3)
+            .link_mtu(link_mtu)
+            .boot()?;
+        let ours = [16, 4, 1].map(|datagrams| {
+            let config = Config::new(Transport::Iba).set("totem.netmtu", datagrams * port_mtu);
+            entrant(
+                &format!("ours, frames of {datagrams}"),
+                &hosts.current,
+                config,
+            )
+        });
+        let entrants = [&ours[..], &plain(&hosts.current)[1..2]].concat();
+        for entrant in (0..rounds).flat_map(|_| &entrants) {
+            turn(&lab, entrant, THREE, |meter| {
+                let name = format!("64 KB, port MTU {port_mtu}");
+                results.add(
+                    &name,
+                    RATE,
+                    &entrant.0,
+                    meter.saturate(LARGE, IN_FLIGHT, TURN)?.per_second,
+                );
+                lab.inject(Fault::on_fabric(0).percent(5))?;
+                // A lost token stops the ring for most of a second, so a short turn is all luck.
+                let rate = meter.saturate(LARGE, IN_FLIGHT, 3 * TURN)?.per_second;
+                results.add(&format!("{name}, 5% loss"), RATE, &entrant.0, rate);
+                lab.heal()
+            })?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,141 @@
+//! Samples, and their medians, spread and ratios.
+
+use serde_json::{Value, json};
+
+#[derive(Default)]
+pub struct Results {
+    pub measures: Vec<Measure>,
+}
+
+pub struct Measure {
+    pub name: String,
+    pub unit: String,
+    /// Ratios are of the first to each of the others.
+    pub series: Vec<Series>,
+}
+
+pub struct Series {
+    pub contender: String,
+    /// In ascending order, and never empty.
+    samples: Vec<f64>,
+}
+
+impl Results {
+    pub fn add(&mut self, name: &str, unit: &str, contender: &str, sample: f64) {
+        let measure = find_or_push(
+            &mut self.measures,
+            |measure| measure.name == name,
+            Measure {
+                name: name.into(),
+                unit: unit.into(),
+                series: Vec::new(),
+            },
+        );
+        let series = find_or_push(
+            &mut measure.series,
+            |series| series.contender == contender,
+            Series {
+                contender: contender.into(),
+                samples: Vec::new(),
+            },
+        );
+        series.samples.push(sample);
+        series.samples.sort_by(f64::total_cmp);
+    }
+
+    pub fn table(&self) -> String {
+        let mut text = format!(
+            "{:<28}{:>10}{:>22}{:>14}\n",
+            "", "median", "least to most", "first / this"
+        );
+        for measure in &self.measures {
+            text += &format!("{} ({})\n", measure.name, measure.unit);
+            for series in &measure.series {
+                let [median, least, most] =
+                    [series.median(), series.least(), series.most()].map(rounded);
+                let ratio = measure
+                    .ratio(series)
+                    .map_or(String::new(), |ratio| format!("{ratio:.2}"));
+                let (name, spread) = (&series.contender, format!("{least} to {most}"));
+                text += &format!("  {name:<26}{median:>10}{spread:>22}{ratio:>14}\n");
+            }
+        }
+        text
+    }
+
+    pub fn json(&self) -> Value {
+        let describe = |measure: &Measure| {
+            let series = measure.series.iter().map(|series| {
+                json!({
+                    "contender": series.contender,
+                    "median": series.median(),
+                    "samples": series.samples,
+                    "first_to_this": measure.ratio(series),
+                })
+            });
+            json!({ "measure": measure.name, "unit": measure.unit, "series": series.collect::<Value>() })
+        };
+        self.measures.iter().map(describe).collect()
+    }
+}
+
+impl Measure {
+    fn ratio(&self, series: &Series) -> Option<f64> {
+        let first = &self.series[0];
+        Some(first.median() / series.median())
+            .filter(|ratio| ratio.is_finite() && first.contender != series.contender)
+    }
+}
+
+impl Series {
+    pub fn median(&self) -> f64 {
+        let count = self.samples.len();
+        self.samples[(count - 1) / 2].midpoint(self.samples[count / 2])
+    }
+
+    pub fn least(&self) -> f64 {
+        self.samples[0]
+    }
+
+    pub fn most(&self) -> f64 {
+        self.samples[self.samples.len() - 1]
+    }
+}
+
+pub fn rounded(value: f64) -> String {
+    let decimals = match value.abs() {
+        100.0.. => 0,
+        10.0.. => 1,
+        _ => 2,
+    };
+    format!("{value:.decimals$}")
+}
+
+fn find_or_push<T>(items: &mut Vec<T>, is_wanted: impl Fn(&T) -> bool, new: T) -> &mut T {
+    let index = items.iter().position(is_wanted).unwrap_or_else(|| {
+        items.push(new);
+        items.len() - 1
+    });
+    &mut items[index]
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn interleaved_samples_give_medians_and_the_ratio_of_the_first_to_the_others() {
+        let mut results = Results::default();
+        for (contender, sample) in [("a", 90.0), ("b", 3.0), ("a", 1.0), ("b", 1.0), ("a", 6.0)] {
+            results.add("rate", "1/s", contender, sample);
+        }
+        let series = json!([
+            { "contender": "a", "median": 6.0, "samples": [1.0, 6.0, 90.0], "first_to_this": null },
+            { "contender": "b", "median": 2.0, "samples": [1.0, 3.0], "first_to_this": 3.0 },
+        ]);
+        assert_eq!(
+            results.json(),
+            json!([{ "measure": "rate", "unit": "1/s", "series": series }])
+        );
+    }
+}

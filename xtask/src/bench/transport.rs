@@ -1,0 +1,154 @@
+//! The transport alone, driven as Totem drives it.
+
+use std::fs;
+use std::net::Ipv4Addr;
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::Result;
+use totemiba_lab::dialogue::{Machine, SshHost};
+use totemiba_lab::table_ring::{BURST, Contender, Plan, Run};
+use totemiba_lab::{Cluster, Config, Install, Lab, Launch, Node, Transport};
+
+use super::{Hosts, Results};
+
+/// Short turns, and many, so that a slow moment of the machine strikes all alike.
+const TURNS_IN_A_ROUND: u32 = 3;
+const TURN_SECONDS: f64 = 0.6;
+
+pub fn in_guests(hosts: &Hosts, rounds: u32, results: &mut Results) -> Result<()> {
+    let lab = Lab::named("bench-transport").guests(2).boot()?;
+    compare(
+        [lab.guest(1), lab.guest(2)],
+        lab.dir(),
+        hosts.upstream.clone(),
+        rounds,
+        results,
+    )
+}
+
+pub fn over_ssh(
+    addresses: [Ipv4Addr; 2],
+    upstream: Option<Install>,
+    rounds: u32,
+    results: &mut Results,
+) -> Result<()> {
+    let dir = super::directory().join("programs");
+    if dir.exists() {
+        fs::remove_dir_all(&dir)?;
+    }
+    fs::create_dir_all(&dir)?;
+    let [first, second] = addresses.map(SshHost);
+    compare([&first, &second], &dir, upstream, rounds, results)
+}
+
+fn compare(
+    machines: [&dyn Machine; 2],
+    dir: &Path,
+    upstream: Option<Install>,
+    rounds: u32,
+    results: &mut Results,
+) -> Result<()> {
+    let contenders = [
+        ("ours, as in 2.x", Some(Contender::Ours { major: 2 })),
+        ("ours, as in 3.x", Some(Contender::Ours { major: 3 })),
+        ("raw verbs", Some(Contender::Floor)),
+        ("upstream's C", upstream.map(Contender::Installed)),
+    ];
+    let mut rings = Vec::new();
+    for (name, contender) in &contenders {
+        if let Some(contender) = contender {
+            rings.push((
+                *name,
+                Plan {
+                    contender,
+                    machines,
+                    dir,
+                    window_factor: 1,
+                }
+                .start()?,
+            ));
+        }
+    }
+
+    for (load, frames) in [("17 frames a visit", BURST), ("Token alone", 0)] {
+        let mut warm_ups = Vec::new();
+        for (_, ring) in &rings {
+            warm_ups.push(ring.run(frames, 100)?);
+        }
+        let rotations = (TURN_SECONDS * rate(&warm_ups[0])).max(100.0) as u32;
+        for turn in 0..rounds * TURNS_IN_A_ROUND {
+            for (name, ring) in &rings {
+                let mut add = |measure, unit, value| {
+                    results.add(&format!("{load}: {measure}"), unit, name, value)
+                };
+                let run = ring.run(frames, rotations)?;
+                add("rotations", "a second", rate(&run));
+                add(
+                    "CPU time",
+                    "µs a visit",
+                    1e6 * run.cpu_seconds / f64::from(rotations),
+                );
+                if turn % TURNS_IN_A_ROUND == 0 {
+                    let run = ring.count(frames, 100)?;
+                    for (measure, total) in [
+                        ("system calls", run.system_calls),
+                        ("posts", run.posts),
+                        ("allocations", run.allocations),
+                        ("registrations", run.registrations),
+                    ] {
+                        add(
+                            measure,
+                            "a visit",
+                            f64::from(total) / f64::from(run.rotations),
+                        );
+                    }
+                    add("pinned memory", "KiB", run.pinned_kib.into());
+                }
+            }
+        }
+    }
+    Ok(())
+}
+
+fn rate(run: &Run) -> f64 {
+    f64::from(run.rotations) / run.seconds
+}
+
+/// Counts need no rounds.
+pub fn counts(hosts: &Hosts, _rounds: u32, results: &mut Results) -> Result<()> {
+    let lab = Lab::named("bench-counts").guests(2).boot()?;
+    for (name, window_factor) in [("default window", 1), ("ten times the window", 10)] {
+        let contender = &Contender::Ours { major: 3 };
+        let plan = Plan {
+            contender,
+            machines: [lab.guest(1), lab.guest(2)],
+            dir: lab.dir(),
+            window_factor,
+        };
+        results.add(
+            "Instructions in our code",
+            "a frame",
+            name,
+            plan.instructions_per_frame()?,
+        );
+    }
+    for transport in [Transport::Iba, Transport::Udp] {
+        let cluster = Cluster::of(
+            &lab,
+            &Launch::new(hosts.current.clone(), Config::new(transport)),
+        );
+        cluster.start_all()?;
+        let (node, name) = (cluster.node(2), transport.name());
+        let wake_ups = node.idle_wake_ups_per_second(Duration::from_secs(10))?;
+        results.add("Wake-ups of an idle node", "a second", name, wake_ups);
+        results.add(
+            "Pinned memory",
+            "KiB",
+            name,
+            node.usage()?.pinned_kib as f64,
+        );
+        cluster.ask(&[1, 2], Node::stop)?;
+    }
+    Ok(())
+}
