@@ -11,6 +11,8 @@
 #define MARK_OFFSET 2
 /* Past a token's sequence numbers. They stay 0, so no message ever seems to be missing. */
 #define ID_OFFSET 20
+/* Past the counts in a token and a join. They stay 0, so the message is sound. */
+#define FILLING_OFFSET 70
 
 static uint8_t *build(struct frame frame)
 {
@@ -21,7 +23,7 @@ static uint8_t *build(struct frame frame)
 	bytes[0] = frame.type;
 	memcpy(bytes + MARK_OFFSET, &mark, sizeof(mark));
 	memcpy(bytes + ID_OFFSET, &frame.id, sizeof(frame.id));
-	for (unsigned int i = FRAME_MIN_BYTES; i < frame.length; i++)
+	for (unsigned int i = FILLING_OFFSET; i < frame.length; i++)
 		bytes[i] = (uint8_t)(frame.id * 31 + frame.length + i % 251);
 	return bytes;
 }

@@ -10,6 +10,8 @@ enum frame_type { TOKEN = 0, DATA = 1, JOIN = 3 };
 
 #define FRAME_MIN_BYTES 24
 #define FRAME_USUAL_BYTES 200
+/* A host's buffer for a join or a commit token. */
+#define MEMBERSHIP_MAX_BYTES 40000
 
 struct frame {
 	enum frame_type type;

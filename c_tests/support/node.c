@@ -34,7 +34,8 @@ static void deliver(void *context, const void *message, unsigned int length)
 	uint8_t start[HOST_READS_BYTES];
 
 	check_callback();
-	RULE(length <= FRAME_SIZE_MAX, "a frame fits the host's buffers");
+	RULE(length <= (frame.type == JOIN ? MEMBERSHIP_MAX_BYTES : FRAME_SIZE_MAX),
+	     "a frame fits the host's buffers");
 	RULE(node->delivery_count < MAX_DELIVERIES, "deliveries come to an end");
 	memcpy(start, message, sizeof(start));
 	node->deliveries[node->delivery_count++] = (struct delivery){ frame, node->depth };

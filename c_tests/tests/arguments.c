@@ -73,11 +73,22 @@ TEST(a_null_or_oversize_message_is_refused_unread)
 	node_target(node, NOWHERE);
 	for (size_t i = 0; i < SEND_COUNT; i++) {
 		assert_int_equal(sends[i](node->rings[0], NULL, FRAME_USUAL_BYTES), -1);
-		assert_int_equal(sends[i](node->rings[0], &one_byte, FRAME_SIZE_MAX + 1), -1);
+		assert_int_equal(sends[i](node->rings[0], &one_byte, MEMBERSHIP_MAX_BYTES + 1), -1);
 		assert_int_equal(sends[i](node->rings[0], &one_byte, UINT_MAX), -1);
 	}
 	settle(node);
 	assert_deliveries(node, "");
+}
+
+TEST(only_a_membership_message_may_exceed_the_hosts_frames)
+{
+	struct node *node = node_without_device();
+	struct frame data = { DATA, 1, FRAME_SIZE_MAX + 1 }, join = { JOIN, 2, MEMBERSHIP_MAX_BYTES };
+
+	frame_send(totemiba_mcast_flush_send, node->rings[0], data);
+	frame_send(totemiba_mcast_flush_send, node->rings[0], join);
+	settle(node);
+	assert_deliveries(node, "2");
 }
 
 /* A host repeats its last token even before it has had one. */
@@ -144,6 +155,7 @@ int test_arguments(void)
 		CASE(a_null_context_is_refused),
 		CASE(initialize_refuses_a_missing_argument_and_starts_nothing),
 		CASE(a_null_or_oversize_message_is_refused_unread),
+		CASE(only_a_membership_message_may_exceed_the_hosts_frames),
 		CASE(an_empty_message_is_accepted_and_goes_nowhere),
 		CASE(a_target_that_is_no_address_is_refused),
 		CASE(other_bad_arguments_leave_the_ring_working),

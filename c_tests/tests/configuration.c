@@ -80,7 +80,7 @@ TEST(a_missing_device_is_logged_and_waited_for)
 	RUN_UNTIL(log_count(LOG_ERR, "retrying") > 0);
 	settle(node);
 	assert_int_equal(node->report_count, 0);
-	assert_int_equal(totemiba_ring_port_mtu(node->rings[0]), 0);
+	assert_int_equal(totemiba_ring_port_mtu(node->rings[0], 0), 0);
 }
 
 TEST(a_missing_address_is_logged_once_and_taken_when_it_appears)
@@ -187,7 +187,7 @@ TEST(crypto_set_does_not_pretend_to_protect)
 	assert_int_equal(totemiba_crypto_set(ring, "aes256", "none"), -1);
 	assert_int_equal(totemiba_crypto_set(ring, "none", "sha1"), -1);
 #endif
-	assert_int_equal(log_count(LOG_ERR, "neither encrypts nor authenticates"), 2);
+	assert_int_equal(log_count(LOG_ERR, "cannot be set while running"), 2);
 }
 
 int test_configuration(void)

@@ -21,6 +21,9 @@ TEST(a_node_is_reported_once_and_can_send_from_the_report)
 	assert_address(node->reports[0], device_addresses[0], 1);
 	assert_int_equal(log_count(LOG_NOTICE, "joined multicast group " GROUP), 1);
 
+	assert_true(totemiba_ring_reaches(node->rings[0], 1, 0));
+	assert_false(totemiba_ring_reaches(node->rings[0], 1, 1));
+
 	assert_int_equal(totemiba_processor_count_set(node->rings[0], 1), 0);
 	assert_int_equal(totemiba_iface_check(node->rings[0]), 0);
 	settle(node);
@@ -36,9 +39,9 @@ TEST(net_mtu_is_fitted_to_the_port_once_with_two_rings)
 	node->interfaces[1].mcast_addr = address_parse("239.192.0.2", 0);
 	node->config.net_mtu = 9000;
 	node_initialize(node);
-	RUN_UNTIL(node->report_count >= 2 && totemiba_ring_port_mtu(node->rings[0]) != 0);
+	RUN_UNTIL(node->report_count >= 2 && totemiba_ring_port_mtu(node->rings[0], 0) != 0);
 	assert_int_equal(node->config.net_mtu + RECOVERY_HEADER_BYTES,
-			 totemiba_ring_port_mtu(node->rings[0]));
+			 totemiba_ring_port_mtu(node->rings[0], 0));
 
 	RUN_UNTIL(log_count(LOG_NOTICE, "joined multicast group") == 2);
 	settle(node);

@@ -32,18 +32,48 @@ TEST(a_multicast_reaches_both_nodes_once)
 	assert_deliveries(two, "1 2");
 }
 
-TEST(a_frame_that_fills_the_port_crosses_and_a_longer_one_is_refused)
+TEST(frames_cross_whole_whether_or_not_they_fit_the_port)
 {
 	start_pair();
-	unsigned int mtu = totemiba_ring_port_mtu(one->rings[0]);
-	struct frame too_long = { DATA, 1, mtu + 1 }, longest = { DATA, 2, mtu };
+	unsigned int mtu = totemiba_ring_port_mtu(one->rings[0], 0);
+	const struct frame frames[] = {
+		{ DATA, 1, mtu },
+		{ DATA, 2, mtu + 1 },
+		{ DATA, 3, FRAME_SIZE_MAX },
+		{ JOIN, 4, MEMBERSHIP_MAX_BYTES },
+	};
 
-	assert_int_equal(frame_send(totemiba_mcast_flush_send, one->rings[0], too_long), -1);
-	assert_int_equal(log_count(LOG_ERR, "exceed the port's MTU"), 1);
-	assert_int_equal(frame_send(totemiba_mcast_flush_send, one->rings[0], longest), 0);
+	for (int i = 0; i < 4; i++) {
+		assert_int_equal(frame_send(totemiba_mcast_flush_send, one->rings[0], frames[i]), 0);
+		RUN_UNTIL(has_delivered(two, frames[i].id));
+		assert_int_equal(two->deliveries[i].frame.length, frames[i].length);
+	}
+	assert_deliveries(two, "1 2 3 4");
+}
+
+TEST(a_frame_too_short_for_its_type_is_not_delivered)
+{
+	struct frame stub = { DATA, 1, FRAME_MIN_BYTES };
+
+	start_pair();
+	assert_int_equal(frame_send(totemiba_mcast_flush_send, one->rings[0], stub), 0);
+	assert_int_equal(send_data(one->rings[0], 2), 0);
 	RUN_UNTIL(has_delivered(two, 2));
 	assert_deliveries(two, "2");
-	assert_int_equal(two->deliveries[0].frame.length, mtu);
+	assert_int_equal(log_count(LOG_WARNING, "dropping frames"), 1);
+}
+
+TEST(a_node_outside_the_hosts_member_list_is_not_heard)
+{
+	one = started_device_node(0);
+	two = device_node(1);
+	two->interfaces[0].member_list[0] = address_parse(device_addresses[1], 2);
+	two->interfaces[0].member_count = 1;
+	node_initialize(two);
+	RUN_UNTIL(two->report_count > 0);
+	for (; log_count(LOG_WARNING, "not in the nodelist") == 0; loop_turn(50))
+		assert_int_equal(send_data(one->rings[0], 1), 0);
+	assert_deliveries(two, "");
 }
 
 /* Enough to use every send and receive buffer more than once. */
@@ -169,7 +199,9 @@ int test_device_traffic(void)
 {
 	const struct CMUnitTest tests[] = {
 		CASE(a_multicast_reaches_both_nodes_once),
-		CASE(a_frame_that_fills_the_port_crosses_and_a_longer_one_is_refused),
+		CASE(frames_cross_whole_whether_or_not_they_fit_the_port),
+		CASE(a_frame_too_short_for_its_type_is_not_delivered),
+		CASE(a_node_outside_the_hosts_member_list_is_not_heard),
 		CASE(the_token_circles_with_a_burst_at_each_visit),
 		CASE(recv_flush_takes_a_peers_data_but_not_its_join_or_token),
 		CASE(recv_mcast_empty_discards_a_peers_multicast),

@@ -16,6 +16,8 @@ static struct record {
 	int deliveries;
 	struct totem_ip_address from;
 	int targets_set;
+	struct totem_ip_address nodelist[1];
+	size_t node_count;
 } record;
 
 static int watch(void *glue, int fd)
@@ -58,6 +60,14 @@ static int local_address(void *glue, struct totem_ip_address *address)
 	return 0;
 }
 
+static size_t nodelist(void *glue, unsigned int link, struct totem_ip_address *nodes, size_t room)
+{
+	assert_ptr_equal(glue, &record);
+	assert_true(link <= 1 && room >= record.node_count);
+	memcpy(nodes, record.nodelist, record.node_count * sizeof(*nodes));
+	return record.node_count;
+}
+
 static unsigned int token_timeout_ms(void *glue)
 {
 	assert_ptr_equal(glue, &record);
@@ -85,7 +95,7 @@ static void target_set_completed(void *glue)
 
 static const struct totemiba_host services = {
 	watch, unwatch, start_timer, cancel_timer, log_line, local_address,
-	token_timeout_ms, deliver, iface_change, target_set_completed,
+	nodelist, token_timeout_ms, deliver, iface_change, target_set_completed,
 };
 
 static struct totemiba_config good_config(void)
@@ -102,6 +112,7 @@ static struct totemiba_config good_config(void)
 		.port = 5405,
 		.net_mtu = 600,
 		.frame_size_max = 65536,
+		.processor_count_max = PROCESSOR_COUNT_MAX,
 		.window_size = 50,
 		.max_messages = 17,
 	};
@@ -139,17 +150,16 @@ static void fire_timer(void *ring)
 
 TEST(ring_functions_refuse_a_null_context)
 {
-	struct totem_ip_address member = address_parse(NOWHERE_PEER, 2);
+	struct totemiba_config config = good_config();
 
 	totemiba_ring_readable(NULL);
 	totemiba_ring_timer(NULL);
 	assert_null(totemiba_ring_glue(NULL));
 	assert_int_equal(totemiba_ring_net_mtu(NULL), UINT_MAX);
-	assert_int_equal(totemiba_ring_port_mtu(NULL), 0);
+	assert_int_equal(totemiba_ring_port_mtu(NULL, 0), 0);
 	assert_int_equal(totemiba_ring_crypto_set(NULL, false), -1);
-	assert_int_equal(totemiba_ring_member_add(NULL, &member), -1);
-	assert_int_equal(totemiba_ring_member_remove(NULL, &member), -1);
-	assert_int_equal(totemiba_ring_member_get(NULL, 2, &member), -1);
+	assert_false(totemiba_ring_reaches(NULL, 2, 0));
+	assert_int_equal(totemiba_ring_check_reload(NULL, &config), -1);
 	assert_int_equal(totemiba_ring_target_node(NULL, 2), -1);
 }
 
@@ -220,7 +230,10 @@ TEST(an_open_ring_answers_for_itself)
 
 	assert_ptr_equal(totemiba_ring_glue(ring), &record);
 	assert_int_equal(totemiba_ring_net_mtu(ring), good_config().net_mtu);
-	assert_int_equal(totemiba_ring_port_mtu(ring), 0);
+	assert_int_equal(totemiba_ring_port_mtu(ring, 0), 0);
+	assert_int_equal(totemiba_ring_port_mtu(ring, UINT_MAX), 0);
+	assert_false(totemiba_ring_reaches(ring, NODE_ID, 0));
+	assert_false(totemiba_ring_reaches(ring, NODE_ID, UINT_MAX));
 	assert_int_equal(totemiba_ring_crypto_set(ring, false), 0);
 	assert_int_equal(totemiba_ring_crypto_set(ring, true), -1);
 	close_ring(ring);
@@ -244,31 +257,24 @@ TEST(the_timer_and_the_descriptor_each_drive_the_ring)
 	close_ring(ring);
 }
 
-TEST(members_are_added_replaced_and_removed_by_address)
+TEST(a_reload_may_change_only_what_is_read_while_running)
 {
-	struct totem_ip_address old = address_parse(NOWHERE_PEER, 2);
-	struct totem_ip_address new = address_parse("2001:db8::2", 2);
-	struct totem_ip_address no_family = { .nodeid = 2 }, found;
-	void *ring = open_with(good_config());
+	struct totemiba_setting setting = { "iba_mtu", "1024" };
+	struct totemiba_config config = good_config();
+	void *ring = open_with(config);
 
-	assert_int_equal(totemiba_ring_member_add(ring, NULL), -1);
-	assert_int_equal(totemiba_ring_member_add(ring, &no_family), -1);
-	assert_int_equal(totemiba_ring_member_get(ring, 2, &found), -1);
+	assert_int_equal(totemiba_ring_check_reload(ring, NULL), -1);
+	assert_int_equal(totemiba_ring_check_reload(ring, &config), 0);
 
-	assert_int_equal(totemiba_ring_member_add(ring, &old), 0);
-	assert_int_equal(totemiba_ring_member_get(ring, 2, NULL), -1);
-	assert_int_equal(totemiba_ring_member_get(ring, 2, &found), 0);
-	assert_address(found, NOWHERE_PEER, 2);
+	config.port++;
+	config.settings = &setting;
+	config.setting_count = 1;
+	assert_int_equal(totemiba_ring_check_reload(ring, &config), -1);
+	assert_int_equal(log_count(LOG_ERR, "mcastport; iba_mtu: undo that"), 1);
 
-	assert_int_equal(totemiba_ring_member_add(ring, &new), 0);
-	assert_int_equal(totemiba_ring_member_remove(ring, &old), -1);
-	assert_int_equal(totemiba_ring_member_remove(ring, NULL), -1);
-	assert_int_equal(totemiba_ring_member_get(ring, 2, &found), 0);
-	assert_address(found, "2001:db8::2", 2);
-
-	assert_int_equal(totemiba_ring_member_remove(ring, &new), 0);
-	assert_int_equal(totemiba_ring_member_get(ring, 2, &found), -1);
+	config = good_config();
 	close_ring(ring);
+	assert_int_equal(totemiba_ring_check_reload(ring, &config), -1);
 }
 
 TEST(a_target_is_named_by_its_node_id)
@@ -280,7 +286,7 @@ TEST(a_target_is_named_by_its_node_id)
 	assert_int_equal(log_count(LOG_ERR, "node 2 cannot be sent the token"), 1);
 	assert_int_equal(send_token(ring, 1), -1);
 
-	assert_int_equal(totemiba_ring_member_add(ring, &peer), 0);
+	record.nodelist[record.node_count++] = peer;
 	assert_int_equal(totemiba_ring_target_node(ring, 2), 0);
 	assert_int_equal(totemiba_ring_target_node(ring, NODE_ID), 0);
 	assert_int_equal(record.targets_set, 3);
@@ -300,7 +306,7 @@ int test_ring_interface(void)
 		CASE(settings_are_checked),
 		CASE(an_open_ring_answers_for_itself),
 		CASE(the_timer_and_the_descriptor_each_drive_the_ring),
-		CASE(members_are_added_replaced_and_removed_by_address),
+		CASE(a_reload_may_change_only_what_is_read_while_running),
 		CASE(a_target_is_named_by_its_node_id),
 	};
 

@@ -12,6 +12,11 @@
 #include <stdint.h>
 
 #define FRAME_SIZE_MAX 10000
+#ifdef STAND_IN_SMALL_FOOTPRINT
+#define PROCESSOR_COUNT_MAX 16
+#else
+#define PROCESSOR_COUNT_MAX 384
+#endif
 #define STAND_IN_PADDING (8 * STAND_IN_MAJOR + 24 * STAND_IN_STATS)
 
 struct totem_ip_address {
@@ -27,11 +32,9 @@ struct totem_ip_address {
 struct totem_interface {
 	uint16_t ip_port;
 	struct totem_ip_address mcast_addr;
-#ifdef STAND_IN_SMALL_FOOTPRINT
-	char padding[2];
-#else
 	char padding[STAND_IN_PADDING];
-#endif
+	struct totem_ip_address member_list[PROCESSOR_COUNT_MAX];
+	int member_count;
 	struct totem_ip_address boundto;
 	struct totem_ip_address bindnet;
 };
@@ -58,6 +61,8 @@ struct totem_config {
 	const char *crypto_cipher_type;
 #endif
 	unsigned int window_size;
+	unsigned int private_key_len;
+	unsigned char private_key[128];
 	struct totem_logging_configuration totem_logging_configuration;
 	unsigned int token_timeout;
 	unsigned int clear_node_high_bit;
