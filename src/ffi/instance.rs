@@ -124,9 +124,9 @@ impl Instance {
     }
 
     pub fn on_readable(&self) {
-        if let Some(ready) = self.services().poller().map(|poller| poller.ready()) {
+        if let Some(poller) = self.services().poller() {
             self.services().note_loop_thread();
-            self.driver.on_ready(ready);
+            self.driver.on_readable(|| poller.ready());
         }
     }
 
