@@ -3,6 +3,7 @@
 #include "frame.h"
 
 #include <string.h>
+#include <sys/socket.h>
 
 #include "rule.h"
 #include "totemiba.h"
@@ -13,10 +14,13 @@
 #define ID_OFFSET 20
 /* Past the counts in a token and a join. They stay 0, so the message is sound. */
 #define FILLING_OFFSET 70
+#define SENDER_FAMILY_OFFSET (STAND_IN_MAJOR == 1 ? 12 : 13)
 
 static uint8_t *build(struct frame frame)
 {
-	const uint16_t mark = BYTE_ORDER_MARK;
+	const uint16_t mark = BYTE_ORDER_MARK, family = AF_INET;
+	const uint16_t packing_of_one_empty_message[] = { 0, 0, 0, 1, 0 };
+	const size_t packing_bytes = sizeof(packing_of_one_empty_message);
 	uint8_t *bytes = calloc(frame.length, 1);
 
 	RULE(bytes != NULL && frame.length >= FRAME_MIN_BYTES, "a frame has room for its id");
@@ -25,6 +29,10 @@ static uint8_t *build(struct frame frame)
 	memcpy(bytes + ID_OFFSET, &frame.id, sizeof(frame.id));
 	for (unsigned int i = FILLING_OFFSET; i < frame.length; i++)
 		bytes[i] = (uint8_t)(frame.id * 31 + frame.length + i % 251);
+	if (frame.type != TOKEN)
+		memcpy(bytes + SENDER_FAMILY_OFFSET, &family, sizeof(family));
+	if (frame.type == DATA && frame.length >= DATA_HEADER_BYTES + packing_bytes)
+		memcpy(bytes + DATA_HEADER_BYTES, packing_of_one_empty_message, packing_bytes);
 	return bytes;
 }
 

@@ -8,6 +8,7 @@
 
 enum frame_type { TOKEN = 0, DATA = 1, JOIN = 3 };
 
+#define DATA_HEADER_BYTES (STAND_IN_MAJOR == 1 ? 98 : 99)
 #define FRAME_MIN_BYTES 24
 #define FRAME_USUAL_BYTES 200
 /* A host's buffer for a join or a commit token. */

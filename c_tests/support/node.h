@@ -11,7 +11,7 @@
 #define MAX_DELIVERIES 4096
 #define CONFIGURED_NET_MTU 1402
 /* Recovery wraps a message in a second header. */
-#define RECOVERY_HEADER_BYTES (2 * (STAND_IN_MAJOR == 1 ? 98 : 99))
+#define RECOVERY_HEADER_BYTES (2 * DATA_HEADER_BYTES)
 
 /* Reserved for documentation, so no RDMA device has them and nothing is sent. */
 #define NOWHERE_NETWORK "198.51.100.0"

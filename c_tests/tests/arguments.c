@@ -133,7 +133,7 @@ TEST(other_bad_arguments_leave_the_ring_working)
 
 TEST(thousands_of_buffers_each_hold_a_wrapped_frame)
 {
-	enum { COUNT = 2000, BYTES = FRAME_SIZE_MAX + RECOVERY_HEADER_BYTES / 2 };
+	enum { COUNT = 2000, BYTES = FRAME_SIZE_MAX + DATA_HEADER_BYTES };
 	uint8_t *buffers[COUNT];
 
 	for (int i = 0; i < COUNT; i++) {

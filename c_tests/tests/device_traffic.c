@@ -39,7 +39,7 @@ TEST(frames_cross_whole_whether_or_not_they_fit_the_port)
 	const struct frame frames[] = {
 		{ DATA, 1, mtu },
 		{ DATA, 2, mtu + 1 },
-		{ DATA, 3, FRAME_SIZE_MAX },
+		{ DATA, 3, FRAME_SIZE_MAX - DATA_HEADER_BYTES },
 		{ JOIN, 4, MEMBERSHIP_MAX_BYTES },
 	};
 
