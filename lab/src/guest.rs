@@ -83,6 +83,8 @@ impl Guest {
                 "ln -s {} /lib/modules",
                 quote(template.kernel.modules_dir())
             ),
+            // Each provider takes an emulated guest a tenth of a second to load.
+            "rm /etc/libibverbs.d/[!r]*".to_owned(),
             "ip link set lo up".to_owned(),
         ];
         script.extend(

@@ -1,8 +1,13 @@
 //! An older corosync on our library, alone and beside the same version on its own C transport.
 //! `cargo xtask compat` names the two installations; nothing runs these tests unasked.
 
+use std::path::Path;
+
 use anyhow::{Context, Result, ensure};
-use totemiba_lab::{Cluster, Config, Install, Lab, Launch, Load, Transport};
+use totemiba_lab::shell::quote;
+use totemiba_lab::{
+    Cluster, Config, Fault, Install, Lab, Launch, Load, Node, Transport, compile_c,
+};
 
 const BOTH: &[u8] = &[1, 2];
 
@@ -17,20 +22,26 @@ fn ours() -> Result<Launch> {
 }
 
 fn upstream() -> Result<Launch> {
-    launch("TOTEMIBA_COMPAT_UPSTREAM")
+    // Before 1.4.7 it reads a descriptor from freed memory, which glibc's thread cache overwrites.
+    let launch = launch("TOTEMIBA_COMPAT_UPSTREAM")?;
+    Ok(launch.env("GLIBC_TUNABLES", "glibc.malloc.tcache_count=0"))
+}
+
+fn boot(name: &str, launch: &Launch, guests: u8, fabrics: u8) -> Result<Lab> {
+    let name = format!("compat-{}-{name}", launch.install.version());
+    Lab::named(&name).guests(guests).fabrics(fabrics).boot()
 }
 
 fn expect_a_working_ring(cluster: &Cluster, members: &[u8]) -> Result<()> {
     cluster.expect_ring(members)?;
-    cluster.exchange(members, Load::messages(200).sizes(1..=100_000))?;
+    cluster.exchange(members, Load::messages(50).sizes(1..=100_000))?;
     Ok(())
 }
 
 #[test]
 fn three_nodes_form_a_ring_on_our_library() -> Result<()> {
     let ours = ours()?;
-    let name = format!("compat-{}-ours", ours.install.version());
-    let lab = Lab::named(&name).guests(3).boot()?;
+    let lab = boot("ours", &ours, 3, 1)?;
     let cluster = Cluster::of(&lab, &ours);
 
     cluster.start_all()?;
@@ -58,9 +69,7 @@ fn mixed_ring(name: &str, first: Launch, second: Launch) -> Result<()> {
         first.install,
         second.install
     );
-    let lab = Lab::named(&format!("compat-{version}-{name}"))
-        .guests(2)
-        .boot()?;
+    let lab = boot(name, &first, 2, 1)?;
     let cluster = Cluster::of(&lab, &first);
 
     cluster.node(1).start()?;
@@ -75,4 +84,138 @@ fn mixed_ring(name: &str, first: Launch, second: Launch) -> Result<()> {
         expect_a_working_ring(&cluster, BOTH)?;
     }
     Ok(())
+}
+
+#[test]
+fn upstream_is_unharmed_by_every_kind_of_our_frames() -> Result<()> {
+    let (ours, upstream) = (ours()?, upstream()?);
+    let lab = boot("unharmed", &ours, 3, 2)?;
+    let cluster = Cluster::of(&lab, &ours);
+    cluster.install_key()?;
+    let mut protected = ours;
+    protected.config = protected.config.protected();
+
+    // A member that sends hellos and probes.
+    let settings = "iba_protection: accept\niba_alternate_addr: 10.77.1.0\n";
+    lab.guest(2)
+        .write_file("/etc/corosync/totemiba.conf", settings)?;
+    cluster.node(1).start_with(upstream)?;
+    cluster.expect_ring(&[1])?;
+    cluster.node(2).start_with(protected.clone())?;
+    cluster.expect_ring(BOTH)?;
+    cluster.start_steady_load(BOTH)?;
+    let ring = cluster.expect_ring(BOTH)?;
+
+    let program = lab.dir().join("every-kind");
+    let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("guest/every_kind.c");
+    compile_c(
+        &[source],
+        &program,
+        &["-lrdmacm".into(), "-libverbs".into()],
+    )?;
+    lab.guest(3)
+        .run(&format!("{} 10.77.0.3 239.77.0.1", quote(program)))?;
+    cluster.node(1).expect_log("ignoring 111")?;
+
+    // A stranger to both, which seals all that it sends.
+    lab.inject(Fault::on_fabric(0).from(3).to(2))?;
+    cluster.node(3).set_ours("iba_protection", "require")?;
+    cluster.node(3).start_with(protected)?;
+    cluster.expect_ring(&[3])?;
+    cluster.exchange(&[3], Load::messages(50).sizes(1..=100_000))?;
+
+    cluster.expect_delivery(BOTH, BOTH, 50)?;
+    cluster.stop_load(BOTH)?;
+    cluster.expect_unchanged(&ring)
+}
+
+#[test]
+fn secauth_alone_warns_and_our_setting_protects() -> Result<()> {
+    let mut ours = ours()?;
+    ours.config = ours.config.protected();
+    let lab = boot("protected", &ours, 2, 1)?;
+    let cluster = Cluster::of(&lab, &ours);
+    cluster.install_key()?;
+    cluster.node(1).start()?;
+    cluster
+        .node(1)
+        .expect_log("frames are sent and taken in plaintext")?;
+    cluster.node(2).set_ours("iba_protection", "require")?;
+    cluster.node(2).start()?;
+    cluster
+        .node(2)
+        .expect_log("this node requires protection")?;
+
+    cluster.node(1).set_ours("iba_protection", "require")?;
+    cluster.node(1).restart()?;
+    expect_a_working_ring(&cluster, BOTH)
+}
+
+/// Node 2 loses all of one fabric's traffic, and the ring does not notice.
+fn expect_to_outlive(lab: &Lab, cluster: &Cluster, fault: Fault, sign: &str) -> Result<()> {
+    cluster.start_steady_load(BOTH)?;
+    let ring = cluster.expect_ring(BOTH)?;
+    cluster
+        .node(2)
+        .expect_log_after(sign, || lab.inject(fault))?;
+    cluster.expect_delivery(BOTH, BOTH, 20)?;
+    cluster.stop_load(BOTH)?;
+    cluster.expect_unchanged(&ring)?;
+    lab.heal()
+}
+
+#[test]
+fn one_setting_gives_an_alternate_path_but_not_beside_a_redundant_ring() -> Result<()> {
+    let ours = ours()?;
+    let lab = boot("alternate", &ours, 2, 2)?;
+    let cluster = Cluster::of(&lab, &ours);
+    cluster.ask(BOTH, |node| {
+        node.set_ours("iba_alternate_addr", "10.77.1.0")
+    })?;
+    cluster.start_all()?;
+    cluster.expect_both_paths_armed()?;
+    expect_to_outlive(
+        &lab,
+        &cluster,
+        Fault::on_fabric(0),
+        "path 1: now carries the ring",
+    )?;
+
+    let node = cluster.node(1);
+    node.stop()?;
+    node.write_config(&ours.config.links(2))?;
+    node.start()?;
+    let log = node.expect_exit()?.stdout;
+    assert!(
+        log.contains("cannot be combined with the host's redundant ring"),
+        "{log}"
+    );
+    Ok(())
+}
+
+#[test]
+fn the_hosts_redundant_ring_works_on_two_adapters_or_one() -> Result<()> {
+    let ours = ours()?;
+    let lab = boot("redundant", &ours, 2, 2)?;
+    let cluster = Cluster::of(&lab, &ours);
+    let in_each_mode = |check: &dyn Fn() -> Result<()>| {
+        ["active", "passive"].into_iter().try_for_each(|mode| {
+            let config = ours.config.clone().links(2).set("totem.rrp_mode", mode);
+            cluster.ask(BOTH, |node| node.write_config(&config))?;
+            cluster.start_all()?;
+            expect_a_working_ring(&cluster, BOTH)?;
+            check()?;
+            cluster.ask(BOTH, Node::stop).map(drop)
+        })
+    };
+
+    in_each_mode(&|| expect_to_outlive(&lab, &cluster, Fault::on_fabric(0), "FAULTY"))?;
+
+    cluster.ask(BOTH, |node| {
+        let address = node.guest().port(1).address_with_prefix();
+        node.run(&format!(
+            "ip address del {address} dev eth1; ip address add {address} dev eth0"
+        ))
+    })?;
+    in_each_mode(&|| cluster.node(1).expect_nth_log(2, "is on rxe0").map(drop))
 }

@@ -93,7 +93,7 @@ fn refused_joins_go_unnoticed_while_switches_forward() -> Result<()> {
 fn a_blackout_of_all_nodes_under_load_changes_no_membership() -> Result<()> {
     let lab = Lab::named("blackout").guests(3).boot()?;
     let (cluster, preloads, ring) = loaded_ring(&lab)?;
-    let before = cluster.node(1).usage()?;
+    let mut usage = Vec::new();
 
     for length in [SHORT, LONG] {
         let reports = restart_manager(&preloads, &blackout(length))?;
@@ -110,11 +110,13 @@ fn a_blackout_of_all_nodes_under_load_changes_no_membership() -> Result<()> {
             &format!("Blackout of {length:?}: delivery back after joins work"),
             delay,
         )?;
+        usage.push(cluster.node(1).usage()?);
     }
 
-    let after = cluster.node(1).usage()?;
+    // Totem keeps what is in flight in either outage. A leak would grow with its length.
+    let (before, after) = (usage[0], usage[1]);
     figure::record(
-        "Blackouts: memory growth",
+        "Blackout of 16s: memory growth",
         after.growth_kib_since(&before),
         "KiB",
     )?;

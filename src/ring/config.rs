@@ -5,7 +5,8 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::fabric::{MTU_MAX, Wake};
+use super::sizes::Sizes;
+use crate::fabric::{MTU_MAX, SlabLayout, Wake};
 use crate::wire::seal::{Protection, SessionId};
 use crate::wire::totem::{Dialect, Limits};
 
@@ -62,6 +63,11 @@ impl Config {
             protection: Protection::Off,
             keys: None,
         }
+    }
+
+    /// The memory that a path registers on a port of this MTU.
+    pub fn slab_layout(&self, port_mtu: u16) -> SlabLayout {
+        Sizes::settle(self, [Some(port_mtu)].into_iter()).slab
     }
 
     /// We mark the last datagram of a burst, so that a burst is one wake-up. Upstream's nodes mark

@@ -131,7 +131,7 @@ mod tests {
     #[test]
     fn the_slab_holds_a_window_and_by_default_pins_under_8_mib() {
         let default = config(V3, 65_446, true);
-        let slab = settle(&default, &[Some(4096)]).slab;
+        let slab = default.slab_layout(4096);
         assert_eq!(
             slab,
             SlabLayout {
