@@ -12,3 +12,6 @@ pub mod schedule;
 pub mod setup;
 pub mod totem;
 mod worker;
+
+#[cfg(test)]
+mod tests;

@@ -88,6 +88,10 @@ impl Process {
             .any(|worker| worker.fabric().path == path)
     }
 
+    pub fn is_worker_idle(&self) -> bool {
+        self.workers[0].is_idle()
+    }
+
     pub fn host(&self) -> &SimHost {
         self.driver.host()
     }

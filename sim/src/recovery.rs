@@ -46,7 +46,7 @@ pub fn verify(cluster: &mut Cluster, unaided: bool) -> Result<(), String> {
         verify_multicast(cluster, deadline + GRACE)?;
     }
     verify_totem(cluster, deadline + GRACE)?;
-    verify_rearming(cluster)
+    verify_rearming(cluster, deadline + GRACE)
 }
 
 fn fail(cluster: &Cluster, complaint: &str) -> Result<(), String> {
@@ -152,7 +152,7 @@ fn verify_multicast(cluster: &mut Cluster, limit: Time) -> Result<(), String> {
 }
 
 /// Nodes with two paths have both armed, and are back on the preferred one.
-fn verify_rearming(cluster: &mut Cluster) -> Result<(), String> {
+fn verify_rearming(cluster: &mut Cluster, start: Time) -> Result<(), String> {
     let is_rearmed = |cluster: &Cluster| {
         let statuses = cluster
             .everyone()
@@ -163,7 +163,11 @@ fn verify_rearming(cluster: &mut Cluster) -> Result<(), String> {
         // It takes two to confirm a path.
         statuses.count() < 2 || lagging.next().is_none()
     };
-    match cluster.run_until_true(cluster.now() + rearming_limit(cluster), STEP, is_rearmed)? {
+    match cluster.run_until_true(
+        start.max(cluster.now()) + rearming_limit(cluster),
+        STEP,
+        is_rearmed,
+    )? {
         true => Ok(()),
         false => fail(
             cluster,

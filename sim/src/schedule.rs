@@ -132,6 +132,7 @@ pub fn draw_setup(rng: &mut Rng) -> Setup {
         protection,
         large_frames: !has_upstream && rng.u8(..10) == 0,
         has_nodelist: rng.bool(),
+        scripted: false,
         failback_delay: ms(pick(rng, &[0, 50, 200])),
         family,
         tuning: Tuning {
@@ -278,7 +279,7 @@ impl Author<'_> {
                 Mishap::QpFatal(it),
             ],
         );
-        match rng.u8(..47) {
+        match rng.u8(..48) {
             0 | 1 => lasting(Fault::CableOut(it)),
             2 => lasting(Fault::InterfaceDown(it)),
             3 => lasting(Fault::AddressRemoved(it)),
@@ -334,6 +335,7 @@ impl Author<'_> {
             44 if setup.protection >= Protection::Send || setup.family == Family::V3 => {
                 provoked(Fault::SidrForged(it), provocation)
             }
+            46 => once(Mishap::BroadcastError(it, pick(rng, &REFUSALS))),
             45 => once(Mishap::StrangerAsks(it)),
             _ => (
                 vec![Act::Stranger(

@@ -49,6 +49,8 @@ pub struct Setup {
     pub large_frames: bool,
     pub has_nodelist: bool,
     pub failback_delay: Duration,
+    /// The hosts run no Totem: a test makes their calls, and reads what they are given.
+    pub scripted: bool,
     /// The node that looks to the others like corosync's own transport. It has one path.
     pub upstream: Option<NodeId>,
 }
@@ -67,6 +69,7 @@ impl Setup {
             large_frames: false,
             has_nodelist: false,
             failback_delay: ms(2000),
+            scripted: false,
             upstream: None,
         }
     }

@@ -39,16 +39,21 @@ impl SimFabric {
             owner: Owner::new(&self.world, self.path, object, parents),
         }
     }
-}
 
-/// Posts requests until one is refused.
-fn post_chain<R>(
-    chain: impl Iterator<Item = R>,
-    mut post: impl FnMut(R) -> Result<()>,
-) -> Result<(), PartlyPosted> {
-    chain
-        .enumerate()
-        .try_for_each(|(posted, it)| post(it).map_err(|error| PartlyPosted { posted, error }))
+    /// Posts requests until one is refused. It counts as one call.
+    fn post_chain<R>(
+        &self,
+        chain: impl Iterator<Item = R>,
+        mut post: impl FnMut(&mut World, R) -> Result<()>,
+    ) -> Result<(), PartlyPosted> {
+        let mut world = self.world();
+        let calls = world.calls;
+        let result = chain.enumerate().try_for_each(|(posted, it)| {
+            post(&mut world, it).map_err(|error| PartlyPosted { posted, error })
+        });
+        world.calls = calls + 1;
+        result
+    }
 }
 
 impl Fabric for SimFabric {
@@ -272,7 +277,7 @@ impl Fabric for SimFabric {
         chain: impl Iterator<Item = SendRequest<'a, Self::Ah>>,
     ) -> Result<(), PartlyPosted> {
         self.world().paths[self.path].posts += 1;
-        post_chain(chain, |request| {
+        self.post_chain(chain, |world, request| {
             let send = Send {
                 wr_id: request.wr_id,
                 slot: request.slot,
@@ -283,7 +288,7 @@ impl Fabric for SimFabric {
                 signalled: request.signalled,
                 solicited: request.solicited,
             };
-            self.world().post_send(qp.key, slab.key, send)
+            world.post_send(qp.key, slab.key, send)
         })
     }
 
@@ -293,8 +298,7 @@ impl Fabric for SimFabric {
         _slab: &mut Self::Slab,
         chain: impl Iterator<Item = ReceiveRequest>,
     ) -> Result<(), PartlyPosted> {
-        let mut world = self.world();
-        post_chain(chain, |request| world.post_receive(qp.key, request))
+        self.post_chain(chain, |world, request| world.post_receive(qp.key, request))
     }
 
     fn poll(&self, cq: &Self::Cq, completions: &mut Vec<Completion>) -> Result<()> {

@@ -58,6 +58,8 @@ pub enum Mishap {
     NewSubnetManager(SubnetId),
     /// A new LID or MAC. Peers' address handles go stale.
     NewLinkAddress(InterfaceId),
+    /// Members of the IPoIB broadcast group get an error with this status.
+    BroadcastError(InterfaceId, i32),
     PkeyMoved(InterfaceId),
     GidMoved(InterfaceId),
     /// A port event that means nothing.
@@ -214,6 +216,7 @@ impl World {
                 self.ports[port].gid_index += 1;
                 self.raise_port(port, PortChange::Gid);
             }
+            Mishap::BroadcastError(it, status) => self.fail_broadcast(port_of(self, it), status),
             Mishap::StrangerAsks(it) => self.ask_as_stranger(port_of(self, it)),
             Mishap::FalseAlarm(it, change) => self.raise_port(port_of(self, it), change),
             Mishap::QpFatal(it) | Mishap::CqError(it) => {

@@ -232,6 +232,12 @@ impl World {
         }
     }
 
+    pub(super) fn fail_broadcast(&mut self, port: PortId, status: i32) {
+        for id in self.users(port, |it| it.mgid == BROADCAST_MGID) {
+            self.conclude_join(id, Err(status));
+        }
+    }
+
     fn conclude_join(&mut self, id: IdKey, result: Result<u16, i32>) {
         let Id {
             membership: Some(Membership { mgid, .. }),

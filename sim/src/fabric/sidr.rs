@@ -354,6 +354,7 @@ impl World {
         private_data: &[u8],
     ) -> Result<()> {
         self.quick(path, Call::Accept)?;
+        self.note(path, Call::Accept);
         let SidrRequest {
             requester,
             from,

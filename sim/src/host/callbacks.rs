@@ -26,6 +26,11 @@ impl SimHost {
             }
             // A node that relays between the paths cannot spare the sender its own multicast.
             Some(_) if self.has_alternate && from != self.setup.address(self.ring, self.node) => (),
+            // Another cluster can have a node with the same id.
+            Some(Message {
+                body: Body::HoldCancel(_),
+                ..
+            }) if from == self.setup.group(0) && self.ledger.borrow().has_strangers => (),
             Some(message) if message.sender == self.node => {
                 self.judge(rules.on_own(&buffer[..len]))
             }
@@ -40,6 +45,9 @@ impl SimHost {
         match message.body {
             Body::Data(data) if data.ring == TEST_RING => {
                 return self.heard.set(self.heard.get() | Nodes::only(data.origin));
+            }
+            _ if self.setup.scripted => {
+                return self.received.borrow_mut().push((self.time(), message));
             }
             Body::Token(_) => _ = self.call(Inside::ReceiveFlush, SimDriver::receive_flush),
             // After a stall, whatever has queued up is out of date.
@@ -129,8 +137,10 @@ impl Host for SimHost {
             self.judge(Err("reports an address that is not its own"));
         }
         self.joined_at.set(Some(self.time()));
-        self.totem().gather();
-        self.act();
+        if !self.setup.scripted {
+            self.totem().gather();
+            self.act();
+        }
     }
 
     fn deliver(&self, buffer: &[u8], len: usize, from: IpAddr) {
@@ -150,7 +160,9 @@ impl Host for SimHost {
     fn target_set_completed(&self) {
         self.enter_callback();
         self.judge(self.rules.borrow_mut().on_target_completed());
-        self.totem().on_target_set();
-        self.act();
+        if !self.setup.scripted {
+            self.totem().on_target_set();
+            self.act();
+        }
     }
 }

@@ -62,6 +62,8 @@ pub struct SimHost {
     pub frames: Cell<u64>,
     /// The nodes whose test multicast has been delivered.
     pub heard: Cell<Nodes>,
+    /// What a scripted host has been given, and when.
+    pub received: RefCell<Vec<(Time, Message)>>,
     pub joined_at: Cell<Option<Time>>,
     /// The source that came with the last frame from another node.
     pub last_source: Cell<Option<IpAddr>>,
@@ -99,6 +101,7 @@ impl SimHost {
             log: RefCell::default(),
             frames: Cell::new(0),
             heard: Cell::default(),
+            received: RefCell::default(),
             has_alternate: member.alternate.is_some(),
             joined_at: Cell::new(None),
             last_source: Cell::new(None),
@@ -165,20 +168,32 @@ impl SimHost {
             return;
         }
         let net_mtu = self.call(Inside::Plain, SimDriver::net_mtu) as usize;
+        // Only a frame that is marked as recovered may reach the host's own limit.
+        let recovery_header = if self.setup.large_frames {
+            0
+        } else {
+            self.setup.family.data_header_bytes()
+        };
         let data = Data {
             origin: self.node,
             number: 0,
             seq: 0,
             ring: TEST_RING,
-            payload_bytes: net_mtu + self.setup.family.data_header_bytes(),
+            payload_bytes: net_mtu + recovery_header,
         };
-        self.multicast(Outgoing::BatchedMulticast, Body::Data(data));
+        // Data need not reach a node with one path that is no member yet.
+        let kind = match self.setup.upstream {
+            Some(_) => Outgoing::Multicast,
+            None => Outgoing::BatchedMulticast,
+        };
+        self.multicast(kind, Body::Data(data));
         self.call(Inside::Plain, SimDriver::send_flush);
     }
 
-    /// Multicasts a message that Totem has not asked for.
-    pub fn send_unasked(&self, body: Body) {
-        self.multicast(Outgoing::Multicast, body);
+    /// Makes a call that Totem has not asked for.
+    pub fn perform(&self, action: Action) {
+        self.totem().actions.push_back(action);
+        self.act();
     }
 
     /// Says goodbye and finalizes, as corosync does once its loop has stopped.

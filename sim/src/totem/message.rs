@@ -222,6 +222,8 @@ impl Reader<'_> {
     }
 }
 
+/// totempg's header for one empty message, with which each payload starts.
+const PACKING: [u8; 10] = [0, 0, 0, 0, 0, 0, 1, 0, 0, 0];
 /// What each member adds to a commit token after a ring id.
 const COMMIT_ENTRY_WORDS: usize = 3;
 
@@ -246,8 +248,9 @@ impl Message {
                 out.ring(data.ring);
                 // The sender takes the place of the guarantee, which Totem ignores.
                 out.words(&[data.origin, self.sender]);
-                out.1
-                    .resize(out.1.len() + data.payload_bytes, data.seq as u8);
+                let end = out.1.len() + data.payload_bytes.max(PACKING.len());
+                out.1.extend(PACKING);
+                out.1.resize(end, data.seq as u8);
             }
             Body::MergeDetect(ring) => {
                 out.header(2, self.sender);
@@ -294,6 +297,7 @@ impl Message {
                 sender = from.word().and(from.node())?;
                 let payload = std::mem::take(&mut from.1);
                 let damage = payload
+                    .strip_prefix(&PACKING)?
                     .iter()
                     .fold(0, |damage, byte| damage | (byte ^ seq as u8));
                 let data = Data {

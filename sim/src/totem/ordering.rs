@@ -47,6 +47,10 @@ impl Totem {
         }
     }
 
+    pub fn submitted(&self) -> usize {
+        self.originated as usize + self.backlog.len()
+    }
+
     pub(super) fn on_hold_cancel(&mut self) {
         self.order.rotations_without_news = 0;
         if self.is_representative() {

@@ -71,6 +71,10 @@ impl<F: Fabric> Endpoint<F> {
         cx: &mut Context<W>,
         slots: usize,
     ) -> Result<(), DropCause> {
+        // The last visit's slots are usually enough, and then this one stays a single post.
+        if self.sends.free_slots() < slots {
+            self.reap(cx);
+        }
         if self.sends.free_slots() < slots {
             self.post(cx);
             self.reap(cx);

@@ -1,0 +1,121 @@
+//! What a healthy ring costs, in counts that no machine's noise can change.
+
+use super::prelude::*;
+use crate::host::Load;
+
+fn saturate(story: &mut Story, burst: u32) {
+    let load = Load {
+        period: ms(1),
+        burst,
+        payload_bytes: usize::MAX,
+    };
+    story
+        .everyone()
+        .for_each(|id| story.set_load(id, Some(load)));
+}
+
+#[test]
+fn a_healthy_single_path_sends_nothing_but_totems_messages() {
+    for (personality, family) in FABRICS
+        .into_iter()
+        .zip([Family::V1, Family::V2, Family::V3])
+    {
+        let mut story = Story::new(Setup {
+            family,
+            ..Setup::new(personality, 3)
+        });
+        let sent = story.capture(|story| {
+            story.settle();
+            story.run(5000);
+            story.load(usize::MAX);
+            story.run(1000);
+        });
+        let dialect = story.members[A].config.dialect;
+        assert!(sent.iter().all(|it| dialect.is_message(&it.payload)));
+    }
+}
+
+#[test]
+fn a_token_visit_is_one_post_and_steady_traffic_needs_no_other_call() {
+    for (large_frames, protection) in [
+        (false, Protection::Off),
+        (true, Protection::Off),
+        (false, Protection::Require),
+    ] {
+        let mut story = Story::idle(Setup {
+            family: Family::V3,
+            large_frames,
+            protection,
+            ..Setup::new(Roce, 3)
+        });
+        saturate(&mut story, 10);
+        story.run(10);
+        let path = story.process(B).path(0);
+        let counts = |story: &Story| {
+            let world = story.world();
+            (
+                world.paths[path].posts,
+                world.paths[path].history.len(),
+                story.process(B).turns,
+            )
+        };
+        let before = counts(&story);
+        let sent = story.capture(|story| story.run(50));
+        let visits = sent
+            .iter()
+            .filter(|it| it.path == path && !it.multicast)
+            .count() as u64;
+        let after = counts(&story);
+        assert!(visits > 20 && sent.len() as u64 > 30 * visits);
+        assert_eq!((after.0 - before.0, after.1 - before.1), (visits, 0));
+        // One wake-up for each node's burst, the echo of our own included, and the load's timer.
+        assert!(
+            after.2 - before.2 <= 3 * (visits + 1) + 50,
+            "{before:?} {after:?} {visits}"
+        );
+    }
+}
+
+#[test]
+fn no_frame_is_dropped_at_ten_times_the_window() {
+    for (large_frames, protection) in [
+        (false, Protection::Off),
+        (false, Protection::Require),
+        (true, Protection::Off),
+    ] {
+        let mut setup = Setup {
+            family: Family::V3,
+            large_frames,
+            protection,
+            ..Setup::new(Roce, 4)
+        };
+        (setup.tuning.window_size, setup.tuning.max_messages) = (500, 170);
+        let mut story = Story::idle(setup);
+        let drops = |story: &Story| -> Vec<_> {
+            story
+                .everyone()
+                .map(|id| story.status(id).counters.drops)
+                .collect()
+        };
+        let before = drops(&story);
+        story
+            .everyone()
+            .for_each(|id| story.with_host(id, |host| host.submit(340, usize::MAX)));
+        // A node that is slow has a whole window waiting when its turn comes.
+        story.run(1);
+        story.stall(3, ms(20));
+        story.run(25);
+        story.assert_undisturbed();
+        assert_eq!(drops(&story), before);
+        assert!(story.world().paths.iter().all(|path| path.overruns == 0));
+    }
+}
+
+#[test]
+fn an_idle_ring_wakes_only_for_frames() {
+    let mut story = Story::idle(scripted(Setup::new(InfiniBand, 2)));
+    story.run(5000);
+    let turns = story.process(A).turns;
+    story.run(60_000);
+    assert_eq!(story.process(A).turns, turns);
+}

@@ -1,0 +1,195 @@
+//! A node that passes the token but hears no multicast must not stall a majority.
+
+use super::prelude::*;
+
+const NO_MULTICAST: &str = "Check IGMP snooping";
+const STANDING_ASIDE: &str = "leaving the ring to them";
+/// Two token timeouts, the consensus timeout and a second.
+const BOUND: u64 = 2 * 1000 + 1200 + 1000;
+
+#[test]
+fn two_nodes_go_on_without_a_deaf_third_which_merges_back_unaided() {
+    for (setup, deaf, others) in [
+        (Setup::new(InfiniBand, 3), A, [2, 3]),
+        (Setup::new(Roce, 3), B, [1, 3]),
+        (
+            Setup {
+                protection: Protection::Require,
+                ..Setup::new(InfiniBand, 3)
+            },
+            C,
+            [1, 2],
+        ),
+        (two_paths(Roce, 3, LinkMode::Passive), B, [1, 3]),
+    ] {
+        let mut story = Story::busy(setup);
+        let faults: Vec<_> = story.members[deaf]
+            .interfaces
+            .iter()
+            .map(|port| DeafToMulticast(*port))
+            .collect();
+        let healthy = (deaf + 1) % 3;
+        faults.iter().for_each(|fault| story.inject(*fault));
+        story.until(BOUND, |it| it.has_ring(healthy, &others));
+        assert_eq!(
+            (
+                story.logged(deaf, NO_MULTICAST),
+                story.logged(deaf, STANDING_ASIDE)
+            ),
+            (1, 1)
+        );
+        assert!(story.status(deaf).cut_off && !story.status(healthy).cut_off);
+
+        story.run(10);
+        let memberships = story.host(healthy).totem.borrow().memberships.len();
+        story.run(5000);
+        assert_eq!(
+            story.host(healthy).totem.borrow().memberships.len(),
+            memberships
+        );
+
+        faults.iter().for_each(|fault| story.heal(*fault));
+        story.until_whole(2000);
+        assert_eq!(story.logged(deaf, "multicast arrives again"), 1);
+        assert!(!story.status(deaf).cut_off);
+    }
+}
+
+#[test]
+fn a_node_that_hears_nothing_at_all_does_not_draw_the_others_into_new_rounds() {
+    let mut story = Story::busy(Setup::new(Roce, 3));
+    story.inject(Deaf(story.port(B)));
+    story.until(BOUND, |it| {
+        it.has_ring(A, &[1, 3]) && it.has_ring(C, &[1, 3])
+    });
+    story.run(1);
+    story.begin();
+    story.run(5000);
+    assert!(
+        story
+            .host(A)
+            .totem
+            .borrow()
+            .memberships
+            .iter()
+            .all(|it| it.0 < story.since)
+    );
+    story.heal(Deaf(story.port(B)));
+    story.until_whole(2000);
+}
+
+#[test]
+fn when_nobody_hears_anybody_the_ring_waits_with_a_slow_token() {
+    for nodes in [2, 3] {
+        let mut story = Story::busy(Setup::new(InfiniBand, nodes));
+        let faults = story.on_every_port(DeafToMulticast);
+        story.suffer(&faults, 2000);
+        let sent = story.capture(|story| story.suffer(&faults, 4000));
+        let count = |wanted: fn(&[u8]) -> bool| {
+            sent.iter()
+                .filter(|it| it.path == 0 && wanted(&it.payload))
+                .count()
+        };
+        // A token with 30 requests still fits this port.
+        assert!((98..=100).contains(&count(|frame| frame[0] == 0)));
+        assert_eq!(count(|frame| frame[0] == Kind::Beacon as u8), 4000 / 100);
+        assert_eq!(
+            count(|frame| frame[0] == Kind::Question as u8),
+            if nodes == 2 { 0 } else { 40 }
+        );
+        assert!(
+            story
+                .all(|id| story.logged(id, NO_MULTICAST) == 1
+                    && story.logged(id, STANDING_ASIDE) == 0)
+        );
+        story.assert_undisturbed();
+    }
+}
+
+#[test]
+fn of_two_nodes_the_deaf_one_keeps_passing_the_token() {
+    let mut story = Story::busy(Setup::new(Roce, 2));
+    story.suffer(&[DeafToMulticast(story.port(B))], 6000);
+    assert_eq!(
+        (story.logged(B, NO_MULTICAST), story.logged(A, NO_MULTICAST)),
+        (1, 0)
+    );
+    story.assert_undisturbed();
+}
+
+#[test]
+fn a_deaf_node_registers_again_after_half_a_token_timeout_and_then_ever_more_rarely() {
+    let mut setup = Setup::new(InfiniBand, 2);
+    setup.tuning.fail_recv_const = 5000;
+    let mut story = Story::idle(setup);
+    story.inject(DeafToMulticast(story.port(B)));
+    story.with_host(A, |host| host.submit(1, 10));
+    story.run(96_000);
+    let leaves = story.calls(B, Call::Leave);
+    assert_ms(leaves[0] - story.since, 500..850);
+    assert_pauses(&leaves, &[2000, 4000, 8000, 16_000, 32_000, 32_000], 100);
+    assert_eq!(story.calls(A, Call::Leave), []);
+}
+
+#[test]
+fn a_node_that_the_fabric_has_forgotten_is_back_before_the_ring_notices() {
+    for personality in FABRICS {
+        let mut story = Story::busy(Setup::new(personality, 3));
+        story.cause(Eviction(story.port(B)));
+        story.run(1500);
+        assert_eq!(
+            (
+                story.status(B).counters.joins,
+                story.logged(B, NO_MULTICAST)
+            ),
+            (2, 0)
+        );
+        story.assert_undisturbed();
+    }
+}
+
+#[test]
+fn silence_on_an_idle_ring_is_no_evidence() {
+    let mut story = Story::idle(Setup::new(InfiniBand, 3));
+    story.run(10_000);
+    assert!(story.all(|id| story.log(id).is_empty() && story.calls(id, Call::Leave).is_empty()));
+    story.assert_undisturbed();
+}
+
+#[test]
+fn a_node_that_has_met_upstream_goes_on_speaking_when_it_hears_nobody() {
+    for (upstream, heard) in [(None, 0), (Some(2), 1)] {
+        let mut story = Story::idle(Setup {
+            upstream,
+            scripted: true,
+            ..Setup::new(Roce, 2)
+        });
+        story.perform(A, Action::SetTarget(2));
+        story.run(540);
+        story.perform(A, Action::Multicast(join(2)));
+        story.run(20);
+        assert_eq!(story.received(B).len(), 1);
+        let sent = story.capture(|story| {
+            story.perform(A, Action::Multicast(join(2)));
+            story.run(10);
+        });
+        assert_eq!((sent.len(), story.received(B).len()), (1, heard));
+    }
+}
+
+#[test]
+fn a_host_with_redundant_rings_is_left_to_judge_its_own_hearing() {
+    let mut story = Story::new(Setup::new(Roce, 3));
+    story
+        .members
+        .iter_mut()
+        .for_each(|member| member.config.limits.redundant = true);
+    story.settle();
+    story.load(100);
+    let sent = story.capture(|story| story.suffer(&[DeafToMulticast(story.port(B))], 1500));
+    assert!(
+        sent.iter()
+            .all(|it| Kind::of(&it.payload, MCASTPORT).is_none_or(|kind| kind == Kind::Fragment))
+    );
+    story.assert_undisturbed();
+}

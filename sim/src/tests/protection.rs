@@ -1,0 +1,150 @@
+//! A protected ring among strangers, and the way to become one.
+
+use super::prelude::*;
+
+fn protected() -> Setup {
+    Setup {
+        protection: Protection::Require,
+        ..Setup::new(InfiniBand, 3)
+    }
+}
+
+#[test]
+fn every_datagram_is_sealed_probes_and_fragments_too() {
+    let mut story = Story::new(Setup {
+        large_frames: true,
+        layout: Layout::TwoPaths(Cabling::Apart, LinkMode::Passive),
+        ..protected()
+    });
+    let sent = story.capture(|story| {
+        story.settle();
+        story.assert_undisturbed();
+    });
+    assert!(
+        sent.iter()
+            .all(|it| Kind::of(&it.payload, MCASTPORT) == Some(Kind::Sealed))
+    );
+}
+
+#[test]
+fn recorded_altered_cut_and_plain_frames_are_counted_and_never_delivered() {
+    let mut story = Story::idle(scripted(protected()));
+    let multicast = |story: &mut Story| {
+        story.perform(A, Action::Multicast(data(A, 10)));
+        story.run(20);
+    };
+    multicast(&mut story);
+    let frame = story.capture(multicast).remove(0).payload;
+    assert_eq!(story.received(B).len(), 1);
+    let mut altered = frame.clone();
+    altered[40] ^= 1;
+    for (victim, frame, cause) in [
+        (B, &frame[..], DropCause::Replayed),
+        (A, &frame, DropCause::Replayed),
+        (B, &altered, DropCause::Forged),
+        (B, &frame[..frame.len() - 1], DropCause::Forged),
+        (B, &[3, 0, 0x22, 0xff, 1, 0, 0, 0], DropCause::Plaintext),
+    ] {
+        story.received(victim);
+        let (port, before) = (story.port(victim), story.drops(victim, cause));
+        story.send_from_stranger(port, frame);
+        story.run(1);
+        assert!(story.drops(victim, cause) > before, "{cause:?}");
+        assert_eq!(story.received(victim), []);
+    }
+}
+
+#[test]
+fn a_node_with_the_wrong_key_stays_out_and_both_sides_say_why_once_a_minute() {
+    let mut story = Story::new(protected());
+    story.members[C].config.keys.as_mut().unwrap().authkey = [8; 128].into();
+    story.start_all();
+    story.run(70_000);
+    assert!(story.has_ring(A, &[1, 2]) && story.has_ring(C, &[3]));
+    assert!(story.all(|id| story.logged(id, "Give every node the same authkey") == 2));
+}
+
+#[test]
+fn a_plain_node_and_a_protected_one_each_say_what_the_other_lacks() {
+    let mut story = Story::new(protected());
+    story.members[C].config.protection = Protection::Off;
+    story.start_all();
+    story.run(2000);
+    assert_eq!(story.logged(A, "this node requires protection"), 1);
+    assert_eq!(story.logged(C, "protection is off on this node"), 1);
+}
+
+#[test]
+fn a_strangers_requests_change_nothing() {
+    let mut story = Story::busy(protected());
+    for _ in 0..100 {
+        story.cause(StrangerAsks(story.port(B)));
+        story.run(5);
+    }
+    assert_ms(story.longest_gap(), ..30);
+    story.assert_undisturbed();
+}
+
+#[test]
+fn a_strangers_reply_costs_one_more_resolution() {
+    for setup in [protected(), Setup::new(InfiniBand, 3)] {
+        let mut story = Story::busy(setup);
+        story.cause(FalseAlarm(story.port(A), PortChange::Active));
+        story.suffer(&[SidrForged(story.port(A))], 20);
+        story.run(600);
+        assert_eq!(story.calls(A, Call::Connect).len(), 2);
+        assert_ms(story.longest_gap(), 200..300);
+        story.assert_undisturbed();
+    }
+}
+
+#[test]
+fn a_strangers_reply_cannot_pass_a_new_target_off_as_upstreams() {
+    for setup in [
+        protected(),
+        Setup {
+            family: Family::V3,
+            ..Setup::new(InfiniBand, 3)
+        },
+    ] {
+        let mut story = Story::idle(scripted(setup));
+        story.perform(A, Action::Multicast(join(3)));
+        story.perform(A, Action::SetTarget(2));
+        story.perform(A, token(1));
+        story.suffer(&[SidrForged(story.port(A))], 200);
+        assert!(!story.received(B).iter().any(Body::is_token));
+        story.perform(A, token(1));
+        story.run(20);
+        assert_eq!(story.received(B).len(), 1);
+    }
+}
+
+#[test]
+fn a_live_cluster_moves_to_protection_node_by_node_without_splitting() {
+    for personality in [InfiniBand, Roce] {
+        let mut story = Story::busy(Setup::new(personality, 3));
+        for protection in [Protection::Accept, Protection::Send, Protection::Require] {
+            for id in story.everyone() {
+                story.shut_down(id);
+                story.run(200);
+                story.members[id].config.protection = protection;
+                story.start(id);
+                story.until_whole(600);
+                story.load(100);
+                story.run(200);
+                let witness = story.host((id + 1) % 3).totem.borrow();
+                assert!(
+                    witness
+                        .memberships
+                        .iter()
+                        .all(|(time, nodes)| *time < story.since || nodes.count() >= 2)
+                );
+                drop(witness);
+                story.begin();
+            }
+        }
+        let sent = story.capture(|story| story.run(100));
+        assert!(sent.iter().all(|it| it.payload[0] == Kind::Sealed as u8));
+        assert_ms(story.longest_gap(), ..30);
+    }
+}

@@ -1,0 +1,366 @@
+//! The words in which the tests are told. Times are milliseconds of virtual time.
+
+use std::fmt::Debug;
+use std::ops::{Deref, DerefMut, RangeBounds};
+use std::time::Duration;
+
+use totemiba::fabric::Call;
+use totemiba::ring::{DropCause, FailoverStatus, LinkMode, PathState, Status};
+
+use crate::agenda::{Time, ms};
+use crate::cluster::{Cluster, MemberId};
+use crate::fabric::{Fault, InterfaceId, Mishap, Personality, Tapped};
+use crate::host::{Load, SimHost};
+use crate::setup::{Cabling, Layout, Setup};
+use crate::totem::{Action, Body, Data, Join, NodeId, Nodes, State, Token};
+
+/// Nodes 1, 2 and 3. The token goes round in this order, and A is the representative.
+pub const A: MemberId = 0;
+pub const B: MemberId = 1;
+pub const C: MemberId = 2;
+
+pub const FABRICS: [Personality; 3] = [
+    Personality::InfiniBand,
+    Personality::Roce,
+    Personality::SoftRoce,
+];
+
+pub fn two_paths(personality: Personality, nodes: NodeId, mode: LinkMode) -> Setup {
+    Setup {
+        layout: Layout::TwoPaths(Cabling::Apart, mode),
+        ..Setup::new(personality, nodes)
+    }
+}
+
+/// With a token timeout so long that silence cuts no node off.
+pub fn scripted(mut setup: Setup) -> Setup {
+    setup.tuning.token = ms(600_000);
+    Setup {
+        scripted: true,
+        ..setup
+    }
+}
+
+pub fn token(token_seq: u32) -> Action {
+    Action::SendToken(Some(Body::Token(Token {
+        token_seq,
+        ..Token::default()
+    })))
+}
+
+pub fn data(origin: MemberId, payload_bytes: usize) -> Body {
+    Body::Data(Data {
+        origin: origin as NodeId + 1,
+        number: 1,
+        seq: 1,
+        ring: Default::default(),
+        payload_bytes,
+    })
+}
+
+pub fn join(nodes: NodeId) -> Body {
+    Body::Join(Join {
+        known: (1..=nodes).collect(),
+        failed: Nodes::default(),
+        ring_seq: 0,
+    })
+}
+
+#[track_caller]
+pub fn assert_ms(time: Duration, range: impl RangeBounds<u128> + Debug) {
+    assert!(
+        range.contains(&time.as_millis()),
+        "{time:?} is not in {range:?} ms"
+    );
+}
+
+/// The times must be these many milliseconds apart, or up to `slack` more.
+#[track_caller]
+pub fn assert_pauses(times: &[Time], expected: &[u128], slack: u128) {
+    let pauses: Vec<_> = times
+        .windows(2)
+        .map(|it| (it[1] - it[0] + ms(1) / 2).as_millis())
+        .collect();
+    let fits = |(pause, least): (&u128, &u128)| (*least..=least + slack).contains(pause);
+    assert!(
+        pauses.len() == expected.len() && pauses.iter().zip(expected).all(fits),
+        "the pauses are {pauses:?}, not {expected:?}"
+    );
+}
+
+/// It ends with a shutdown that must leave nothing. `TOTEMIBA_TRACE=1` prints its trace.
+pub struct Story {
+    cluster: Cluster,
+    /// Logs, calls and memberships count from here.
+    pub since: Time,
+}
+
+impl Story {
+    /// Nobody has started yet.
+    pub fn new(setup: Setup) -> Self {
+        let tracing = std::env::var_os("TOTEMIBA_TRACE").is_some();
+        Self {
+            cluster: Cluster::new(setup, 0, tracing),
+            since: Time::ZERO,
+        }
+    }
+
+    pub fn idle(setup: Setup) -> Self {
+        let mut story = Self::new(setup);
+        story.settle();
+        story
+    }
+
+    /// Each node sends a message every 20 ms.
+    pub fn busy(setup: Setup) -> Self {
+        let mut story = Self::idle(setup);
+        story.load(100);
+        story
+    }
+
+    /// Starts everyone, and waits until there is nothing left to find out.
+    #[track_caller]
+    pub fn settle(&mut self) {
+        self.start_all();
+        self.until(5000, |it| {
+            it.all(|id| it.status(id).joined()) && (it.setup.scripted || it.is_whole())
+        });
+        self.until(1000, Self::is_armed);
+        self.run(200);
+        self.begin();
+    }
+
+    pub fn begin(&mut self) {
+        self.since = self.now();
+    }
+
+    pub fn load(&mut self, payload_bytes: usize) {
+        let load = Load {
+            period: ms(20),
+            burst: 1,
+            payload_bytes,
+        };
+        self.everyone().for_each(|id| self.set_load(id, Some(load)));
+    }
+
+    #[track_caller]
+    pub fn run(&mut self, duration: u64) {
+        self.run_for(ms(duration)).unwrap();
+    }
+
+    /// Returns how long it took.
+    #[track_caller]
+    pub fn until(&mut self, limit: u64, condition: impl Fn(&Self) -> bool) -> Duration {
+        let start = self.now();
+        while !condition(self) {
+            assert!(
+                self.now() < start + ms(limit),
+                "it has not happened in {limit} ms"
+            );
+            self.run(1);
+        }
+        self.now() - start
+    }
+
+    #[track_caller]
+    pub fn until_whole(&mut self, limit: u64) {
+        self.until(limit, |it| it.is_whole());
+    }
+
+    pub fn all(&self, condition: impl Fn(MemberId) -> bool) -> bool {
+        self.everyone().all(condition)
+    }
+
+    /// The member's interface on path 0.
+    pub fn port(&self, id: MemberId) -> InterfaceId {
+        self.members[id].interfaces[0]
+    }
+
+    pub fn alternate_port(&self, id: MemberId) -> InterfaceId {
+        self.members[id].interfaces[1]
+    }
+
+    pub fn inject(&self, fault: Fault) {
+        self.world().inject(fault);
+    }
+
+    pub fn heal(&self, fault: Fault) {
+        self.world().heal(fault);
+    }
+
+    pub fn cause(&self, mishap: Mishap) {
+        self.world().cause(mishap);
+    }
+
+    /// The faults last for `duration`.
+    #[track_caller]
+    pub fn suffer(&mut self, faults: &[Fault], duration: u64) {
+        faults.iter().for_each(|fault| self.inject(*fault));
+        self.run(duration);
+        faults.iter().for_each(|fault| self.heal(*fault));
+    }
+
+    pub fn on_every_port(&self, fault: impl Fn(InterfaceId) -> Fault) -> Vec<Fault> {
+        self.everyone().map(|id| fault(self.port(id))).collect()
+    }
+
+    pub fn perform(&mut self, id: MemberId, action: Action) {
+        self.with_host(id, |host| host.perform(action));
+    }
+
+    pub fn host(&self, id: MemberId) -> &SimHost {
+        self.process(id).host()
+    }
+
+    /// Takes what a scripted host has been given.
+    pub fn received(&self, id: MemberId) -> Vec<Body> {
+        let messages = self.host(id).received.take().into_iter();
+        messages.map(|(_, message)| message.body).collect()
+    }
+
+    /// That of path 0.
+    pub fn status(&self, id: MemberId) -> Status {
+        self.process(id).status(0)
+    }
+
+    pub fn drops(&self, id: MemberId, cause: DropCause) -> u64 {
+        self.status(id).counters.drops.of(cause)
+    }
+
+    pub fn failover(&self, id: MemberId) -> FailoverStatus {
+        self.process(id)
+            .driver
+            .failover_status()
+            .expect("it has started, with two paths")
+    }
+
+    pub fn is_armed(&self) -> bool {
+        self.all(|id| {
+            let status = self.process(id).driver.failover_status();
+            status.is_none_or(|it| (it.active, it.states) == (0, [PathState::Armed; 2]))
+        })
+    }
+
+    /// Whether the member runs in a ring of just these nodes.
+    pub fn has_ring(&self, id: MemberId, nodes: &[NodeId]) -> bool {
+        let totem = self.host(id).totem.borrow();
+        totem.state == State::Operational && totem.members.iter().eq(nodes.iter().copied())
+    }
+
+    pub fn log(&self, id: MemberId) -> Vec<String> {
+        let log = self.host(id).log.borrow();
+        let recent = log.iter().filter(|line| line.time >= self.since);
+        recent.map(|line| line.text.clone()).collect()
+    }
+
+    /// How many lines of the member's log contain `text`.
+    pub fn logged(&self, id: MemberId, text: &str) -> usize {
+        self.log(id)
+            .iter()
+            .filter(|line| line.contains(text))
+            .count()
+    }
+
+    /// When the member has made this call on path 0.
+    pub fn calls(&self, id: MemberId, call: Call) -> Vec<Time> {
+        self.calls_on(id, 0, call)
+    }
+
+    pub fn calls_on(&self, id: MemberId, path: usize, call: Call) -> Vec<Time> {
+        let (path, world) = (self.process(id).path(path), self.world());
+        let history = world.paths[path].history.iter();
+        history
+            .filter(|it| it.0 >= self.since && it.1 == call)
+            .map(|it| it.0)
+            .collect()
+    }
+
+    /// What is sent during `action`.
+    pub fn capture(&mut self, action: impl FnOnce(&mut Self)) -> Vec<Tapped> {
+        self.world().tap = Some(Vec::new());
+        action(self);
+        self.world().tap.take().unwrap_or_default()
+    }
+
+    /// The longest time so far for which some node has delivered nothing.
+    pub fn longest_gap(&self) -> Duration {
+        let gaps = self.everyone().filter_map(|id| {
+            let totem = self.host(id).totem.borrow();
+            let times = totem
+                .deliveries
+                .iter()
+                .map(|it| it.time)
+                .filter(|time| *time > self.since);
+            let times: Vec<_> = [self.since]
+                .into_iter()
+                .chain(times)
+                .chain([self.now()])
+                .collect();
+            times.windows(2).map(|pair| pair[1] - pair[0]).max()
+        });
+        gaps.max().unwrap_or_default()
+    }
+
+    /// No membership has changed, and each ring's nodes have delivered every message in one order.
+    #[track_caller]
+    pub fn assert_undisturbed(&mut self) {
+        for id in self.everyone() {
+            self.set_load(id, None);
+            self.with_host(id, |host| host.submit(1, usize::MAX));
+        }
+        self.until(1000, |it| {
+            it.all(|id| {
+                let in_ring = it
+                    .everyone()
+                    .filter(|other| it.members[*other].ring == it.members[id].ring);
+                let submitted: usize = in_ring
+                    .map(|other| it.host(other).totem.borrow().submitted())
+                    .sum();
+                it.host(id).totem.borrow().deliveries.len() == submitted
+            })
+        });
+        let order = |id| -> Vec<_> {
+            let totem = self.host(id).totem.borrow();
+            totem
+                .deliveries
+                .iter()
+                .map(|it| (it.origin, it.number))
+                .collect()
+        };
+        for id in self.everyone() {
+            let first = self.members[id].ring * self.setup.nodes as usize;
+            assert!(order(id) == order(first), "the order of delivery differs");
+            let memberships = &self.host(id).totem.borrow().memberships;
+            assert!(
+                memberships.iter().all(|it| it.0 < self.since),
+                "the membership has changed: {memberships:?}"
+            );
+        }
+    }
+}
+
+impl Deref for Story {
+    type Target = Cluster;
+
+    fn deref(&self) -> &Cluster {
+        &self.cluster
+    }
+}
+
+impl DerefMut for Story {
+    fn deref_mut(&mut self) -> &mut Cluster {
+        &mut self.cluster
+    }
+}
+
+impl Drop for Story {
+    fn drop(&mut self) {
+        if let Some(trace) = self.world().trace.take() {
+            eprint!("{trace}");
+        }
+        if !std::thread::panicking() {
+            self.everyone().for_each(|id| drop(self.shut_down(id)));
+            assert_eq!(self.world().violation, None);
+        }
+    }
+}

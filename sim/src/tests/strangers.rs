@@ -1,0 +1,129 @@
+//! Frames from outside the cluster.
+
+use super::prelude::*;
+
+#[test]
+fn two_clusters_on_one_group_neither_merge_nor_harm_each_other() {
+    for (personality, protection, has_nodelist, text) in [
+        (
+            InfiniBand,
+            Protection::Require,
+            false,
+            "they have another mcastport",
+        ),
+        (
+            InfiniBand,
+            Protection::Off,
+            true,
+            "dropping frames: the sender is not in the nodelist",
+        ),
+        (
+            Roce,
+            Protection::Off,
+            true,
+            "dropping frames from 10.1.0.1: the sender is not in the nodelist",
+        ),
+    ] {
+        let mut story = Story::new(Setup {
+            protection,
+            has_nodelist,
+            layout: Layout::TwoRings(Cabling::OnePort),
+            ..Setup::new(personality, 2)
+        });
+        let group = story.setup.group(0);
+        story
+            .members
+            .iter_mut()
+            .for_each(|member| member.config.group = group);
+        story
+            .ledgers
+            .iter()
+            .for_each(|ledger| ledger.borrow_mut().has_strangers = true);
+        story.settle();
+        story.load(100);
+        story.run(1000);
+        story.assert_undisturbed();
+        story.since = Time::ZERO;
+        assert!(
+            (1..=11).contains(&story.logged(B, text)),
+            "{:#?}",
+            story.log(B)
+        );
+    }
+}
+
+#[test]
+fn a_node_that_a_reload_adds_is_let_in_without_a_complaint() {
+    for (family, told) in [(Family::V2, false), (Family::V3, true)] {
+        let mut story = Story::idle(scripted(Setup {
+            family,
+            has_nodelist: true,
+            ..Setup::new(InfiniBand, 3)
+        }));
+        let list = |story: &mut Story, nodes, told: bool| {
+            story.ledgers[0].borrow_mut().nodelist = (1..=nodes).collect();
+            assert!(!told || story.process(A).driver.reload());
+        };
+        let is_heard = |story: &mut Story| {
+            story.perform(C, Action::Multicast(join(3)));
+            story.run(5);
+            story.received(A).len() == 1
+        };
+        list(&mut story, 2, true);
+        story.perform(B, Action::Multicast(data(B, 10)));
+        story.run(5);
+        story.received(A);
+        assert!(!is_heard(&mut story));
+        assert_eq!(story.logged(A, "not in the nodelist"), 1);
+
+        story.run(if told { 1 } else { 200 });
+        story.begin();
+        list(&mut story, 3, told);
+        assert_eq!([is_heard(&mut story), is_heard(&mut story)], [told, true]);
+        assert_eq!(story.log(A), [""; 0]);
+    }
+}
+
+#[test]
+fn noise_of_every_length_is_counted_and_logged_once() {
+    let mut story = Story::busy(Setup::new(Roce, 2));
+    let port = story.port(B);
+    for len in 0..=1024 {
+        story.send_from_stranger(port, &vec![0xee; len]);
+        story.run_for(us(100)).unwrap();
+    }
+    // Once on each queue pair.
+    assert_eq!(story.drops(B, DropCause::Malformed), 2 * 1025);
+    assert!(
+        matches!(&story.log(B)[..], [line] if line.starts_with("dropping frames from 192.0.2.99: they are not messages"))
+    );
+    story.assert_undisturbed();
+}
+
+#[test]
+fn frames_that_wake_nobody_cannot_use_up_the_tokens_buffers() {
+    let mut story = Story::idle(Setup {
+        family: Family::V3,
+        ..Setup::new(Roce, 3)
+    });
+    for port in [A, B, C].map(|id| story.port(id)) {
+        (0..1000).for_each(|_| story.send_from_stranger(port, b"noise"));
+    }
+    story.run(3000);
+    story.assert_undisturbed();
+}
+
+#[test]
+fn the_host_is_told_the_source_where_the_fabric_or_a_seal_tells_it() {
+    for (personality, protection, source) in [
+        (Roce, Protection::Off, [10, 0, 0, 1]),
+        (InfiniBand, Protection::Require, [10, 0, 0, 1]),
+        (InfiniBand, Protection::Off, [239, 255, 0, 1]),
+    ] {
+        let story = Story::idle(Setup {
+            protection,
+            ..Setup::new(personality, 2)
+        });
+        assert_eq!(story.host(B).last_source.get(), Some(source.into()));
+    }
+}

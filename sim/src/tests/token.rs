@@ -1,0 +1,250 @@
+//! Recovery covers the token too.
+
+use super::prelude::*;
+
+#[test]
+fn a_peers_new_lid_or_mac_is_found_by_the_repeated_token() {
+    for personality in [InfiniBand, Roce] {
+        let mut story = Story::busy(Setup::new(personality, 3));
+        story.cause(NewLinkAddress(story.port(B)));
+        story.run(600);
+        assert_eq!(story.calls(A, Call::Connect).len(), 1);
+        assert_ms(story.longest_gap(), ..300);
+        story.assert_undisturbed();
+    }
+}
+
+#[test]
+fn a_restarted_peer_is_found_at_its_new_queue_pair_50_times() {
+    let mut story = Story::idle(Setup::new(SoftRoce, 3));
+    let path = story.process(A).path(0);
+    let objects = story.world().paths[path].objects;
+    for _ in 0..50 {
+        story.kill(B);
+        story.run(10);
+        story.start(B);
+        story.until_whole(3000);
+    }
+    story.run(500);
+    assert_eq!(story.world().paths[path].objects, objects);
+}
+
+#[test]
+fn an_unanswered_request_is_repeated_with_growing_patience_while_the_token_is_held() {
+    let mut story = Story::idle(scripted(Setup::new(InfiniBand, 2)));
+    story.perform(A, Action::SetTarget(2));
+    story.perform(A, token(1));
+    story.suffer(&[SidrDelayed(0, ms(60_000))], 4700);
+    assert_pauses(
+        &story.calls(A, Call::Connect),
+        &[200, 400, 800, 1600, 1600],
+        15,
+    );
+    assert_eq!(story.log(A).len(), 1);
+    assert_eq!(
+        story.logged(A, "cannot reach 10.0.0.2 to pass the token (no answer)"),
+        1
+    );
+    story.run(1700);
+    assert_eq!(
+        (story.received(B).len(), story.logged(A, "is resolved")),
+        (1, 1)
+    );
+}
+
+#[test]
+fn a_refused_request_is_repeated_every_100_ms_and_the_first_is_not_logged() {
+    let mut story = Story::idle(scripted(Setup::new(InfiniBand, 2)));
+    story.shut_down(B);
+    story.perform(A, Action::SetTarget(2));
+    story.run(50);
+    assert_eq!(story.log(A), [""; 0]);
+    story.run(300);
+    assert_pauses(&story.calls(A, Call::Connect), &[100; 3], 15);
+    assert_eq!(story.logged(A, "(refused with status 1)"), 1);
+}
+
+#[test]
+fn nobody_is_asked_once_the_host_has_given_up_its_token() {
+    for giving_up in [Action::TokenLost, Action::Multicast(join(2))] {
+        let mut story = Story::idle(scripted(Setup::new(InfiniBand, 2)));
+        story.perform(A, Action::SetTarget(2));
+        story.perform(A, token(1));
+        story.suffer(&[SidrDelayed(0, ms(50))], 20);
+        story.perform(A, giving_up);
+        story.run(5000);
+        assert_eq!(story.calls(A, Call::Connect).len(), 1);
+        assert_eq!(story.calls(A, Call::CreateAh), []);
+        assert!(!story.received(B).iter().any(Body::is_token));
+    }
+}
+
+/// A has resolved B, and has passed it one token.
+fn resolved(setup: Setup) -> Story {
+    let mut story = Story::idle(scripted(setup));
+    story.perform(A, Action::SetTarget(2));
+    story.perform(A, token(1));
+    story.run(200);
+    assert_eq!(story.received(B).len(), 1);
+    story.begin();
+    story
+}
+
+#[test]
+fn only_a_repeat_that_is_not_prompt_casts_doubt_on_the_target() {
+    let mut story = resolved(Setup::new(InfiniBand, 2));
+    for pause in [0, 24] {
+        story.run(pause);
+        story.perform(A, token(2));
+    }
+    story.run(20);
+    assert_eq!(
+        (story.received(B).len(), story.calls(A, Call::Connect).len()),
+        (2, 0)
+    );
+    story.perform(A, token(2));
+    story.run(20);
+    // It goes again once the target is resolved, as the same route can have a new MAC.
+    assert_eq!(
+        (story.received(B).len(), story.calls(A, Call::Connect).len()),
+        (2, 1)
+    );
+}
+
+#[test]
+fn a_token_that_was_not_in_doubt_is_not_sent_again_to_the_same_place() {
+    let mut story = resolved(Setup::new(InfiniBand, 2));
+    story.cause(FalseAlarm(story.port(A), PortChange::Active));
+    story.run(50);
+    assert_eq!(
+        (story.received(B).len(), story.calls(A, Call::Connect).len()),
+        (0, 1)
+    );
+}
+
+#[test]
+fn a_target_is_resolved_at_most_every_100_ms() {
+    let mut story = resolved(Setup::new(InfiniBand, 2));
+    for _ in 0..10 {
+        story.perform(A, token(1));
+        story.run(30);
+    }
+    assert_pauses(&story.calls(A, Call::Connect), &[100; 2], 15);
+}
+
+#[test]
+fn our_own_node_keeps_its_address_in_a_new_membership_and_upstreams_does_not() {
+    for (upstream, at_once) in [(None, 1), (Some(2), 0)] {
+        let mut story = resolved(Setup {
+            upstream,
+            ..Setup::new(InfiniBand, 2)
+        });
+        story.perform(A, Action::SetTarget(2));
+        story.perform(A, token(2));
+        story.run(1);
+        assert_eq!(story.received(B).len(), at_once);
+        story.run(50);
+        assert_eq!(story.received(B).len(), 1 - at_once);
+    }
+}
+
+#[test]
+fn an_upstream_node_is_not_asked_again_within_a_membership() {
+    let mut story = resolved(Setup {
+        upstream: Some(2),
+        ..Setup::new(InfiniBand, 2)
+    });
+    story.perform(A, token(1));
+    story.cause(Reregister(story.port(A)));
+    story.run(500);
+    assert_eq!(story.calls(A, Call::Connect), []);
+}
+
+#[test]
+fn a_token_to_ourselves_needs_no_fabric() {
+    let mut story = Story::idle(scripted(Setup::new(InfiniBand, 1)));
+    story.inject(CableOut(story.port(A)));
+    story.perform(A, Action::SetTarget(1));
+    story.perform(A, token(1));
+    story.run(1);
+    assert_eq!(
+        (
+            story.received(A).len(),
+            story.calls(A, Call::ResolveAddress)
+        ),
+        (1, vec![])
+    );
+}
+
+#[test]
+fn both_rings_on_an_adapter_see_its_port_events() {
+    let mut story = Story::busy(Setup {
+        layout: Layout::TwoRings(Cabling::OnePort),
+        ..Setup::new(InfiniBand, 2)
+    });
+    story.cause(NewSubnetManager(0));
+    story.run(300);
+    assert!(story.all(|id| story.status(id).counters.joins == 2));
+    story.assert_undisturbed();
+}
+
+#[test]
+fn a_bond_fails_over_and_back() {
+    for personality in FABRICS {
+        let mut story = Story::busy(Setup::new(personality, 3));
+        let device = |story: &Story| story.status(B).port.unwrap().binding.device_name;
+        story.inject(BondFailover(story.port(B)));
+        story.run(1000);
+        assert_eq!(device(&story), "sim1");
+        story.heal(BondFailover(story.port(B)));
+        story.run(1000);
+        assert_eq!(device(&story), "sim0");
+        story.assert_undisturbed();
+    }
+}
+
+#[test]
+fn a_node_that_loses_its_device_link_or_address_is_alone_and_quiet_and_then_merges() {
+    for personality in FABRICS {
+        for fault in [DeviceRemoved, CableOut, InterfaceDown, AddressRemoved] {
+            let mut story = Story::idle(Setup::new(personality, 3));
+            let fault = fault(story.port(B));
+            if personality == InfiniBand && matches!(fault, InterfaceDown(_) | AddressRemoved(_)) {
+                // Verbs traffic outlives both, until something has the port looked at.
+                continue;
+            }
+            story.inject(fault);
+            story.until(4000, |it| it.has_ring(B, &[2]) && it.has_ring(A, &[1, 3]));
+            story.run(1000);
+            let turns = story.process(B).turns;
+            story.run(5000);
+            assert!(story.process(B).turns - turns < 500, "{fault:?}");
+            assert_eq!(
+                (story.status(B).link, story.status(B).port_mtu()),
+                (Link::Down, None)
+            );
+            assert!(story.log(B).len() <= 6, "{:#?}", story.log(B));
+            story.heal(fault);
+            story.until_whole(2000);
+        }
+    }
+}
+
+#[test]
+fn a_call_that_blocks_for_5_s_does_not_disturb_a_working_ring() {
+    for call in [Call::CreateAh, Call::ResolveRoute] {
+        let mut story = Story::busy(Setup::new(Roce, 3));
+        story.cause(FalseAlarm(story.port(B), PortChange::Active));
+        story.suffer(&[CallBlocks(1, call, ms(5000))], 5100);
+        assert!(!story.calls(B, call).is_empty());
+        assert_ms(story.longest_gap(), ..30);
+        story.assert_undisturbed();
+    }
+}
+
+#[test]
+fn no_message_is_lost_or_reordered_on_a_bad_wire() {
+    let mut story = Story::busy(Setup::new(Roce, 3));
+    story.suffer(&[Loss(0, 5), Duplication(0), Reordering(0)], 5000);
+    story.assert_undisturbed();
+}
