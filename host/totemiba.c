@@ -482,7 +482,7 @@ int totemiba_initialize (
 #define SETTING_SECTION "totem."
 #define SETTING_PREFIX SETTING_SECTION "iba_"
 
-/* The host has one ring, and its reload knows no context. */
+/* The host has one ring, and its reload and statistics know no context. */
 static void *running_ring;
 
 struct settings {
@@ -576,6 +576,8 @@ int totemiba_initialize (
 	struct totemiba_config config = { .ring_number = 0, .ring_count = 1 };
 	struct settings settings = { NULL, 0 };
 	void *ring = NULL;
+	const char *stat_name;
+	unsigned int i;
 	int link;
 
 	if (iba_context == NULL || totem_config == NULL || deliver_fn == NULL ||
@@ -606,7 +608,15 @@ int totemiba_initialize (
 
 	lower_net_mtu (totemiba_ring_glue (ring), mtu_changed);
 	*iba_context = running_ring = ring;
+	for (i = 0; (stat_name = totemiba_ring_stat_name (ring, i)) != NULL; i++) {
+		stats_iba_add (stat_name);
+	}
 	return (0);
+}
+
+int totemiba_stat_get (const char *name, uint64_t *value)
+{
+	return (totemiba_ring_stat (running_ring, name, value));
 }
 
 int totemiba_token_target_node_set (void *iba_context, unsigned int nodeid)

@@ -296,4 +296,20 @@ int totemiba_ring_check_reload(void *context, const struct totemiba_config *conf
  */
 int totemiba_ring_target_node(void *context, unsigned int nodeid);
 
+/**
+ * The name of a statistic, such as `link0.frames_sent`, or NULL beyond the last. It is never
+ * freed. Each ring's list is fixed.
+ */
+const char *totemiba_ring_stat_name(void *context, unsigned int index);
+
+/**
+ * Reads a statistic. Returns -1, and leaves `value` alone, if there is none of that name.
+ */
+int totemiba_ring_stat(void *context, const char *name, uint64_t *value);
+
+/**
+ * Starts the counting statistics again from zero. `totemiba-ctl status` goes on counting.
+ */
+void totemiba_ring_stats_clear(void *context);
+
 #endif  /* TOTEMIBA_FFI_H_DEFINED */

@@ -2,6 +2,7 @@
 
 pub mod fabric;
 mod ffi;
+pub mod report;
 pub mod ring;
 pub mod settings;
 pub mod setup;

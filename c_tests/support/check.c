@@ -11,6 +11,8 @@
 
 #define MARKER_ID UINT32_MAX
 
+char check_run_directory[] = "/tmp/totemiba-c-tests-XXXXXX";
+
 static int baseline_descriptors, baseline_threads;
 
 static int count_entries(const char *path)
@@ -23,6 +25,17 @@ static int count_entries(const char *path)
 		count++;
 	closedir(directory);
 	return count;
+}
+
+void check_make_run_directory(void)
+{
+	assert_non_null(mkdtemp(check_run_directory));
+}
+
+int check_socket_count(void)
+{
+	/* Less "." and "..". */
+	return count_entries(check_run_directory) - 2;
 }
 
 void check_note_baseline(void)
@@ -42,6 +55,7 @@ int check_set_up(void **state)
 	(void)state;
 	/* A deadlock never reaches a deadline in the loop. */
 	alarm(3 * WAIT_LIMIT_S);
+	setenv("TOTEMIBA_RUN_DIR", check_run_directory, 1);
 	log_clear();
 	addresses_clear();
 	loop_hold_timers(false);
@@ -54,6 +68,7 @@ int check_tear_down(void **state)
 	nodes_finalize();
 	assert_int_equal(loop_timer_count(), 0);
 	assert_int_equal(loop_watch_count(), 0);
+	assert_int_equal(check_socket_count(), 0);
 	/* A thread stays listed for a moment after it has been joined. */
 	RUN_UNTIL(check_is_at_baseline());
 	return 0;

@@ -23,11 +23,16 @@
 
 #define TEST(name) static void name(void **state __attribute__((unused)))
 
-/* After each test its nodes are finalized, and must leave no timer, descriptor or thread. */
+/* After each test its nodes are finalized, and must leave no timer, descriptor, thread or socket. */
 #define CASE(name) cmocka_unit_test_setup_teardown(name, check_set_up, check_tear_down)
 
 int check_set_up(void **state);
 int check_tear_down(void **state);
+
+/* Where the rings have their status sockets. */
+extern char check_run_directory[];
+void check_make_run_directory(void);
+int check_socket_count(void);
 
 /* Takes the process's present descriptors and threads as those that a test may leave. */
 void check_note_baseline(void);

@@ -9,6 +9,7 @@ int test_finalize(void);
 int test_reentry(void);
 int test_ring_interface(void);
 int test_self_delivery(void);
+int test_status(void);
 int test_threads(void);
 
 int test_device_startup(void);

@@ -3,6 +3,7 @@
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "check.h"
 #include "device.h"
@@ -59,11 +60,14 @@ int main(int argc, char **argv)
 
 	for (int i = 1; i < argc; i++)
 		device_addresses[i - 1] = argv[i];
+	check_make_run_directory();
 	warm_up(argc > 1);
 	if (argc > 1)
 		failures = test_device_startup() + test_device_traffic();
 	else
 		failures = test_arguments() + test_configuration() + test_self_delivery() +
-			   test_reentry() + test_threads() + test_finalize() + test_ring_interface();
+			   test_reentry() + test_threads() + test_finalize() + test_ring_interface() +
+			   test_status();
+	failures += rmdir(check_run_directory) != 0;
 	return failures == 0 ? EXIT_SUCCESS : EXIT_FAILURE;
 }

@@ -159,6 +159,9 @@ TEST(ring_functions_refuse_a_null_context)
 	assert_int_equal(totemiba_ring_port_mtu(NULL, 0), 0);
 	assert_int_equal(totemiba_ring_crypto_set(NULL, false), -1);
 	assert_false(totemiba_ring_reaches(NULL, 2, 0));
+	assert_null(totemiba_ring_stat_name(NULL, 0));
+	assert_int_equal(totemiba_ring_stat(NULL, "migrations", &(uint64_t){ 0 }), -1);
+	totemiba_ring_stats_clear(NULL);
 	assert_int_equal(totemiba_ring_check_reload(NULL, &config), -1);
 	assert_int_equal(totemiba_ring_target_node(NULL, 2), -1);
 }

@@ -3,7 +3,7 @@
 //! Every `context` must be NULL or come from `totemiba_ring_open_v1`, and every other pointer
 //! must be NULL or valid for its type.
 
-use std::ffi::{c_int, c_uint, c_void};
+use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
 use std::ptr;
 
 use super::instance::Instance;
@@ -130,4 +130,49 @@ pub unsafe extern "C" fn totemiba_ring_target_node(context: *mut c_void, nodeid:
             status(instance.set_target_node(nodeid))
         })
     }
+}
+
+/// The name of a statistic, such as `link0.frames_sent`, or NULL beyond the last. It is never
+/// freed. Each ring's list is fixed.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn totemiba_ring_stat_name(
+    context: *mut c_void,
+    index: c_uint,
+) -> *const c_char {
+    let name = |instance: &'static Instance| {
+        instance
+            .reporter
+            .statistic_name(&instance.driver, index as usize)
+    };
+    // SAFETY: the caller's promise.
+    unsafe { with_instance(context, None, name) }.map_or(ptr::null(), CStr::as_ptr)
+}
+
+/// Reads a statistic. Returns -1, and leaves `value` alone, if there is none of that name.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn totemiba_ring_stat(
+    context: *mut c_void,
+    name: *const c_char,
+    value: *mut u64,
+) -> c_int {
+    if name.is_null() || value.is_null() {
+        return -1;
+    }
+    // SAFETY: the caller's promise, for all three pointers.
+    unsafe {
+        let found = with_instance(context, None, |instance| {
+            instance
+                .reporter
+                .statistic(&instance.driver, CStr::from_ptr(name))
+        });
+        status(found.map(|found| value.write(found)).is_some())
+    }
+}
+
+/// Starts the counting statistics again from zero. `totemiba-ctl status` goes on counting.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn totemiba_ring_stats_clear(context: *mut c_void) {
+    let clear = |instance: &Instance| instance.reporter.clear_statistics(&instance.driver);
+    // SAFETY: the caller's promise.
+    unsafe { with_instance(context, (), clear) }
 }

@@ -6,12 +6,14 @@ use std::os::fd::AsRawFd;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 
+use super::reporter::Reporter;
 use super::services::{Scope, Services};
 use super::startup::{self, Progress};
 use super::types::{totem_ip_address, totemiba_config, totemiba_host};
 use super::worker::WorkerThread;
-use super::{buffers, configure, lock, panic};
+use super::{buffers, configure, lock, panic, random};
 use crate::fabric::verbs::Poller;
+use crate::report::Profile;
 use crate::ring::{Driver, Host, Level, Outgoing};
 use crate::setup::{HostConfig, Setup};
 use crate::wire::seal::Protection;
@@ -22,6 +24,7 @@ static INSTANCES: Mutex<Vec<&'static Instance>> = Mutex::new(Vec::new());
 
 pub(super) struct Instance {
     pub driver: Driver<WorkerThread, &'static Services>,
+    pub reporter: Reporter,
     /// What the ring was opened with, until it is finalized.
     running: Mutex<Option<HostConfig>>,
     protection: Protection,
@@ -68,8 +71,8 @@ impl Instance {
         // SAFETY: the caller's promise.
         let running = unsafe { configure::read(host) }?;
         let mut session = [0; 16];
-        openssl::rand::rand_bytes(&mut session)
-            .map_err(|error| format!("OpenSSL has no random numbers: {error}"))?;
+        random::fill(&mut session)
+            .map_err(|error| format!("the kernel gives no random numbers: {error}"))?;
         let Setup {
             config,
             alternate,
@@ -92,6 +95,14 @@ impl Instance {
             WorkerThread::spawn(poller.clone())
                 .map_err(|error| format!("cannot start a thread: {error}"))
         };
+        let second_port = alternate.map(|alternate| alternate.port);
+        let profile = Profile {
+            host_major: host.host_major,
+            ring_number: config.ring_number,
+            protection: config.protection,
+            link_mode: alternate.map(|alternate| alternate.failover.mode),
+            ports: [config.port].into_iter().chain(second_port).collect(),
+        };
         let alternate = alternate.map(|alternate| spawn().map(|worker| (alternate, worker)));
         let (protection, limits) = (config.protection, config.limits);
         let driver = Driver::new(config, spawn()?, alternate.transpose()?, services)?;
@@ -103,6 +114,7 @@ impl Instance {
         let counter = host.send_failures;
         Ok(Self {
             driver,
+            reporter: Reporter::open(profile, &poller, services),
             running: Mutex::new(Some(running)),
             protection,
             message_bytes_max: limits.message_bytes(),
@@ -127,6 +139,9 @@ impl Instance {
         if let Some(poller) = self.services().poller() {
             self.services().note_loop_thread();
             self.driver.on_readable(|| poller.ready());
+            if poller.take_callers() {
+                self.reporter.serve(&self.driver, &poller);
+            }
         }
     }
 
@@ -222,6 +237,7 @@ impl Instance {
             self.services().unwatch(poller.as_raw_fd());
         }
         *lock(&self.running) = None;
+        self.reporter.close();
         buffers::ring_closed();
         self.driver.finalize()
     }

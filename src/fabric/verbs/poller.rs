@@ -1,7 +1,7 @@
 //! The one file descriptor that the host's loop watches for a path.
 
 use std::io;
-use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 use std::ptr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -20,6 +20,7 @@ pub struct Poller {
     /// Never read: each write is a new edge, and its 64-bit count does not run out.
     bell: OwnedFd,
     events_announced: AtomicBool,
+    has_callers: AtomicBool,
 }
 
 #[derive(Clone, Copy)]
@@ -28,6 +29,7 @@ pub(super) enum Source {
     Bell,
     Completions,
     Events,
+    Callers,
 }
 
 impl Poller {
@@ -43,6 +45,7 @@ impl Poller {
             epoll,
             bell,
             events_announced: AtomicBool::new(false),
+            has_callers: AtomicBool::new(false),
         };
         poller.add(poller.bell.as_raw_fd(), Source::Bell)?;
         Ok(poller)
@@ -70,6 +73,9 @@ impl Poller {
         let reports = &reports[..usize::try_from(count).unwrap_or(0)];
         let reported =
             |source: Source| reports.iter().any(|report| { report.u64 } == source as u64);
+        if reported(Source::Callers) {
+            self.has_callers.store(true, Ordering::Relaxed);
+        }
         let announced =
             reported(Source::Bell) && self.events_announced.swap(false, Ordering::AcqRel);
         Ready {
@@ -81,6 +87,25 @@ impl Poller {
     /// Like [`Self::wake`], for an event that no descriptor of this path will report.
     pub(super) fn announce_events(&self) {
         self.events_announced.store(true, Ordering::Release);
+        self.wake();
+    }
+
+    /// Watches a listening socket for as long as it is open.
+    pub(crate) fn watch_listener(&self, listener: BorrowedFd<'_>) -> io::Result<()> {
+        self.add(listener.as_raw_fd(), Source::Callers)
+    }
+
+    /// Whether [`Self::ready`] has seen a connection arrive since this was last asked. Only the
+    /// loop's thread touches the flag.
+    pub(crate) fn take_callers(&self) -> bool {
+        let has_callers = self.has_callers.load(Ordering::Relaxed);
+        self.has_callers.store(false, Ordering::Relaxed);
+        has_callers
+    }
+
+    /// Brings the loop back for connections that were left waiting.
+    pub(crate) fn announce_callers(&self) {
+        self.has_callers.store(true, Ordering::Relaxed);
         self.wake();
     }
 
@@ -107,6 +132,12 @@ impl Poller {
         // SAFETY: `interest` outlives the call.
         check(unsafe { libc::epoll_ctl(self.as_raw_fd(), libc::EPOLL_CTL_ADD, fd, &mut interest) })
             .map(drop)
+    }
+}
+
+impl AsFd for Poller {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.epoll.as_fd()
     }
 }
 

@@ -1,0 +1,80 @@
+//! What a ring keeps in order to tell operators how it is doing.
+
+use std::ffi::{CStr, CString};
+use std::sync::{Mutex, OnceLock};
+
+use super::lock;
+use super::services::Services;
+use super::status_socket::StatusSocket;
+use super::worker::WorkerThread;
+use crate::fabric::verbs::Poller;
+use crate::report::{self, Profile, Report, Statistic};
+use crate::ring::{Driver, Host, Level};
+
+type Ring = Driver<WorkerThread, &'static Services>;
+
+pub(super) struct Reporter {
+    profile: Profile,
+    socket: Mutex<Option<StatusSocket>>,
+    statistic_names: OnceLock<Vec<CString>>,
+    /// Each statistic when they were last cleared. The socket's counters go on regardless.
+    cleared_at: Mutex<Vec<u64>>,
+}
+
+impl Reporter {
+    pub fn open(profile: Profile, poller: &Poller, services: &'static Services) -> Self {
+        let directory = report::directory();
+        let socket = StatusSocket::open(&directory, poller).inspect_err(|error| {
+            let text = format!(
+                "cannot make a socket in {} ({error}), so `totemiba-ctl status` will not see \
+                 this ring. Let corosync write there, or set TOTEMIBA_RUN_DIR",
+                directory.display()
+            );
+            services.log(Level::Warning, &text);
+        });
+        Self {
+            profile,
+            socket: Mutex::new(socket.ok()),
+            statistic_names: OnceLock::new(),
+            cleared_at: Mutex::default(),
+        }
+    }
+
+    pub fn serve(&self, ring: &Ring, poller: &Poller) {
+        if let Some(report) = Report::take(ring, &self.profile)
+            && let Some(socket) = &*lock(&self.socket)
+        {
+            socket.serve(poller, &(report.json() + "\n"));
+        }
+    }
+
+    pub fn close(&self) {
+        *lock(&self.socket) = None;
+    }
+
+    pub fn statistic_name(&self, ring: &Ring, index: usize) -> Option<&CStr> {
+        let names = self.statistic_names.get_or_init(|| {
+            let all = self.statistics(ring).into_iter();
+            all.filter_map(|each| CString::new(each.name).ok())
+                .collect()
+        });
+        names.get(index).map(CString::as_c_str)
+    }
+
+    pub fn statistic(&self, ring: &Ring, name: &CStr) -> Option<u64> {
+        let mut all = self.statistics(ring).into_iter().enumerate();
+        let (index, found) = all.find(|(_, each)| each.name.as_bytes() == name.to_bytes())?;
+        let cleared_at = lock(&self.cleared_at).get(index).copied();
+        let before = cleared_at.filter(|_| found.is_counter).unwrap_or(0);
+        Some(found.value.saturating_sub(before))
+    }
+
+    pub fn clear_statistics(&self, ring: &Ring) {
+        let all = self.statistics(ring);
+        *lock(&self.cleared_at) = all.iter().map(|each| each.value).collect();
+    }
+
+    fn statistics(&self, ring: &Ring) -> Vec<Statistic> {
+        Report::take(ring, &self.profile).map_or(Vec::new(), |report| report.statistics())
+    }
+}

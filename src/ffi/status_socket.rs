@@ -1,0 +1,117 @@
+//! The socket through which `totemiba-ctl status` reads a ring.
+//!
+//! It is served on the host's loop, since a thread of lower priority could hold the ring's lock
+//! while it waits for the processor. Nothing is read, and no call can wait: a caller gets one write
+//! into an empty buffer, and is then forgotten.
+
+use std::fs::{self, DirBuilder, Permissions};
+use std::io::{self, ErrorKind};
+use std::os::fd::{AsFd, AsRawFd};
+use std::os::unix::fs::{DirBuilderExt, FileTypeExt, PermissionsExt};
+use std::os::unix::net::{UnixDatagram, UnixListener, UnixStream};
+use std::path::{Path, PathBuf};
+use std::process;
+
+use crate::fabric::verbs::Poller;
+use crate::report::SOCKET_EXTENSION;
+
+const CALLERS_PER_TURN: usize = 4;
+const REFUSAL: &str = "{\"error\":\"only root may read the status\"}\n";
+
+pub(super) struct StatusSocket {
+    listener: UnixListener,
+    path: PathBuf,
+}
+
+impl StatusSocket {
+    pub fn open(directory: &Path, poller: &Poller) -> io::Result<Self> {
+        DirBuilder::new()
+            .recursive(true)
+            .mode(0o700)
+            .create(directory)?;
+        remove_stale_sockets(directory)?;
+        let socket = Self::bind(directory)?;
+        fs::set_permissions(&socket.path, Permissions::from_mode(0o600))?;
+        socket.listener.set_nonblocking(true)?;
+        poller.watch_listener(socket.listener.as_fd())?;
+        Ok(socket)
+    }
+
+    /// A process can have two rings, and a namesake in another PID namespace.
+    fn bind(directory: &Path) -> io::Result<Self> {
+        let mut serial = 0;
+        loop {
+            let path = directory.join(format!("{}-{serial}.{SOCKET_EXTENSION}", process::id()));
+            match UnixListener::bind(&path) {
+                Err(error) if error.kind() == ErrorKind::AddrInUse => serial += 1,
+                bound => return bound.map(|listener| Self { listener, path }),
+            }
+        }
+    }
+
+    /// Answers a few callers with `report`, and leaves the rest to the next turn.
+    pub fn serve(&self, poller: &Poller, report: &str) {
+        for _ in 0..CALLERS_PER_TURN {
+            // After any other failure than an empty queue, the next caller brings us back.
+            let Ok((caller, _)) = self.listener.accept() else {
+                return;
+            };
+            let answer = if is_root(&caller) { report } else { REFUSAL };
+            let flags = libc::MSG_DONTWAIT | libc::MSG_NOSIGNAL;
+            // SAFETY: the answer outlives the call. A failure is the caller's loss alone.
+            unsafe {
+                libc::send(
+                    caller.as_raw_fd(),
+                    answer.as_ptr().cast(),
+                    answer.len(),
+                    flags,
+                )
+            };
+        }
+        poller.announce_callers();
+    }
+}
+
+impl Drop for StatusSocket {
+    fn drop(&mut self) {
+        // If it stays, the next start removes it.
+        let _ = fs::remove_file(&self.path);
+    }
+}
+
+/// Those of daemons that were killed. A live one refuses a datagram socket with another error, at
+/// once and without being woken.
+fn remove_stale_sockets(directory: &Path) -> io::Result<()> {
+    let probe = UnixDatagram::unbound()?;
+    for entry in fs::read_dir(directory)?.flatten() {
+        let path = entry.path();
+        let is_ours = path.extension().is_some_and(|end| end == SOCKET_EXTENSION)
+            && entry.file_type().is_ok_and(|kind| kind.is_socket());
+        let refused = |error: io::Error| error.kind() == ErrorKind::ConnectionRefused;
+        if is_ours && probe.connect(&path).is_err_and(refused) {
+            // Another daemon may be starting too.
+            let _ = fs::remove_file(path);
+        }
+    }
+    Ok(())
+}
+
+fn is_root(caller: &UnixStream) -> bool {
+    let mut credentials = libc::ucred {
+        pid: 0,
+        uid: libc::uid_t::MAX,
+        gid: libc::gid_t::MAX,
+    };
+    let mut len = size_of_val(&credentials) as libc::socklen_t;
+    // SAFETY: there is room for as many bytes as it is told.
+    let result = unsafe {
+        libc::getsockopt(
+            caller.as_raw_fd(),
+            libc::SOL_SOCKET,
+            libc::SO_PEERCRED,
+            (&raw mut credentials).cast(),
+            &mut len,
+        )
+    };
+    result == 0 && credentials.uid == 0
+}
