@@ -1,0 +1,298 @@
+//! `totemiba-ctl check`: takes the steps that the transport takes at its start, and stops each path
+//! at the first that fails.
+
+use std::fmt;
+use std::net::IpAddr;
+use std::time::Duration;
+
+use serde::Serialize;
+use totemiba::fabric::{LinkLayer, MTU_MAX};
+
+use crate::conf::{self, Configuration, Path, Source};
+use crate::endpoint::{self, Endpoint, Queues, diagnose};
+use crate::machine::Machine;
+use crate::outcome::{Exit, Printout, Problem, Stop};
+use crate::status;
+
+const PATH_CHECKS: [&str; 6] = ["address", "device", "port", "mtu", "memory", "join"];
+/// The smallest that `iba_mtu` can name.
+const MTU_MIN: u16 = 512;
+/// Those below are ping's.
+const FIRST_TEST_GROUP: u8 = 128;
+
+#[derive(clap::Args)]
+pub struct Options {
+    #[command(flatten)]
+    conf: conf::Options,
+    /// How long a join may take
+    #[arg(long, value_name = "SECONDS", default_value_t = 10, value_parser = clap::value_parser!(u16).range(1..))]
+    timeout: u16,
+}
+
+#[derive(Serialize)]
+struct Results {
+    ok: bool,
+    config: String,
+    corosync_major: u8,
+    paths: Vec<Configured>,
+    checks: Vec<Finding>,
+}
+
+#[derive(Serialize)]
+struct Configured {
+    path: usize,
+    configured_address: IpAddr,
+    mcastaddr: IpAddr,
+    mcastport: u16,
+}
+
+#[derive(Serialize)]
+struct Finding {
+    check: &'static str,
+    path: Option<usize>,
+    result: Verdict,
+    detail: String,
+    remedy: Option<String>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+enum Verdict {
+    Ok,
+    Warning,
+    Failed,
+    Skipped,
+}
+
+/// The findings so far, and the path that the next ones are about.
+#[derive(Default)]
+struct Findings {
+    all: Vec<Finding>,
+    path: Option<usize>,
+}
+
+pub fn run(options: &Options, json: bool) -> Result<Printout, Stop> {
+    let (source, machine) = (Source::find(&options.conf)?, Machine::this()?);
+    let mut findings = Findings::default();
+    let paths = check_configuration(&source, &machine, &mut findings);
+    let trial = Trial {
+        machine: &machine,
+        join_limit: Duration::from_secs(options.timeout.into()),
+        taken_groups: status::in_use(&paths).0,
+    };
+    // Kept to the end, since the limit on locked memory is for all paths together.
+    let mut queues = Vec::new();
+    for (index, path) in paths.iter().enumerate() {
+        findings.path = Some(index);
+        queues.push(trial.check_path(path, &mut findings));
+        findings.skip_the_rest();
+    }
+    let configured = paths.iter().enumerate().map(|(index, path)| Configured {
+        path: index,
+        configured_address: path.config.configured_address,
+        mcastaddr: path.config.group,
+        mcastport: path.config.port,
+    });
+    let results = Results {
+        ok: findings
+            .all
+            .iter()
+            .all(|each| each.result != Verdict::Failed),
+        config: source.file.display().to_string(),
+        corosync_major: source.major,
+        paths: configured.collect(),
+        checks: findings.all,
+    };
+    Ok(Printout::of(&results, json, Exit::well_if(results.ok)))
+}
+
+fn check_configuration(source: &Source, machine: &Machine, findings: &mut Findings) -> Vec<Path> {
+    if source.lacks_rdma {
+        let detail = "the installed corosync was built without the iba transport";
+        let problem = Problem::new(detail, "Install one that was built with --enable-rdma.");
+        findings.complain("config", Verdict::Failed, problem);
+    }
+    let Some(Configuration {
+        paths,
+        warnings,
+        faults,
+    }) = findings.require("config", source.read(machine))
+    else {
+        return Vec::new();
+    };
+    for (verdict, problems) in [(Verdict::Failed, faults), (Verdict::Warning, warnings)] {
+        for problem in problems {
+            findings.complain("config", verdict, problem);
+        }
+    }
+    if findings.all.is_empty() {
+        let protection = paths[0].config.protection.name();
+        findings.pass("config", format!("transport iba, protection {protection}"));
+    }
+    paths
+}
+
+struct Trial<'a> {
+    machine: &'a Machine,
+    join_limit: Duration,
+    taken_groups: Vec<IpAddr>,
+}
+
+impl Trial<'_> {
+    fn check_path(&self, path: &Path, findings: &mut Findings) -> Option<Queues> {
+        let address = findings.require("address", path.local(self.machine))?;
+        let (local, interface) = (address.ip, &address.interface);
+        findings.pass("address", format!("{local} is on {interface}"));
+        if !address.up {
+            let remedy = format!("Run `ip link set {interface} up`.");
+            return findings.require(
+                "port",
+                Err(Problem::new(format!("{interface} is down"), remedy)),
+            );
+        }
+
+        let opened = Endpoint::open(local);
+        let step = match opened {
+            Err(error) if error.errno == libc::ENETDOWN => "port",
+            _ => "device",
+        };
+        let endpoint = findings.require(step, opened.map_err(|error| diagnose(error, local)))?;
+        let kind = match endpoint.port.link_layer {
+            LinkLayer::InfiniBand => "InfiniBand",
+            LinkLayer::Ethernet => "RoCE",
+        };
+        let device = &endpoint.port.binding.device_name;
+        findings.pass("device", format!("{device}, {kind}"));
+
+        findings.require("port", endpoint.require_active())?;
+        findings.pass("port", format!("{} is active", endpoint.port_name()));
+
+        let mtu = endpoint.port.mtu;
+        match judge_mtu(mtu, path.config.mtu_limit) {
+            Some((verdict, problem)) => findings.complain("mtu", verdict, problem),
+            None => findings.pass("mtu", format!("{mtu} bytes")),
+        }
+
+        let layout = path.config.slab_layout(mtu);
+        let queues = findings.require("memory", endpoint.queues(layout))?;
+        let locked = format!("locked {} KiB", layout.bytes() / 1024);
+        match endpoint.memory_limit() {
+            None => findings.pass("memory", format!("{locked}, with no limit")),
+            Some(limit) => {
+                let detail = format!("{locked}, but the limit of {limit} cannot be lifted here");
+                let remedy = "Corosync locks all its memory: start it with LimitMEMLOCK=infinity.";
+                findings.complain("memory", Verdict::Warning, Problem::new(detail, remedy));
+            }
+        }
+
+        let mut groups = (FIRST_TEST_GROUP..=u8::MAX).map(|n| endpoint::test_group(local, n));
+        if let Some(group) = groups.find(|group| !self.taken_groups.contains(group))
+            && let Some(_) =
+                findings.require("join", endpoint.join(&queues, group, self.join_limit))
+        {
+            findings.pass("join", format!("joined the test group {group}"));
+        }
+        Some(queues)
+    }
+}
+
+fn judge_mtu(port: u16, iba_mtu: u16) -> Option<(Verdict, Problem)> {
+    let raise = "Raise the MTU of the interface and the switches (RoCE), or of the partition \
+                 (InfiniBand)";
+    if port < MTU_MIN {
+        let detail = format!("{port} bytes, of the {MTU_MIN} needed");
+        return Some((Verdict::Failed, Problem::new(detail, format!("{raise}."))));
+    }
+    // Set that high, it suggests that other nodes send datagrams that this port cannot take.
+    (port < iba_mtu && usize::from(iba_mtu) != MTU_MAX).then(|| {
+        let detail = format!("{port} bytes, which is less than iba_mtu: {iba_mtu}");
+        let remedy = format!("{raise}, or set iba_mtu: {port} on every node.");
+        (Verdict::Warning, Problem::new(detail, remedy))
+    })
+}
+
+impl Findings {
+    fn add(
+        &mut self,
+        check: &'static str,
+        result: Verdict,
+        detail: String,
+        remedy: Option<String>,
+    ) {
+        self.all.push(Finding {
+            check,
+            path: self.path,
+            result,
+            detail,
+            remedy,
+        });
+    }
+
+    fn pass(&mut self, check: &'static str, detail: String) {
+        self.add(check, Verdict::Ok, detail, None);
+    }
+
+    fn complain(&mut self, check: &'static str, verdict: Verdict, problem: Problem) {
+        self.add(check, verdict, problem.detail, Some(problem.remedy));
+    }
+
+    fn require<T>(&mut self, check: &'static str, result: Result<T, Problem>) -> Option<T> {
+        let failed = |problem| self.complain(check, Verdict::Failed, problem);
+        result.map_err(failed).ok()
+    }
+
+    /// Leaves the path with one finding for each check, in their order.
+    fn skip_the_rest(&mut self) {
+        for check in PATH_CHECKS {
+            let is_it = |each: &Finding| each.path == self.path && each.check == check;
+            match self.all.iter().position(is_it) {
+                Some(index) => self.all[index..].rotate_left(1),
+                None => self.add(check, Verdict::Skipped, "not tried".into(), None),
+            }
+        }
+    }
+}
+
+impl fmt::Display for Results {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        writeln!(
+            f,
+            "{}, as corosync {} reads it",
+            self.config, self.corosync_major
+        )?;
+        for finding in &self.checks {
+            if let Some(index) = finding.path.filter(|_| finding.check == PATH_CHECKS[0]) {
+                let path = &self.paths[index];
+                writeln!(
+                    f,
+                    "path {index}: {}, mcastaddr {}, mcastport {}",
+                    path.configured_address, path.mcastaddr, path.mcastport
+                )?;
+            }
+            let verdict = match finding.result {
+                Verdict::Ok => "ok",
+                Verdict::Warning => "warning",
+                Verdict::Failed => "FAILED",
+                Verdict::Skipped => "skipped",
+            };
+            writeln!(f, "  {verdict:<8} {:<8} {}", finding.check, finding.detail)?;
+            if let Some(remedy) = &finding.remedy {
+                writeln!(f, "{:20}{remedy}", "")?;
+            }
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_small_mtu_is_a_fault_only_below_the_least_or_the_configured_one() {
+        let verdict = |port, iba_mtu| judge_mtu(port, iba_mtu).map(|(verdict, _)| verdict);
+        assert!(verdict(256, 4096) == Some(Verdict::Failed));
+        assert!(verdict(1024, 2048) == Some(Verdict::Warning));
+        assert!(verdict(1024, 4096).or(verdict(4096, 1024)).is_none());
+    }
+}

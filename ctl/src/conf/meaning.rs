@@ -1,0 +1,369 @@
+//! What corosync would hand the transport, given its configuration, and what that would make of it.
+
+use std::net::IpAddr;
+use std::path::PathBuf;
+use std::{env, fs};
+
+use totemiba::ring::Config;
+use totemiba::settings::{self, Settings};
+use totemiba::setup::{HostConfig, HostLink};
+use totemiba::wire::totem::{Dialect, Limits};
+
+use super::names::{self, Families};
+use super::syntax::Section;
+use crate::machine::{Address, Machine};
+use crate::outcome::Problem;
+
+const DEFAULT_PORT: u16 = 5405;
+const KEY_BYTES_MIN: usize = 128;
+/// Corosync 3's `INTERFACE_MAX`.
+const LINKS_MAX: u16 = 8;
+
+pub struct Configuration {
+    pub paths: Vec<Path>,
+    pub warnings: Vec<Problem>,
+    /// Why corosync would not use the transport, though its paths are known.
+    pub faults: Vec<Problem>,
+}
+
+/// A link of corosync 3, a ring of an older one, or our own alternate path.
+pub struct Path {
+    /// With this path's address, group and port.
+    pub config: Config,
+    /// Every listed node's address, this one's too.
+    pub nodes: Vec<IpAddr>,
+    matching: Matching,
+}
+
+/// Which local addresses the configured one stands for, beside itself.
+#[derive(Clone, Copy)]
+enum Matching {
+    None,
+    AnyOnItsNetwork,
+    AnyIfItIsANetwork,
+}
+
+struct Reader<'a> {
+    dialect: Dialect,
+    totem: &'a Section,
+    nodes: Vec<&'a Section>,
+    local_node: Option<&'a Section>,
+    families: Families,
+}
+
+impl Configuration {
+    pub fn read(bytes: &[u8], dialect: Dialect, machine: &Machine) -> Result<Self, Problem> {
+        let mut warnings = Vec::new();
+        let mut file = Section::parse(bytes, dialect, &mut warnings)?;
+        let totem = file.take("totem").ok_or(Problem::new(
+            "there is no totem section",
+            "Add `totem {`, in lower case; corosync.conf(5) has an example.",
+        ))?;
+        let nodelist = file.take("nodelist").filter(|_| dialect != Dialect::V1);
+        let nodes: Vec<_> = nodelist.iter().flat_map(|list| list.all("node")).collect();
+        let reader = Reader {
+            dialect,
+            totem: &totem,
+            local_node: names::local_node(&nodes, dialect, machine),
+            nodes,
+            families: Families::of(&totem, dialect)?,
+        };
+        let mut configuration = Self {
+            paths: Vec::new(),
+            warnings,
+            faults: reader.transport().err().into_iter().collect(),
+        };
+        let links = reader.links(machine)?;
+        let mut host = reader.host_config(&links, &mut configuration)?;
+        let rings = if dialect == Dialect::V3 {
+            1
+        } else {
+            links.len()
+        };
+        for (ring, &link) in (0..).zip(&links[..rings]) {
+            (host.ring_number, host.link) = (ring, link);
+            configuration.add_ring(&reader, &host)?;
+        }
+        Ok(configuration)
+    }
+
+    fn add_ring(&mut self, reader: &Reader, host: &HostConfig) -> Result<(), Problem> {
+        let setup = host.setup([0; 16]).map_err(|reason| {
+            Problem::new(reason, "Corosync will not start until that is done.")
+        })?;
+        let warning = setup.warning.filter(|_| host.ring_number == 0);
+        let remedy = "Finish the move to iba_protection: require.";
+        self.warnings
+            .extend(warning.map(|text| Problem::new(text, remedy)));
+        let is_v3 = host.dialect == Dialect::V3;
+        let matching = |of_old_hosts| if is_v3 { Matching::None } else { of_old_hosts };
+        self.paths.push(Path {
+            config: setup.config.clone(),
+            nodes: reader.listed(host.ring_number.into())?,
+            matching: matching(Matching::AnyOnItsNetwork),
+        });
+        if let Some(alternate) = setup.alternate {
+            self.paths.push(Path {
+                config: Config {
+                    configured_address: alternate.configured_address,
+                    group: alternate.group,
+                    port: alternate.port,
+                    ..setup.config
+                },
+                nodes: if is_v3 { reader.listed(1)? } else { Vec::new() },
+                matching: matching(Matching::AnyIfItIsANetwork),
+            });
+        }
+        Ok(())
+    }
+}
+
+impl Path {
+    pub fn local<'a>(&self, machine: &'a Machine) -> Result<&'a Address, Problem> {
+        let configured = self.config.configured_address;
+        let stands_for = |address: &&Address| {
+            let network = address.network_of(address.ip);
+            match self.matching {
+                Matching::None => false,
+                Matching::AnyOnItsNetwork => network == address.network_of(configured),
+                Matching::AnyIfItIsANetwork => network == Some(configured),
+            }
+        };
+        let on_network = || machine.addresses.iter().find(stands_for);
+        machine
+            .address(configured)
+            .or_else(on_network)
+            .ok_or_else(|| {
+                Problem::new(
+                    format!("no interface has an address that matches {configured}"),
+                    "Give the IPoIB or RoCE interface its address, or correct the configuration; \
+                 `ip address` lists those that there are.",
+                )
+            })
+    }
+}
+
+impl Reader<'_> {
+    fn transport(&self) -> Result<(), Problem> {
+        match self.totem.get("transport") {
+            Some(entry) if entry.value == "iba" => Ok(()),
+            Some(entry) => Err(entry.refuse("iba")),
+            None => Err(Problem::new(
+                "transport is not set, so corosync would not use RDMA",
+                "Add `transport: iba` to the totem section.",
+            )),
+        }
+    }
+
+    /// Link 0, and link 1 if there is one.
+    fn links(&self, machine: &Machine) -> Result<Vec<HostLink>, Problem> {
+        let first = self.link(0)?;
+        let is_listed = self.local_node.is_some();
+        if !is_listed && (self.dialect == Dialect::V3 || first.is_none() && !self.nodes.is_empty())
+        {
+            return Err(Problem::new(
+                format!("this machine, {}, is not in the nodelist", machine.name),
+                "Add a node with its name and ring0_addr, or bring up the interface that has \
+                 that address.",
+            ));
+        }
+        let first = first.ok_or(Problem::new(
+            "this node has no address",
+            "Set ring0_addr in its nodelist entry, or bindnetaddr in an interface section.",
+        ))?;
+        for link in 2..LINKS_MAX {
+            if self.link(link)?.is_some() {
+                let detail = format!("link {link} is configured");
+                return Err(Problem::new(detail, "Use only links 0 and 1."));
+            }
+        }
+        let second = self.link(1)?;
+        let rrp_mode = self.totem.text("rrp_mode").unwrap_or("none");
+        if second.is_some() && self.dialect != Dialect::V3 && rrp_mode == "none" {
+            return Err(Problem::new(
+                "there are two rings, but rrp_mode is none",
+                "Set rrp_mode, or keep one ring and set iba_alternate_addr.",
+            ));
+        }
+        Ok([first].into_iter().chain(second).collect())
+    }
+
+    fn link(&self, number: u16) -> Result<Option<HostLink>, Problem> {
+        let interfaces = self.interfaces(number)?;
+        let with = |key| {
+            interfaces
+                .iter()
+                .copied()
+                .rfind(|each| each.get(key).is_some())
+        };
+        let entry = |key| with(key).and_then(|interface| interface.get(key));
+        let listed = self
+            .local_node
+            .and_then(|node| node.get(&address_key(number)));
+        let Some(address) = listed.or(entry("bindnetaddr")) else {
+            return Ok(None);
+        };
+        let address = self.families.resolve(address)?;
+        if let Some(broadcast) = entry("broadcast").filter(|entry| entry.value == "yes") {
+            return Err(broadcast.refuse("no"));
+        }
+        if let Some(ttl) = entry("ttl").filter(|entry| entry.value != "1") {
+            return Err(ttl.refuse("1"));
+        }
+        let cluster_name = self.totem.text("cluster_name");
+        let derived = cluster_name
+            .filter(|_| self.dialect != Dialect::V1)
+            .map(|name| names::derived_group(name, number, address.is_ipv6()));
+        let group = entry("mcastaddr").map(|entry| self.families.resolve(entry));
+        let port = with("mcastport").map(|interface| interface.number("mcastport"));
+        let default_port = match self.dialect {
+            Dialect::V1 => 0,
+            Dialect::V2 => DEFAULT_PORT,
+            Dialect::V3 => DEFAULT_PORT + number,
+        };
+        Ok(Some(HostLink {
+            address: Some(address),
+            group: group.transpose()?.or(derived),
+            port: port.transpose()?.flatten().unwrap_or(default_port),
+        }))
+    }
+
+    fn interfaces(&self, number: u16) -> Result<Vec<&Section>, Problem> {
+        let mut found = Vec::new();
+        for interface in self.totem.all("interface") {
+            let as_link = interface.number("linknumber")?;
+            let as_link = as_link.filter(|_| self.dialect == Dialect::V3);
+            if as_link.or(interface.number("ringnumber")?).unwrap_or(0u16) == number {
+                found.push(interface);
+            }
+        }
+        Ok(found)
+    }
+
+    fn listed(&self, link: u16) -> Result<Vec<IpAddr>, Problem> {
+        let key = address_key(link);
+        let entries: Vec<_> = self
+            .nodes
+            .iter()
+            .filter_map(|node| node.get(&key))
+            .collect();
+        if self.dialect == Dialect::V3 && entries.len() < self.nodes.len() {
+            let detail = format!("some nodes have no {key}");
+            return Err(Problem::new(detail, "Give every node the same links."));
+        }
+        let interfaces = self.interfaces(link)?;
+        let members = interfaces.iter().flat_map(|each| each.all("member"));
+        let members = members.filter_map(|member| member.get("memberaddr"));
+        let members = members.filter(|_| self.nodes.is_empty());
+        let all = entries.into_iter().chain(members);
+        all.map(|entry| self.families.resolve(entry)).collect()
+    }
+
+    fn host_config(
+        &self,
+        links: &[HostLink],
+        notes: &mut Configuration,
+    ) -> Result<HostConfig, Problem> {
+        let (dialect, totem) = (self.dialect, self.totem);
+        let is_v3 = dialect == Dialect::V3;
+        let usual = Config::new(dialect, [0; 4].into(), [0; 4].into(), 0);
+        let (net_mtu, headers) = if is_v3 { (65_536, 2) } else { (1500, 1) };
+        let net_mtu: u32 = totem
+            .number("netmtu")?
+            .filter(|&mtu| mtu != 0)
+            .unwrap_or(net_mtu);
+        let protection_requested = self.protection_requested()?;
+        // A stand-in for a key that is missing, so that the fabric can still be tested.
+        let authkey = protection_requested.then(|| {
+            self.authkey().unwrap_or_else(|problem| {
+                notes.faults.push(problem);
+                vec![1; KEY_BYTES_MIN]
+            })
+        });
+        Ok(HostConfig {
+            dialect,
+            limits: Limits {
+                redundant: !is_v3 && links.len() > 1,
+                ..usual.limits
+            },
+            ring_number: 0,
+            link: links[0],
+            second_link: links.get(1).copied().filter(|_| is_v3),
+            link_mode: totem.text("link_mode").unwrap_or("passive").into(),
+            net_mtu: net_mtu.wrapping_sub(headers * dialect.data_header_bytes()),
+            window_size: totem.number("window_size")?.unwrap_or(usual.window_size),
+            max_messages: totem.number("max_messages")?.unwrap_or(usual.max_messages),
+            protection_requested,
+            authkey: authkey.unwrap_or_default().into(),
+            block_unlisted: totem.text("block_unlisted_ips") != Some("no"),
+            settings: self.settings(&mut notes.warnings)?,
+        })
+    }
+
+    fn protection_requested(&self) -> Result<bool, Problem> {
+        let by_secauth = match self.totem.text("secauth") {
+            Some("on") => true,
+            Some("off") => false,
+            _ => self.dialect != Dialect::V3,
+        };
+        let chosen = |key| {
+            let name = self.totem.text(key).filter(|_| self.dialect != Dialect::V1);
+            name.map_or(by_secauth, |name| name != "none")
+        };
+        match (chosen("crypto_cipher"), chosen("crypto_hash")) {
+            (true, false) => Err(Problem::new(
+                "there is a cipher but no hash",
+                "Set crypto_hash, or crypto_cipher: none.",
+            )),
+            (_, hash) => Ok(hash),
+        }
+    }
+
+    fn authkey(&self) -> Result<Vec<u8>, Problem> {
+        let named = self.totem.text("keyfile").map(PathBuf::from);
+        if let Some(key) = self.totem.text("key").filter(|_| named.is_none()) {
+            return Ok(key.into());
+        }
+        let by_environment = env::var_os("COROSYNC_TOTEM_AUTHKEY_FILE");
+        let by_environment = by_environment.filter(|_| self.dialect != Dialect::V3);
+        let file = named.or(by_environment.map(PathBuf::from));
+        let file = file.unwrap_or("/etc/corosync/authkey".into());
+        let reason = match fs::read(&file) {
+            Ok(key) if key.len() >= KEY_BYTES_MIN => return Ok(key),
+            Ok(key) => format!("it has {} bytes of the {KEY_BYTES_MIN} needed", key.len()),
+            Err(error) => error.to_string(),
+        };
+        Err(Problem::new(
+            format!("cannot use the key {}: {reason}", file.display()),
+            "Make it with corosync-keygen, copy it to every node, and check as root.",
+        ))
+    }
+
+    fn settings(&self, warnings: &mut Vec<Problem>) -> Result<Settings, Problem> {
+        let mut ours = self
+            .totem
+            .entries
+            .iter()
+            .filter(|each| each.key.starts_with("iba_"));
+        let correct = |reason| Problem::new(reason, "Correct it, or remove it.");
+        if self.dialect != Dialect::V3 {
+            warnings.extend(ours.map(|entry| {
+                Problem::new(
+                    format!("line {}: this corosync ignores {}", entry.line, entry.key),
+                    format!("Move it to {}.", settings::FILE),
+                )
+            }));
+            return Settings::load(settings::FILE.as_ref()).map_err(correct);
+        }
+        let mut settings = Settings::default();
+        ours.try_for_each(|entry| {
+            let result = settings.set(&entry.key, &entry.value);
+            result.map_err(|reason| correct(format!("line {}: {reason}", entry.line)))
+        })?;
+        Ok(settings)
+    }
+}
+
+fn address_key(link: u16) -> String {
+    format!("ring{link}_addr")
+}

@@ -1,0 +1,104 @@
+//! How corosync turns names into addresses, a cluster's name into a group, and finds itself in the
+//! nodelist.
+
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, ToSocketAddrs};
+
+use totemiba::wire::totem::Dialect;
+
+use super::syntax::{Entry, Section};
+use crate::machine::Machine;
+use crate::outcome::Problem;
+
+/// The address families that `ip_version` admits, the preferred one first.
+#[derive(Clone, Copy)]
+pub struct Families(&'static [Family]);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Family {
+    V4,
+    V6,
+}
+
+impl Families {
+    pub fn of(totem: &Section, dialect: Dialect) -> Result<Self, Problem> {
+        use Family::{V4, V6};
+        let Some(entry) = totem.get("ip_version").filter(|_| dialect != Dialect::V1) else {
+            return Ok(Self(if dialect == Dialect::V1 {
+                &[V4, V6]
+            } else {
+                &[V4]
+            }));
+        };
+        match (entry.value.as_str(), dialect) {
+            ("ipv4", _) => Ok(Self(&[V4])),
+            ("ipv6", _) => Ok(Self(&[V6])),
+            ("ipv4-6", Dialect::V3) => Ok(Self(&[V4, V6])),
+            ("ipv6-4", Dialect::V3) => Ok(Self(&[V6, V4])),
+            _ => Err(entry.refuse("ipv4 or ipv6")),
+        }
+    }
+
+    pub fn resolve(self, entry: &Entry) -> Result<IpAddr, Problem> {
+        let found = resolve_any(&entry.value);
+        let of_family = |&family| {
+            found
+                .iter()
+                .find(|ip| ip.is_ipv4() == (family == Family::V4))
+        };
+        self.0.iter().find_map(of_family).copied().ok_or_else(|| {
+            entry.refuse(if found.is_empty() {
+                "an IP address, or a name that this machine can resolve"
+            } else {
+                "an address of the family that ip_version names, which by default is ipv4"
+            })
+        })
+    }
+}
+
+pub fn resolve_any(name: &str) -> Vec<IpAddr> {
+    let found = (name, 0).to_socket_addrs().into_iter().flatten();
+    found.map(|address| address.ip()).collect()
+}
+
+/// The default `mcastaddr`. The last byte really is taken modulo 255.
+pub fn derived_group(cluster_name: &str, link: u16, ipv6: bool) -> IpAddr {
+    let hash = cluster_name.bytes().fold(0u16, |hash, byte| {
+        (hash << 1).wrapping_add(byte as std::ffi::c_char as u16)
+    });
+    let id = hash.wrapping_add(link);
+    if ipv6 {
+        Ipv6Addr::new(0xFF15, 0, 0, 0, 0, 0, 0, id).into()
+    } else {
+        Ipv4Addr::new(239, 192, (id >> 8) as u8, (id % 255) as u8).into()
+    }
+}
+
+/// Corosync 3 goes by the host name first, and so can find a node whose address is missing.
+pub fn local_node<'a>(
+    nodes: &[&'a Section],
+    dialect: Dialect,
+    machine: &Machine,
+) -> Option<&'a Section> {
+    let keys: &[&str] = match dialect {
+        Dialect::V3 => &["name", "ring0_addr"],
+        _ => &["ring0_addr"],
+    };
+    let find = |matches: &dyn Fn(&str) -> bool| {
+        let names_it = |node: &&Section| keys.iter().any(|key| node.text(key).is_some_and(matches));
+        nodes.iter().copied().find(names_it)
+    };
+    let by_host_name = || {
+        let whole = machine.name.as_str();
+        let mut ever_shorter =
+            std::iter::successors(Some(whole), |name| Some(name.rsplit_once('.')?.0));
+        ever_shorter
+            .find_map(|host| find(&|name| name == host))
+            .or_else(|| find(&|name| name.split('.').next() == whole.split('.').next()))
+    };
+    let is_ours = |ip: &IpAddr| machine.address(*ip).is_some();
+    (dialect == Dialect::V3)
+        .then(by_host_name)
+        .flatten()
+        .or_else(|| find(&|name| name.parse().as_ref().is_ok_and(is_ours)))
+        .or_else(|| find(&|name| resolve_any(name).iter().any(is_ours)))
+}

@@ -1,0 +1,183 @@
+use totemiba::wire::totem::Dialect::{V1, V2, V3};
+
+use super::*;
+use crate::machine::Address;
+
+const V3_FILE: &str = include_str!("../../tests/corosync-3.conf");
+const V2_FILE: &str = "totem {\nsecauth: off\ntransport: iba\ncluster_name: lab\n}\n\
+    nodelist {\nnode {\nring0_addr: 192.0.2.1\n}\nnode {\nring0_addr: 192.0.2.2\n}\n}";
+const V1_FILE: &str = "totem {\nsecauth: off\ntransport: iba\ninterface {\nringnumber: 0\n\
+    bindnetaddr: 192.0.2.0\nmcastaddr: 239.1.1.1\nmcastport: 4000\n}\n}";
+
+/// It has 192.0.2.2 alone.
+fn machine(name: &str) -> Machine {
+    Machine {
+        name: name.into(),
+        addresses: vec![Address {
+            interface: "ib0".into(),
+            ip: [192, 0, 2, 2].into(),
+            mask: [255, 255, 255, 0].into(),
+            up: true,
+        }],
+    }
+}
+
+/// Each path's local address, group, port and number of nodes; or else the first complaint.
+fn summary(text: &str, dialect: Dialect, host_name: &str) -> String {
+    let machine = machine(host_name);
+    let configuration = match Configuration::read(text.as_bytes(), dialect, &machine) {
+        Ok(configuration) => configuration,
+        Err(problem) => return problem.to_string(),
+    };
+    let complaints = configuration.faults.iter().chain(&configuration.warnings);
+    let paths = configuration.paths.iter().map(|path| {
+        let local = path.local(&machine).map(|address| address.ip.to_string());
+        let local = local.unwrap_or(format!("no {}", path.config.configured_address));
+        let (group, port) = (path.config.group, path.config.port);
+        format!("{local} {group} {port} {}", path.nodes.len())
+    });
+    let lines: Vec<_> = complaints.map(Problem::to_string).chain(paths).collect();
+    lines.join(", ")
+}
+
+#[test]
+fn each_version_has_its_own_defaults() {
+    assert_eq!(summary(V1_FILE, V1, "beta"), "192.0.2.2 239.1.1.1 4000 0");
+    assert_eq!(
+        summary(V2_FILE, V2, "beta"),
+        "192.0.2.2 239.192.2.214 5405 2"
+    );
+    assert_eq!(
+        summary(V3_FILE, V3, "beta"),
+        "192.0.2.2 239.192.2.214 5405 2, no 198.51.100.2 239.1.1.1 5406 2"
+    );
+}
+
+#[test]
+fn corosync_3_finds_itself_by_name_and_takes_no_other_address() {
+    for host_name in ["alpha", "alpha.example.org"] {
+        assert!(summary(V3_FILE, V3, host_name).starts_with("no 192.0.2.1 "));
+    }
+    let with_domain = V3_FILE.replace("alpha", "alpha.example.org");
+    assert!(summary(&with_domain, V3, "alpha").starts_with("no 192.0.2.1 "));
+    assert!(summary(V3_FILE, V3, "gamma").starts_with("192.0.2.2 "));
+}
+
+#[test]
+fn the_nodelist_wins_over_bindnetaddr_except_in_corosync_1() {
+    let both = V2_FILE.to_owned() + "\n" + &V1_FILE.replace("192.0.2.0", "203.0.113.0");
+    assert_eq!(summary(&both, V2, "beta"), "192.0.2.2 239.1.1.1 4000 2");
+    assert_eq!(
+        summary(&both, V1, "beta"),
+        "no 203.0.113.0 239.1.1.1 4000 0"
+    );
+}
+
+#[test]
+fn a_group_is_derived_as_corosync_derives_it() {
+    for (name, link, ipv6, group) in [
+        ("lab", 1, false, "239.192.2.215"),
+        ("lab", 0, true, "ff15::2d4"),
+        ("a-name-long-enough-to-wrap", 0, true, "ff15::ce2"),
+    ] {
+        assert_eq!(names::derived_group(name, link, ipv6).to_string(), group);
+    }
+}
+
+#[test]
+fn what_corosync_accepts_reads_the_same() {
+    for variant in [
+        V3_FILE.replace('\n', " \t\r\n"),
+        V3_FILE.replace(": ", "\t:"),
+        V3_FILE.replace("totem {", "totem: {\ntransport: knet"),
+        V3_FILE.replace("linknumber", "ringnumber"),
+        V3_FILE.trim_end().into(),
+    ] {
+        assert_eq!(summary(&variant, V3, "beta"), summary(V3_FILE, V3, "beta"));
+    }
+}
+
+#[test]
+fn a_mistake_is_named_with_its_line_and_its_fix() {
+    let key = "secauth: on\nkeyfile: /dev/null";
+    for (right, wrong, message) in [
+        (
+            ": iba",
+            ": udpu",
+            "line 5: transport is \"udpu\". Set it to iba.",
+        ),
+        (": iba", ": iba # RDMA", "or a comment after it"),
+        ("transport", "Transport", "transport is not set"),
+        (": iba", " = iba", "line 5: corosync does not understand"),
+        (
+            ": iba",
+            ":\u{A0}iba",
+            "line 5: it has the invisible character \\u{a0}",
+        ),
+        ("# Two", "\u{FEFF}# Two", "byte-order mark"),
+        ("\n", "\r", "carriage returns"),
+        (
+            "totem {",
+            "totem { version: 2",
+            "line 2: \"totem { version: 2\"",
+        ),
+        ("totem {", "Totem {", "there is no totem section"),
+        ("nodelist {", "}\nnodelist {", "`}` closes no section"),
+        (
+            "nodelist {",
+            "quorum {\nnodelist {",
+            "\"quorum\" is never closed",
+        ),
+        ("version: 2", "netmtu: 9k", "line 3: netmtu is \"9k\""),
+        ("version: 2", "netmtu: 20", "netmtu"),
+        ("version: 2", "iba_mtu: 1500", "line 3: iba_mtu is \"1500\""),
+        (
+            "version: 2",
+            "crypto_cipher: aes256",
+            "a cipher but no hash",
+        ),
+        ("version: 2", key, "/dev/null: it has 0 bytes"),
+        (
+            "239.1.1.1",
+            "10.1.1.1",
+            "10.1.1.1 is not a multicast address",
+        ),
+        ("239.1.1.1", "ff15::1", "the family that ip_version names"),
+        ("ring1_addr", "ring2_addr", "link 2 is configured"),
+        (
+            "ring1_addr: 198.51.100.1",
+            "",
+            "some nodes have no ring1_addr",
+        ),
+    ] {
+        let found = summary(&V3_FILE.replace(right, wrong), V3, "beta");
+        assert!(found.contains(message), "{wrong:?}: {found}");
+    }
+    let elsewhere = V2_FILE.replace("192.0.2", "203.0.113");
+    assert!(summary(&elsewhere, V2, "beta").contains("beta, is not in the nodelist"));
+}
+
+#[test]
+fn what_old_versions_pass_over_is_a_warning() {
+    for (line, warning) in [
+        ("token = 3000", "line 2: corosync does not understand"),
+        ("iba_mtu: 1024", "line 2: this corosync ignores iba_mtu"),
+    ] {
+        let text = V1_FILE.replace("totem {", &format!("totem {{\n{line}"));
+        let found = summary(&text, V1, "beta");
+        assert!(
+            found.starts_with(warning) && found.ends_with("4000 0"),
+            "{found}"
+        );
+    }
+}
+
+#[test]
+fn the_banner_tells_the_version_and_the_features() {
+    let banner = "Corosync Cluster Engine, version '3.1.7'\n\nBuilt-in features: dbus rdma pie\n";
+    assert_eq!((major_of(banner), lacks_rdma(banner)), (Some(3), false));
+    assert!(lacks_rdma(&banner.replace("rdma", "systemd")));
+    let old = "Corosync Cluster Engine, version '1.4.10'\n";
+    assert_eq!((major_of(old), lacks_rdma(old)), (Some(1), false));
+    assert_eq!(major_of("version '4.0'"), None);
+}

@@ -1,0 +1,240 @@
+//! A port of our own, opened with the transport's calls, and each failure's remedy.
+
+use std::io;
+use std::net::IpAddr;
+use std::os::fd::AsFd;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::sys::resource::{RLIM_INFINITY, Resource, setrlimit};
+use totemiba::fabric::verbs::{Poller, Verbs};
+use totemiba::fabric::{
+    Call, CmEvent, Error, Fabric, Port, PortSpace, QpParts, QpState, Remote, SlabLayout, Tag,
+};
+
+use crate::outcome::Problem;
+
+pub const GROUP_TAG: Tag = Tag(0);
+/// The kernel's own code for an unsupported operation.
+const ENOTSUPP: i32 = 524;
+const JOIN_RETRY: Duration = Duration::from_millis(200);
+
+pub type Ah = <Verbs as Fabric>::Ah;
+pub type Id = <Verbs as Fabric>::Id;
+
+pub struct Endpoint {
+    pub verbs: Verbs,
+    pub channel: <Verbs as Fabric>::Channel,
+    pub local: IpAddr,
+    pub port: Port,
+    id: Id,
+    poller: Arc<Poller>,
+}
+
+pub struct Queues {
+    pub qp: <Verbs as Fabric>::Qp,
+    pub send_cq: <Verbs as Fabric>::Cq,
+    pub receive_cq: <Verbs as Fabric>::Cq,
+    pub slab: <Verbs as Fabric>::Slab,
+    pub domain: <Verbs as Fabric>::Domain,
+}
+
+pub struct Membership {
+    pub ah: Ah,
+    pub remote: Remote,
+    _attachment: <Verbs as Fabric>::Attachment,
+}
+
+impl Endpoint {
+    pub fn open(local: IpAddr) -> Result<Self, Error> {
+        let errno = |error: io::Error| error.raw_os_error().unwrap_or(libc::EIO);
+        let poller = Poller::new().map_err(|error| Call::OpenChannel.failed(errno(error)))?;
+        let poller = Arc::new(poller);
+        let verbs = Verbs::new(poller.clone());
+        let channel = verbs.open_channel()?;
+        let id = verbs.create_id(&channel, GROUP_TAG, PortSpace::Udp)?;
+        verbs.bind(&id, (local, 0).into())?;
+        Ok(Self {
+            port: verbs.query_port(&id)?,
+            verbs,
+            channel,
+            local,
+            id,
+            poller,
+        })
+    }
+
+    pub fn port_name(&self) -> String {
+        let binding = &self.port.binding;
+        format!("{} port {}", binding.device_name, binding.port)
+    }
+
+    pub fn require_active(&self) -> Result<(), Problem> {
+        if self.port.active {
+            return Ok(());
+        }
+        Err(Problem::new(
+            format!("{} is not active", self.port_name()),
+            "Check the cable and the switch, and on InfiniBand that a subnet manager runs.",
+        ))
+    }
+
+    /// Lifts the locked-memory limit first, if it may, as corosync does.
+    pub fn queues(&self, layout: SlabLayout) -> Result<Queues, Problem> {
+        let _ = setrlimit(Resource::RLIMIT_MEMLOCK, RLIM_INFINITY, RLIM_INFINITY);
+        self.make_queues(layout).map_err(|error| match error.errno {
+            libc::ENOMEM | libc::EPERM => Problem::new(
+                format!(
+                    "cannot lock {} KiB and make queues; the locked-memory limit is {} ({error})",
+                    layout.bytes() / 1024,
+                    self.memory_limit().unwrap_or("unlimited".into())
+                ),
+                "Raise the limit (LimitMEMLOCK=infinity, ulimit -l unlimited), or free memory \
+                 and adapter resources.",
+            ),
+            _ => diagnose(error, self.local),
+        })
+    }
+
+    pub fn memory_limit(&self) -> Option<String> {
+        let bytes = self.verbs.locked_memory_limit()?;
+        Some(format!("{} KiB", bytes / 1024))
+    }
+
+    fn make_queues(&self, layout: SlabLayout) -> Result<Queues, Error> {
+        use QpState::{Init, ReadyToReceive, ReadyToSend, Reset};
+        let verbs = &self.verbs;
+        let domain = verbs.create_domain(&self.id)?;
+        let slab = verbs.register(&domain, layout)?;
+        let send_cq = verbs.create_cq(&domain, layout.send_slots.into(), false)?;
+        let receive_cq = verbs.create_cq(&domain, layout.receive_slots.into(), true)?;
+        let parts = QpParts {
+            send_cq: &send_cq,
+            receive_cq: &receive_cq,
+            slab: &slab,
+            send_depth: layout.send_slots,
+            receive_depth: layout.receive_slots,
+        };
+        let qp = verbs.create_qp(&domain, parts)?;
+        for step in [Reset, Init, ReadyToReceive, ReadyToSend].windows(2) {
+            verbs.modify_qp(&qp, step[0], step[1])?;
+        }
+        Ok(Queues {
+            qp,
+            send_cq,
+            receive_cq,
+            slab,
+            domain,
+        })
+    }
+
+    /// Tries for `limit`, as a subnet manager can be slow or busy. No other id may be in use yet.
+    pub fn join(
+        &self,
+        queues: &Queues,
+        group: IpAddr,
+        limit: Duration,
+    ) -> Result<Membership, Problem> {
+        let deadline = Instant::now() + limit;
+        loop {
+            let error = match self.try_join(queues, group, deadline) {
+                Ok(membership) => return Ok(membership),
+                Err(error) => error,
+            };
+            let remedy = if error.errno == ENOTSUPP && group.is_ipv6() {
+                "RoCEv2 has no IPv6 multicast: use IPv4 addresses and an IPv4 mcastaddr."
+            } else if Instant::now() + JOIN_RETRY >= deadline || self.verbs.leave(&self.id).is_err()
+            {
+                "On InfiniBand, check the subnet manager, its limit on groups, and the IPoIB \
+                 interface. On RoCE, check the interface."
+            } else {
+                std::thread::sleep(JOIN_RETRY);
+                continue;
+            };
+            let detail = format!("cannot join the test group {group} ({error})");
+            return Err(Problem::new(detail, remedy));
+        }
+    }
+
+    fn try_join(
+        &self,
+        queues: &Queues,
+        group: IpAddr,
+        deadline: Instant,
+    ) -> Result<Membership, Error> {
+        self.verbs.join(&self.id, group)?;
+        let remote = loop {
+            let fetched = self.verbs.next_cm_event(&self.channel)?;
+            match fetched.map(|fetched| fetched.event) {
+                Some(CmEvent::Joined(remote)) => break remote,
+                Some(CmEvent::MulticastError { status }) => {
+                    return Err(Call::Join.failed(status.saturating_abs()));
+                }
+                Some(_) => {}
+                None if Instant::now() >= deadline => {
+                    return Err(Call::Join.failed(libc::ETIMEDOUT));
+                }
+                None => self.wait(deadline),
+            }
+        };
+        Ok(Membership {
+            _attachment: self.verbs.attach(&queues.qp, &remote.route)?,
+            ah: self.verbs.create_ah(&queues.domain, &remote.route)?,
+            remote,
+        })
+    }
+
+    /// Returns by `deadline`, or when there may be a new event or completion.
+    pub fn wait(&self, deadline: Instant) {
+        let left = deadline.saturating_duration_since(Instant::now());
+        let ms = PollTimeout::try_from(left.as_micros().div_ceil(1000));
+        let mut watched = [PollFd::new(self.poller.as_fd(), PollFlags::POLLIN)];
+        // If it is interrupted, the caller looks and waits again.
+        let _ = poll(&mut watched, ms.unwrap_or(PollTimeout::MAX));
+        self.poller.ready();
+    }
+}
+
+pub fn diagnose(error: Error, local: IpAddr) -> Problem {
+    let (detail, remedy) = match (error.call, error.errno) {
+        (_, libc::EACCES) => (
+            "the RDMA devices may not be opened".into(),
+            "Run this as root.",
+        ),
+        (Call::OpenChannel, libc::ENOENT) => (
+            "the kernel's RDMA connection manager is missing".into(),
+            "Run `modprobe rdma_ucm`, and install rdma-core to have it loaded at boot.",
+        ),
+        (Call::OpenChannel, libc::ENODEV) => (
+            "there is no RDMA device".into(),
+            "Load the adapter's driver and ib_uverbs, and install its libibverbs provider; \
+             `ibv_devices` must list it.",
+        ),
+        (Call::Bind, libc::ENODEV) => (
+            format!("the interface of {local} has no RDMA device"),
+            "Use the address of an IPoIB or RoCE interface; `rdma link` lists them.",
+        ),
+        (_, libc::ENETDOWN) => (
+            format!("the interface of {local} is down"),
+            "Bring it up, and check its cable.",
+        ),
+        (_, libc::EADDRINUSE) => (
+            format!("another RDMA program has the port at {local}"),
+            "Wait for the other ping to end, or give every node another --port.",
+        ),
+        _ => (
+            format!("cannot use RDMA at {local}"),
+            "Check the device with `rdma link`, and the kernel's log.",
+        ),
+    };
+    Problem::new(format!("{detail} ({error})"), remedy)
+}
+
+/// Far from the groups that corosync derives, also in the bits that Ethernet keeps.
+pub fn test_group(local: IpAddr, number: u8) -> IpAddr {
+    match local {
+        IpAddr::V4(_) => [239, 253, 73, number].into(),
+        IpAddr::V6(_) => [0xFF15, 0, 0, 0, 0, 0, 0x6962, 0x4900 + u16::from(number)].into(),
+    }
+}

@@ -1,0 +1,407 @@
+//! Ping on one path: finds the peers as the transport does, queries them, and answers them.
+
+use std::collections::BTreeMap;
+use std::hash::{BuildHasher, RandomState};
+use std::net::IpAddr;
+use std::time::{Duration, Instant};
+
+use totemiba::fabric::verbs::Verbs;
+use totemiba::fabric::{CmEvent, Fabric, Fetched, PortSpace, Remote, Result, Tag};
+
+use super::message::{self, Kind, Message};
+use super::socket::{self, Arrival, Socket};
+use super::tally::{Tally, Way};
+use super::{PathResult, PeerResult, Plan};
+use crate::endpoint::{Ah, Endpoint, Id, Membership, diagnose};
+use crate::outcome::Problem;
+
+const LISTENER_TAG: Tag = Tag(1);
+const FIRST_PEER_TAG: u32 = 2;
+/// Corosync's own limit.
+const NODES_MAX: usize = 384;
+const JOIN_LIMIT: Duration = Duration::from_secs(10);
+/// For each step of finding a peer.
+const RESOLVE_LIMIT: Duration = Duration::from_secs(2);
+const RETRY: Duration = Duration::from_millis(250);
+/// After this long an answer, or an asker's next query, is given up.
+const PATIENCE: Duration = Duration::from_secs(3);
+/// Every pair's answer reaches every node, so this bounds what ping adds to a port's load.
+const TIME_PER_MULTICAST: Duration = Duration::from_micros(250);
+
+struct Session<'a> {
+    plan: &'a Plan,
+    endpoint: &'a Endpoint,
+    socket: Socket<'a>,
+    group: Membership,
+    number: u64,
+    /// When nodes that have not shown up are given up.
+    wait_ends: Instant,
+    next_hello: Instant,
+    peers: Vec<Peer>,
+    askers: BTreeMap<IpAddr, Asker>,
+}
+
+struct Peer {
+    address: IpAddr,
+    state: State,
+    /// Of the next attempt to find it, or the next query.
+    due: Instant,
+    tally: Tally,
+}
+
+enum State {
+    Unresolved,
+    Resolving(Id),
+    /// Something else has ping's port there, and must be left alone.
+    Stranger,
+    Found {
+        ah: Ah,
+        remote: Remote,
+        mtu: u16,
+    },
+}
+
+struct Asker {
+    session: u64,
+    ah: Ah,
+    needs_us_until: Instant,
+}
+
+/// Fills in as much of `result` as it gets to.
+pub fn run(plan: &Plan, result: &mut PathResult) -> Result<(), Problem> {
+    let explain = |error| diagnose(error, plan.local);
+    result.address = Some(plan.local);
+    let endpoint = Endpoint::open(plan.local).map_err(explain)?;
+    endpoint.require_active()?;
+    result.mtu = Some(endpoint.port.mtu);
+    let socket = Socket::new(&endpoint, endpoint.queues(socket::LAYOUT)?).map_err(explain)?;
+    let group = endpoint.join(&socket.queues, plan.group, JOIN_LIMIT)?;
+    let now = Instant::now();
+    let mut session = Session {
+        plan,
+        endpoint: &endpoint,
+        socket,
+        group,
+        number: RandomState::new().hash_one(plan.local),
+        wait_ends: now + plan.wait,
+        next_hello: now,
+        peers: plan.peers.iter().map(|&peer| Peer::new(peer)).collect(),
+        askers: BTreeMap::new(),
+    };
+    let ending = session.run();
+    result.peers = session
+        .peers
+        .iter()
+        .map(|peer| session.judge(peer))
+        .collect();
+    result.peers.sort_by_key(|peer| peer.address);
+    ending.map_err(explain)?;
+    if result.peers.is_empty() {
+        return Err(Problem::new(
+            "no other node is listed, and none was heard",
+            "Run ping on the others at the same time, and name all nodes on the command line.",
+        ));
+    }
+    Ok(())
+}
+
+impl Session<'_> {
+    fn run(&mut self) -> Result<()> {
+        let Endpoint { verbs, channel, .. } = self.endpoint;
+        let listener = verbs.create_id(channel, LISTENER_TAG, PortSpace::Udp)?;
+        verbs.bind(&listener, (self.plan.local, self.plan.port).into())?;
+        verbs.listen(&listener)?;
+        loop {
+            let arrivals = self.socket.receive()?;
+            let now = Instant::now();
+            for arrival in arrivals {
+                self.on_arrival(&arrival, now)?;
+            }
+            while let Some(fetched) = verbs.next_cm_event(channel)? {
+                self.on_event(fetched);
+            }
+            if self.is_over(now) {
+                return Ok(());
+            }
+            let next = self.do_what_is_due(now)?;
+            self.endpoint.wait(next);
+        }
+    }
+
+    fn is_discovering(&self, now: Instant) -> bool {
+        self.plan.peers.is_empty() && now < self.wait_ends
+    }
+
+    fn is_over(&self, now: Instant) -> bool {
+        let waited = now >= self.wait_ends;
+        let is_done = |peer: &Peer| match peer.state {
+            State::Found { .. } => {
+                let gave_up = |last| now >= last + PATIENCE;
+                peer.tally.sent() == self.plan.count
+                    && (peer.tally.is_all_answered()
+                        || peer.tally.last_sent_at().is_some_and(gave_up))
+                    && (waited || self.askers.contains_key(&peer.address))
+            }
+            State::Stranger => true,
+            State::Unresolved | State::Resolving(_) => waited,
+        };
+        !self.is_discovering(now)
+            && self.peers.iter().all(is_done)
+            && self
+                .askers
+                .values()
+                .all(|asker| now >= asker.needs_us_until)
+    }
+
+    /// Returns when to call again.
+    fn do_what_is_due(&mut self, now: Instant) -> Result<Instant> {
+        if self.is_discovering(now) && now >= self.next_hello {
+            self.next_hello = now + RETRY;
+            let (hello, group) = (self.message(Kind::Hello), &self.group);
+            self.socket.send(hello, 0, &group.ah, group.remote)?;
+        }
+        let mut next = now + RETRY;
+        for index in 0..self.peers.len() {
+            if now >= self.peers[index].due {
+                match self.peers[index].state {
+                    State::Unresolved | State::Resolving(_) => self.resolve(index),
+                    State::Found { .. } => self.query(index)?,
+                    State::Stranger => {}
+                }
+            }
+            let due = self.peers[index].due;
+            next = if due > now { next.min(due) } else { next };
+        }
+        Ok(next)
+    }
+
+    fn resolve(&mut self, index: usize) {
+        let (Endpoint { verbs, channel, .. }, peer) = (self.endpoint, &mut self.peers[index]);
+        // The old id goes first, and its events with it.
+        peer.enter(State::Unresolved);
+        let tag = Tag(FIRST_PEER_TAG + index as u32);
+        let (local, target) = (self.plan.local, (peer.address, self.plan.port).into());
+        if let Ok(id) = verbs.create_id(channel, tag, PortSpace::Udp)
+            && verbs
+                .resolve_address(&id, local, target, RESOLVE_LIMIT)
+                .is_ok()
+        {
+            peer.enter(State::Resolving(id));
+        }
+    }
+
+    fn query(&mut self, index: usize) -> Result<()> {
+        let nodes = self.peers.len() as u32 + 1;
+        let interval = self.plan.interval.max(nodes * nodes * TIME_PER_MULTICAST);
+        let mut query = self.message(Kind::Query);
+        let peer = &mut self.peers[index];
+        query.sequence = peer.tally.sent();
+        if let State::Found { ah, remote, mtu } = &peer.state
+            && query.sequence < self.plan.count
+        {
+            if query.sequence + 1 < self.plan.count {
+                query.ms_to_next = interval.as_millis() as u32;
+            }
+            let now = Instant::now();
+            peer.due = now + interval;
+            peer.tally.note_query(now);
+            self.socket
+                .send(query, self.plan.size.min(*mtu), ah, *remote)?;
+        }
+        Ok(())
+    }
+
+    fn message(&self, kind: Kind) -> Message {
+        Message {
+            kind,
+            sender: self.plan.local,
+            session: self.number,
+            sequence: 0,
+            ms_to_next: 0,
+        }
+    }
+
+    fn on_event(&mut self, Fetched { tag, event, .. }: Fetched<Verbs>) {
+        let (verbs, queues) = (&self.endpoint.verbs, &self.socket.queues);
+        let greeting = message::greeting(self.endpoint.port.mtu);
+        if let CmEvent::Request {
+            request,
+            private_data,
+        } = event
+        {
+            if message::greeting_mtu(&private_data).is_some() {
+                // If this fails, the other node asks again.
+                let _ = verbs.accept(request, verbs.qp_number(&queues.qp), &greeting);
+            }
+            return;
+        }
+        let index = tag.0.checked_sub(FIRST_PEER_TAG);
+        let Some(peer) = index.and_then(|index| self.peers.get_mut(index as usize)) else {
+            return;
+        };
+        let State::Resolving(id) = &peer.state else {
+            return;
+        };
+        let next_step = |step: Result<()>| step.map(|()| State::Resolving(id.clone()));
+        let state = match event {
+            CmEvent::AddressResolved => next_step(verbs.resolve_route(id, RESOLVE_LIMIT)),
+            CmEvent::RouteResolved => next_step(verbs.connect(id, &greeting)),
+            CmEvent::Established {
+                remote,
+                private_data,
+            } => message::greeting_mtu(&private_data).map_or(Ok(State::Stranger), |mtu| {
+                let ah = verbs.create_ah(&queues.domain, &remote.route)?;
+                Ok(State::Found { ah, remote, mtu })
+            }),
+            _ => Ok(State::Unresolved),
+        };
+        peer.enter(state.unwrap_or(State::Unresolved));
+    }
+
+    fn on_arrival(&mut self, arrival: &Arrival, now: Instant) -> Result<()> {
+        let Message {
+            kind,
+            sender,
+            session,
+            sequence,
+            ..
+        } = arrival.message;
+        let is_welcome =
+            self.is_discovering(now) && sender != self.plan.local && self.peers.len() < NODES_MAX;
+        let way = match kind {
+            Kind::UnicastAnswer => Some(Way::Unicast),
+            Kind::MulticastAnswer => Some(Way::Multicast),
+            Kind::Hello | Kind::Query => None,
+        };
+        match (
+            self.peers.iter_mut().find(|peer| peer.address == sender),
+            way,
+        ) {
+            (Some(peer), Some(way)) if session == self.number => {
+                peer.tally.note_answer(way, sequence, now);
+            }
+            (None, None) if is_welcome => self.peers.push(Peer::new(sender)),
+            _ => {}
+        }
+        if kind == Kind::Query {
+            self.answer(arrival, now)?;
+        }
+        Ok(())
+    }
+
+    fn answer(&mut self, arrival: &Arrival, now: Instant) -> Result<()> {
+        let query = arrival.message;
+        let known = self.askers.remove(&query.sender);
+        if self.askers.len() >= NODES_MAX {
+            return Ok(());
+        }
+        let (verbs, domain) = (&self.endpoint.verbs, &self.socket.queues.domain);
+        let ah = match known.filter(|asker| asker.session == query.session) {
+            Some(asker) => asker.ah,
+            None => verbs.create_reply_ah(domain, &arrival.origin)?,
+        };
+        // Every id in this port space has the same Q_Key.
+        let asker = Remote {
+            qpn: arrival.origin.sender.qpn,
+            ..self.group.remote
+        };
+        for (kind, ah, to) in [
+            (Kind::UnicastAnswer, &ah, asker),
+            (Kind::MulticastAnswer, &self.group.ah, self.group.remote),
+        ] {
+            let sender = self.plan.local;
+            self.socket.send(
+                Message {
+                    kind,
+                    sender,
+                    ..query
+                },
+                arrival.len,
+                ah,
+                to,
+            )?;
+        }
+        let needs_us_until = match query.ms_to_next {
+            0 => now,
+            ms => now + 3 * Duration::from_millis(ms.into()) + PATIENCE,
+        };
+        let session = query.session;
+        self.askers.insert(
+            query.sender,
+            Asker {
+                session,
+                ah,
+                needs_us_until,
+            },
+        );
+        Ok(())
+    }
+
+    fn judge(&self, peer: &Peer) -> PeerResult {
+        let ours = self.endpoint.port.mtu;
+        let [unicast, multicast] =
+            [Way::Unicast, Way::Multicast].map(|way| peer.tally.figures(way));
+        let mtu = match peer.state {
+            State::Found { mtu, .. } => Some(mtu),
+            _ => None,
+        };
+        let error = match mtu {
+            None if matches!(peer.state, State::Stranger) => Some(Problem::new(
+                format!("another program has port {}", self.plan.port),
+                "Give every node another --port.",
+            )),
+            None => Some(Problem::new(
+                "not reached",
+                "Start ping there within --wait seconds; if it ran, check its link and the route.",
+            )),
+            Some(_) if unicast.received < unicast.sent => Some(Problem::new(
+                "unicast is lost",
+                "Check the cables and switch ports. If a smaller --size passes, raise the \
+                 switches' MTU.",
+            )),
+            Some(_) if multicast.received < multicast.sent => Some(Problem::new(
+                "its multicast is lost",
+                "Check IGMP snooping and the querier (RoCE), or the subnet manager (InfiniBand).",
+            )),
+            Some(theirs) if theirs.min(self.plan.mtu_limit) != ours.min(self.plan.mtu_limit) => {
+                Some(Problem::new(
+                    format!("its MTU is {theirs}, and this node's is {ours}"),
+                    format!(
+                        "Make them equal, or set iba_mtu: {} on every node.",
+                        theirs.min(ours)
+                    ),
+                ))
+            }
+            Some(_) => None,
+        };
+        PeerResult {
+            address: peer.address,
+            mtu,
+            datagram_bytes: mtu.map(|mtu| mtu.min(ours).min(self.plan.size)),
+            unicast,
+            multicast,
+            error,
+        }
+    }
+}
+
+impl Peer {
+    fn new(address: IpAddr) -> Self {
+        Self {
+            address,
+            state: State::Unresolved,
+            due: Instant::now(),
+            tally: Tally::default(),
+        }
+    }
+
+    fn enter(&mut self, state: State) {
+        self.due = Instant::now()
+            + match state {
+                State::Resolving(_) => RESOLVE_LIMIT,
+                // A peer that has only just joined is given time for the switches to learn of it.
+                State::Unresolved | State::Found { .. } | State::Stranger => RETRY,
+            };
+        self.state = state;
+    }
+}

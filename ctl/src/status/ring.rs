@@ -1,0 +1,92 @@
+//! A ring's report. The daemon has its own copy of the library, which may be a later one, so
+//! states are left as text and unknown fields are passed on.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+#[derive(Deserialize, Serialize)]
+pub struct Ring {
+    #[serde(skip_deserializing)]
+    pub health: Health,
+    pub pid: u32,
+    pub ring: u8,
+    pub version: String,
+    pub corosync_major: u8,
+    pub uptime_seconds: f64,
+    pub protection: String,
+    pub net_mtu: u32,
+    pub link_mode: Option<String>,
+    pub migrations: u64,
+    pub multicast_failures: u64,
+    pub cut_off: bool,
+    pub paths: Vec<Path>,
+    #[serde(flatten)]
+    later: Map<String, Value>,
+}
+
+#[derive(Deserialize, Serialize)]
+pub struct Path {
+    pub path: u8,
+    pub address: Option<IpAddr>,
+    pub mcastaddr: IpAddr,
+    pub mcastport: u16,
+    pub device: Option<String>,
+    pub port: Option<u8>,
+    pub link_layer: Option<String>,
+    pub mtu: Option<u16>,
+    pub state: String,
+    pub state_seconds: f64,
+    pub active: bool,
+    pub failover: Option<Failover>,
+    pub last_error: Option<LastError>,
+    pub frames_sent: u64,
+    pub frames_received: u64,
+    pub rejoins: u64,
+    pub queue_pairs_revived: u64,
+    pub ports_opened: u64,
+    pub drops: BTreeMap<String, u64>,
+    #[serde(flatten)]
+    later: Map<String, Value>,
+}
+
+#[derive(Deserialize, Serialize)]
+pub struct Failover {
+    pub state: String,
+    pub state_seconds: f64,
+}
+
+#[derive(Deserialize, Serialize)]
+pub struct LastError {
+    pub message: String,
+    pub age_seconds: f64,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Health {
+    Ok,
+    Degraded,
+    #[default]
+    Down,
+}
+
+impl Ring {
+    pub fn parse(line: &[u8]) -> serde_json::Result<Self> {
+        let mut ring: Self = serde_json::from_slice(line)?;
+        let can_send = |path: &Path| ["joined", "rejoining"].contains(&path.state.as_str());
+        let is_sound = |path: &Path| {
+            path.state == "joined" && path.failover.iter().all(|now| now.state == "armed")
+        };
+        ring.health = if ring.cut_off || !ring.paths.iter().any(can_send) {
+            Health::Down
+        } else if ring.paths.iter().all(is_sound) {
+            Health::Ok
+        } else {
+            Health::Degraded
+        };
+        Ok(ring)
+    }
+}

@@ -1,0 +1,122 @@
+//! The status, for people.
+
+use std::fmt::{Display, Formatter, Result};
+
+use super::Results;
+use super::ring::{Health, Path, Ring};
+
+impl Display for Results {
+    fn fmt(&self, f: &mut Formatter<'_>) -> Result {
+        self.rings.iter().try_for_each(|ring| ring.fmt(f))?;
+        let mut unanswered = self.unanswered.iter();
+        unanswered.try_for_each(|each| writeln!(f, "{}: {}", each.socket, each.error))
+    }
+}
+
+impl Display for Ring {
+    fn fmt(&self, f: &mut Formatter<'_>) -> Result {
+        let health = match self.health {
+            Health::Ok => "ok",
+            Health::Degraded => "DEGRADED",
+            Health::Down => "DOWN",
+        };
+        let (ring, major, pid) = (self.ring, self.corosync_major, self.pid);
+        writeln!(f, "ring {ring} of corosync {major}, pid {pid}: {health}")?;
+        let uptime = span(self.uptime_seconds);
+        row(f, "library", format_args!("{}, up {uptime}", self.version))?;
+        row(f, "protection", &self.protection)?;
+        if let Some(mode) = &self.link_mode {
+            row(f, "link mode", mode)?;
+            row(f, "migrations", self.migrations)?;
+        }
+        if self.cut_off {
+            row(f, "cut off", "the other nodes' multicast does not arrive")?;
+        }
+        if self.multicast_failures > 0 {
+            let count = self.multicast_failures;
+            row(f, "not sent", format_args!("the last {count} multicasts"))?;
+        }
+        self.paths.iter().try_for_each(|path| path.fmt(f))
+    }
+}
+
+impl Display for Path {
+    fn fmt(&self, f: &mut Formatter<'_>) -> Result {
+        let address = self
+            .address
+            .map_or("no address".into(), |ip| ip.to_string());
+        let (path, group, port) = (self.path, self.mcastaddr, self.mcastport);
+        writeln!(
+            f,
+            "path {path}: {address}, mcastaddr {group}, mcastport {port}"
+        )?;
+
+        let device = match (&self.device, self.port, &self.link_layer, self.mtu) {
+            (Some(name), Some(port), Some(layer), Some(mtu)) => {
+                format!("{name} port {port}, {layer}, MTU {mtu}")
+            }
+            (Some(name), Some(port), ..) => format!("{name} port {port}, not active"),
+            _ => "none".into(),
+        };
+        row(f, "device", device)?;
+        let since = span(self.state_seconds);
+        row(f, "state", format_args!("{} for {since}", self.state))?;
+        if let Some(failover) = &self.failover {
+            let role = if self.active {
+                ", carries the ring"
+            } else {
+                ""
+            };
+            let since = span(failover.state_seconds);
+            row(
+                f,
+                "failover",
+                format_args!("{} for {since}{role}", failover.state),
+            )?;
+        }
+
+        let (sent, received) = (self.frames_sent, self.frames_received);
+        row(
+            f,
+            "frames",
+            format_args!("{sent} sent, {received} received"),
+        )?;
+        let drops = self.drops.iter().filter(|&(_, &count)| count > 0);
+        let drops: Vec<_> = drops
+            .map(|(cause, count)| format!("{count} {cause}"))
+            .collect();
+        row(
+            f,
+            "drops",
+            if drops.is_empty() {
+                "none".into()
+            } else {
+                drops.join(", ")
+            },
+        )?;
+        let repairs = format!(
+            "{} rejoins, {} queue pairs revived, {} ports reopened",
+            self.rejoins,
+            self.queue_pairs_revived,
+            self.ports_opened.saturating_sub(1)
+        );
+        row(f, "repairs", repairs)?;
+        let last_error = self.last_error.as_ref().map_or("none".into(), |error| {
+            format!("{} ago: {}", span(error.age_seconds), error.message)
+        });
+        row(f, "last error", last_error)
+    }
+}
+
+fn row(f: &mut Formatter<'_>, label: &str, value: impl Display) -> Result {
+    writeln!(f, "  {label:<12}{value}")
+}
+
+fn span(seconds: f64) -> String {
+    match seconds as u64 {
+        whole @ 0..60 => format!("{whole}s"),
+        whole @ 60..3600 => format!("{}m {}s", whole / 60, whole % 60),
+        whole @ 3600..86_400 => format!("{}h {}m", whole / 3600, whole / 60 % 60),
+        whole => format!("{}d {}h", whole / 86_400, whole / 3600 % 24),
+    }
+}

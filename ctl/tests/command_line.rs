@@ -1,0 +1,188 @@
+//! The tool as a script sees it, with stand-ins for daemons. lab/tests/ctl has the real ones.
+
+use std::io::Write;
+use std::os::unix::net::UnixListener;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::{env, fs, process, thread};
+
+use serde_json::{Value, json};
+
+/// As the first release reports it. Every later tool must still read this.
+const RING: &str = include_str!("ring.json");
+const CONF: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/corosync-3.conf");
+
+struct RunDirectory(PathBuf);
+
+impl RunDirectory {
+    /// With a daemon for each answer, which gives it once.
+    fn with(name: &str, answers: &[&str]) -> Self {
+        let path = env::temp_dir().join(format!("totemiba-ctl-{}-{name}", process::id()));
+        fs::create_dir(&path).unwrap();
+        for (number, answer) in answers.iter().map(|answer| answer.to_string()).enumerate() {
+            let listener = UnixListener::bind(path.join(format!("{number}-0.sock"))).unwrap();
+            thread::spawn(move || listener.accept()?.0.write_all(answer.as_bytes()));
+        }
+        Self(path)
+    }
+
+    fn run(&self, arguments: &[&str]) -> (i32, String) {
+        let mut tool = Command::new(env!("CARGO_BIN_EXE_totemiba-ctl"));
+        let output = tool
+            .env("TOTEMIBA_RUN_DIR", &self.0)
+            .args(arguments)
+            .output()
+            .unwrap();
+        let text = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
+        (output.status.code().unwrap(), text)
+    }
+
+    fn json(&self, arguments: &[&str]) -> (i32, Value) {
+        let (code, text) = self.run(&[arguments, &["--json"]].concat());
+        (code, serde_json::from_str(&text).unwrap())
+    }
+}
+
+impl Drop for RunDirectory {
+    fn drop(&mut self) {
+        fs::remove_dir_all(&self.0).unwrap();
+    }
+}
+
+fn assert_has_lines(text: &str, lines: &[&str]) {
+    for line in lines {
+        assert!(
+            text.lines().any(|each| each == *line),
+            "no {line:?} in\n{text}"
+        );
+    }
+}
+
+#[test]
+fn json_passes_on_all_that_a_daemon_reports() {
+    let mut ring: Value = serde_json::from_str(RING).unwrap();
+    ring["health"] = "degraded".into();
+    let expected = json!({ "ok": false, "rings": [ring], "unanswered": [] });
+    assert_eq!(
+        RunDirectory::with("json", &[RING]).json(&["status"]),
+        (1, expected)
+    );
+}
+
+#[test]
+fn health_follows_from_the_paths() {
+    let sound = RING
+        .replace("\"down\"", "\"joined\"")
+        .replace("rearming", "armed");
+    for (report, code, health) in [
+        (sound.clone(), 0, "ok"),
+        (sound.replace("\"joined\"", "\"rejoining\""), 1, "degraded"),
+        (sound.replacen("armed", "migrated", 1), 1, "degraded"),
+        (sound.replace("\"joined\"", "\"joining\""), 1, "down"),
+        (
+            sound.replace("\"cut_off\":false", "\"cut_off\":true"),
+            1,
+            "down",
+        ),
+    ] {
+        let (found, json) = RunDirectory::with("health", &[&report]).json(&["status"]);
+        assert_eq!(
+            (found, json["rings"][0]["health"].as_str()),
+            (code, Some(health))
+        );
+    }
+}
+
+#[test]
+fn text_tells_what_is_wrong_and_since_when() {
+    let (_, text) = RunDirectory::with("text", &[RING]).run(&["status"]);
+    let lines = [
+        "ring 0 of corosync 3, pid 812: DEGRADED",
+        "  state       down for 1m 15s",
+        "  drops       4 no_route",
+        "  last error  3s ago: the RDMA port of 192.0.2.1 is down",
+        "  device      mlx5_1 port 1, infiniband, MTU 4096",
+        "  failover    armed for 2h 3m, carries the ring",
+    ];
+    assert_has_lines(&text, &lines);
+}
+
+#[test]
+fn prometheus_text_declares_each_family_once_for_all_rings() {
+    let second = RING
+        .replace("\"ring\":0", "\"ring\":1")
+        .replace("mlx5_1", r#"a\"b"#);
+    let (_, text) =
+        RunDirectory::with("metrics", &[RING, &second]).run(&["status", "--prometheus"]);
+    let lines = [
+        "totemiba_rings 2",
+        r#"totemiba_migrations_total{group="239.1.1.1",ring="1"} 1"#,
+        r#"totemiba_path_drops_total{group="239.1.1.1",ring="0",path="0",cause="no_route"} 4"#,
+        r#"totemiba_path_info{group="239.1.1.1",ring="1",path="1",address="198.51.100.1",device="a\"b",port="1"} 1"#,
+    ];
+    assert_has_lines(&text, &lines);
+    assert_eq!(
+        text.matches("# TYPE totemiba_path_drops_total counter\n")
+            .count(),
+        1
+    );
+}
+
+#[test]
+fn each_way_of_getting_no_status_has_its_exit_code() {
+    let dead = RunDirectory::with("dead", &[]);
+    drop(UnixListener::bind(dead.0.join("1-0.sock")).unwrap());
+    assert_eq!(dead.run(&["status"]).0, 3);
+    let (code, text) = dead.run(&["status", "--prometheus"]);
+    assert!(code == 3 && text.contains("\ntotemiba_rings 0\n"), "{text}");
+    assert_eq!(dead.run(&["--json", "status", "--prometheus"]).0, 2);
+
+    let refusing = RunDirectory::with("refusing", &["{\"error\":\"only root\"}\n"]);
+    assert_eq!(refusing.run(&["status"]).0, 4);
+
+    let (code, json) = RunDirectory::with("cut", &[&RING[..100], RING]).json(&["status"]);
+    let counts = ["rings", "unanswered"].map(|key| json[key].as_array().unwrap().len());
+    assert_eq!((code, counts), (1, [1, 1]));
+}
+
+#[test]
+fn a_configuration_that_cannot_be_used_ends_with_its_remedy() {
+    let none = RunDirectory::with("conf", &[]);
+    let (code, json) = none.json(&["check", "--config", "/nonexistent"]);
+    assert_eq!(
+        (code, &json["error"]["remedy"]),
+        (3, &json!("Name the file with --config."))
+    );
+
+    let (code, json) = none.json(&["check", "--corosync", "1", "--config", CONF]);
+    let finding = &json["checks"][0];
+    assert_eq!(
+        json!([code, finding["check"], finding["result"]]),
+        json!([1, "config", "failed"])
+    );
+    assert!(finding["remedy"].as_str().unwrap().contains("bindnetaddr"));
+}
+
+#[test]
+fn ping_refuses_a_running_daemons_port_and_group() {
+    for theirs in [["--port", "5406"], ["--group", "239.1.1.2"]] {
+        let arguments = [&["ping", "--config", "/dev/null", "127.0.0.1"], &theirs[..]].concat();
+        let (code, text) = RunDirectory::with("ping", &[RING]).run(&arguments);
+        assert!(code == 2 && text.contains("is corosync's"), "{text}");
+    }
+}
+
+#[test]
+fn the_man_page_has_every_option() {
+    let page = Path::new(env!("CARGO_MANIFEST_DIR")).join("man/totemiba-ctl.8");
+    let page = fs::read_to_string(page).unwrap().replace(r"\-", "-");
+    for command in ["check", "ping", "status"] {
+        let (_, help) = RunDirectory::with("help", &[]).run(&[command, "--help"]);
+        let options: Vec<_> = help
+            .split_whitespace()
+            .filter(|word| word.starts_with("--"))
+            .collect();
+        assert!(options.len() > 3, "{help}");
+        assert_eq!(options.iter().find(|&option| !page.contains(option)), None);
+    }
+}
