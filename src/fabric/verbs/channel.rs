@@ -6,10 +6,10 @@ use std::sync::{Arc, Mutex, Once, PoisonError, TryLockError};
 
 use rdma_sys as sys;
 
-use super::cm_event;
 use super::handle::Handle;
 use super::poller::{Poller, Source, Watched};
 use super::request::Request;
+use super::{cm_event, devices};
 use crate::fabric::{Call, CmEvent, Error, Result, Tag};
 
 /// Exists while the kernel's `rdma_ucm` is loaded.
@@ -92,7 +92,7 @@ impl Channel {
 
 impl RawChannel {
     fn open() -> Result<Self> {
-        rescan_devices()?;
+        devices::rescan()?;
         // SAFETY: the call has no precondition.
         let channel = Call::OpenChannel.created(unsafe { sys::rdma_create_event_channel() })?;
         Ok(Self(Handle::new(channel)))
@@ -111,30 +111,6 @@ fn prepare_for_fork() {
     static PREPARED: Once = Once::new();
     // SAFETY: the call has no precondition. If it fails, the slab still protects itself.
     PREPARED.call_once(|| _ = unsafe { sys::ibv_fork_init() });
-}
-
-/// Listing the devices is what makes librdmacm close the context of one that has gone, provided
-/// that no id is left on it and that some other device exists.
-fn rescan_devices() -> Result<()> {
-    // SAFETY: each list is freed once, by its own function, and no element is used.
-    unsafe {
-        let contexts = sys::rdma_get_devices(ptr::null_mut());
-        if !contexts.is_null() {
-            sys::rdma_free_devices(contexts);
-            return Ok(());
-        }
-        // Either there is no device, or one cannot be opened, which need not be ours.
-        let mut count = 0;
-        let devices = sys::ibv_get_device_list(&mut count);
-        if !devices.is_null() {
-            sys::ibv_free_device_list(devices);
-        }
-        if count > 0 {
-            Ok(())
-        } else {
-            Err(Call::OpenChannel.failed(libc::ENODEV))
-        }
-    }
 }
 
 /// librdmacm looks for devices first, and without the kernel's modules it finds none.

@@ -13,6 +13,7 @@ mod chain;
 mod channel;
 mod cm_event;
 mod cq;
+mod devices;
 mod domain;
 mod errno;
 mod handle;

@@ -1,0 +1,64 @@
+//! Keeps librdmacm's list of devices up to date.
+
+use std::ffi::{CStr, CString, c_int};
+use std::sync::{Mutex, PoisonError};
+use std::{ptr, slice};
+
+use rdma_sys as sys;
+
+use crate::fabric::{Call, Result};
+
+/// The names and kernel indices of the devices that could be opened, as of the last look.
+static USABLE: Mutex<Vec<(CString, c_int)>> = Mutex::new(Vec::new());
+
+/// Listing the devices is what makes librdmacm close the context of one that has gone, provided
+/// that no id is left on it and that some other device exists.
+///
+/// It also opens each new device, and gives one up for good if that fails, as it can while an
+/// adapter starts. So the listing waits until they all open. Binding does not depend on it.
+pub(super) fn rescan() -> Result<()> {
+    let mut usable = USABLE.lock().unwrap_or_else(PoisonError::into_inner);
+    let present = look(&mut usable);
+    if present == 0 {
+        return Err(Call::OpenChannel.failed(libc::ENODEV));
+    }
+    if present == usable.len() {
+        // SAFETY: the list is freed once, by its own function, and no element is used.
+        unsafe {
+            let contexts = sys::rdma_get_devices(ptr::null_mut());
+            if !contexts.is_null() {
+                sys::rdma_free_devices(contexts);
+            }
+        }
+    }
+    Ok(())
+}
+
+/// Tries each device that is not known to be usable. Returns how many there are in all.
+fn look(usable: &mut Vec<(CString, c_int)>) -> usize {
+    let (before, mut count) = (std::mem::take(usable), 0);
+    // SAFETY: `count` outlives the call.
+    let list = unsafe { sys::ibv_get_device_list(&mut count) };
+    if list.is_null() {
+        return 0;
+    }
+    let count = usize::try_from(count).unwrap_or(0);
+    // SAFETY: the list holds `count` devices, with terminated names, until it is freed. A context
+    // that is opened here is ours alone, and is closed at once.
+    unsafe {
+        for &device in slice::from_raw_parts(list, count) {
+            let name = CStr::from_ptr(sys::ibv_get_device_name(device));
+            let identity = (name.to_owned(), sys::ibv_get_device_index(device));
+            if !before.contains(&identity) {
+                let context = sys::ibv_open_device(device);
+                if context.is_null() {
+                    continue;
+                }
+                sys::ibv_close_device(context);
+            }
+            usable.push(identity);
+        }
+        sys::ibv_free_device_list(list);
+    }
+    count
+}
