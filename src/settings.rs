@@ -78,11 +78,17 @@ impl Settings {
         let Some(setting) = TABLE.iter().find(|setting| setting.key == name) else {
             let known = TABLE.map(|setting| setting.key).join(", ");
             return Err(format!(
-                "there is no setting {key:?}; the settings are: {known}"
+                "there is no setting {}; the settings are: {known}",
+                quoted(key)
             ));
         };
-        (setting.apply)(self, value)
-            .map_err(|expected| format!("{} is {value:?}, but must be {expected}", setting.key))
+        (setting.apply)(self, value).map_err(|expected| {
+            format!(
+                "{} is {}, but must be {expected}",
+                setting.key,
+                quoted(value)
+            )
+        })
     }
 
     /// The keys whose values differ in `other`.
@@ -93,20 +99,22 @@ impl Settings {
             .map(|setting| setting.key)
     }
 
-    /// A missing file means the defaults.
+    /// A missing file means the defaults, but a link to a missing file must not turn protection off.
     pub fn load(path: &Path) -> Result<Self, String> {
         match fs::read(path) {
             Ok(bytes) => {
                 Self::parse(&bytes).map_err(|error| format!("{}: {error}", path.display()))
             }
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Self::default()),
+            Err(error) if error.kind() == io::ErrorKind::NotFound && !path.is_symlink() => {
+                Ok(Self::default())
+            }
             Err(error) => Err(format!("cannot read {}: {error}", path.display())),
         }
     }
 
     /// Lines of `key: value` or `key = value`, which may stand in a `totem { }` block as they do
     /// in corosync.conf. As there, the last of a repeated key counts.
-    fn parse(bytes: &[u8]) -> Result<Self, String> {
+    pub fn parse(bytes: &[u8]) -> Result<Self, String> {
         if bytes.contains(&0) {
             return Err("this is not plain text; save it as UTF-8".into());
         }
@@ -121,11 +129,19 @@ impl Settings {
                 continue;
             }
             let pair = line.split_once([':', '=']);
-            pair.ok_or_else(|| format!("expected `key: value`, found {line:?}"))
+            pair.ok_or_else(|| format!("expected `key: value`, found {}", quoted(line)))
                 .and_then(|(key, value)| settings.set(key, value))
                 .map_err(|error| format!("line {number}: {error}"))?;
         }
         Ok(settings)
+    }
+}
+
+/// Short, or the host's log would cut off the fix that follows.
+fn quoted(text: &str) -> String {
+    match text.char_indices().nth(50) {
+        Some((end, _)) => format!("{:?}...", &text[..end]),
+        None => format!("{text:?}"),
     }
 }
 
@@ -265,6 +281,27 @@ mod tests {
             let error = Settings::parse(text.as_bytes()).unwrap_err();
             assert!(error.starts_with(message), "{error}");
         }
+    }
+
+    #[test]
+    fn a_long_value_leaves_room_for_the_fix() {
+        let error = Settings::default().set("iba_mtu", &"é".repeat(2000));
+        let shown = "é".repeat(50);
+        assert_eq!(
+            error,
+            Err(format!(
+                "iba_mtu is \"{shown}\"..., but must be 512, 1024, 2048 or 4096"
+            ))
+        );
+    }
+
+    #[test]
+    fn a_link_to_a_missing_file_is_refused() {
+        let link = std::env::temp_dir().join(format!("totemiba-link-{}", std::process::id()));
+        std::os::unix::fs::symlink("/nonexistent/totemiba.conf", &link).unwrap();
+        let loaded = Settings::load(&link);
+        fs::remove_file(&link).unwrap();
+        assert!(loaded.unwrap_err().starts_with("cannot read "));
     }
 
     #[test]

@@ -202,4 +202,6 @@ impl Guard {
 }
 
 #[cfg(test)]
+mod script;
+#[cfg(test)]
 mod tests;

@@ -266,3 +266,21 @@ fn a_stranger_costs_one_key_and_is_not_answered() {
     assert_eq!(a.guard.unconfirmed.len(), 1);
     assert_eq!((a.guard.sessions.len(), a.guard.deadline()), (0, None));
 }
+
+#[test]
+fn whatever_the_fabric_does_a_frame_is_taken_once_unchanged_and_where_it_was_sent() {
+    let tables_agree = |guard: &Guard| {
+        let waiting = guard.sessions.iter().filter(|(_, session)| session.queued);
+        assert_eq!(
+            waiting.filter(|(id, _)| guard.queue.contains(id)).count(),
+            guard.queue.len()
+        );
+        let proven = guard.sessions.values().filter_map(Session::address);
+        assert!(proven.count() <= 3 && guard.unconfirmed.len() <= MAX_UNCONFIRMED_KEYS);
+    };
+    for seed in 0..40 {
+        let mut steps = [0; 2000];
+        fastrand::Rng::with_seed(seed).fill(&mut steps);
+        assert!(script::run(&steps, tables_agree) > 20, "seed {seed}");
+    }
+}

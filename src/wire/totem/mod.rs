@@ -44,6 +44,31 @@ struct Layout {
     ring_id_bytes: usize,
 }
 
+/// A message, and the byte order of its sender.
+#[derive(Clone, Copy)]
+struct Reader<'a> {
+    bytes: &'a [u8],
+    big_endian: bool,
+}
+
+impl Reader<'_> {
+    fn little_endian<const N: usize>(self, offset: usize) -> Option<[u8; N]> {
+        let mut number = field(self.bytes, offset)?;
+        if self.big_endian {
+            number.reverse();
+        }
+        Some(number)
+    }
+
+    fn short(self, offset: usize) -> Option<u16> {
+        self.little_endian(offset).map(u16::from_le_bytes)
+    }
+
+    fn word(self, offset: usize) -> Option<u32> {
+        self.little_endian(offset).map(u32::from_le_bytes)
+    }
+}
+
 impl Dialect {
     /// The header of a data message. Recovery wraps a message in a second one.
     pub fn data_header_bytes(self) -> u32 {
@@ -53,7 +78,7 @@ impl Dialect {
 
     /// Whether the frame starts with a Totem header.
     pub fn is_message(self, frame: &[u8]) -> bool {
-        self.word_reader(frame).is_some()
+        self.reader(frame).is_some()
     }
 
     /// By the type alone, as the hosts that cannot take a join during a flush tell it.
@@ -68,27 +93,23 @@ impl Dialect {
             header_bytes,
             ..
         } = self.layout();
-        let word = self.word_reader(frame)?;
+        let message = self.reader(frame)?;
         if frame.get(type_offset) != Some(&ORF_TOKEN) {
             return None;
         }
         Some(Progress {
-            seq: word(field(frame, header_bytes)?),
-            aru: word(field(frame, header_bytes + 8)?),
+            seq: message.word(header_bytes)?,
+            aru: message.word(header_bytes + 8)?,
         })
     }
 
     /// Senders use their own byte order, and show it in the header's marker.
-    fn word_reader(self, frame: &[u8]) -> Option<fn([u8; 4]) -> u32> {
+    fn reader(self, bytes: &[u8]) -> Option<Reader<'_>> {
         let layout = self.layout();
-        let marker = field(frame.get(..layout.header_bytes)?, layout.marker_offset)?;
-        if marker == layout.marker.to_le_bytes() {
-            Some(u32::from_le_bytes)
-        } else if marker == layout.marker.to_be_bytes() {
-            Some(u32::from_be_bytes)
-        } else {
-            None
-        }
+        let marker = field(bytes.get(..layout.header_bytes)?, layout.marker_offset)?;
+        let big_endian = marker == layout.marker.to_be_bytes();
+        (big_endian || marker == layout.marker.to_le_bytes())
+            .then_some(Reader { bytes, big_endian })
     }
 
     fn layout(self) -> Layout {

@@ -137,3 +137,8 @@ impl<S> Partial<S> {
         };
     }
 }
+
+#[cfg(test)]
+mod script;
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,87 @@
+use super::*;
+
+struct Rig(Reassembly<u8>, Pool, u32);
+
+impl Rig {
+    fn new() -> Self {
+        Self(Reassembly::new(100), Pool::new(0, 100, 0), 0)
+    }
+
+    /// Adds one of a two-byte message's two pieces.
+    fn add(
+        &mut self,
+        from: (usize, Origin<u8>),
+        index: u8,
+        byte: u8,
+        ms: u64,
+    ) -> Result<Option<[u8; 2]>, DropCause> {
+        let fragment = Fragment {
+            index,
+            count: 2,
+            number: 1,
+            message_len: 2,
+            piece: &[byte],
+        };
+        let Self(reassembly, pool, losses) = self;
+        let whole = reassembly.add(
+            from,
+            &fragment,
+            pool,
+            || *losses += 1,
+            Time::from_millis(ms),
+        )?;
+        Ok(whole.map(|whole| [whole[0], whole[1]]))
+    }
+}
+
+#[test]
+fn authentic_pieces_of_different_messages_are_never_joined() {
+    let sealed = |session, counter| {
+        (
+            1,
+            Origin::Sealed {
+                session: [session; 16],
+                counter,
+            },
+        )
+    };
+    let mut rig = Rig::new();
+    assert_eq!(rig.add(sealed(1, 10), 0, b'o', 0), Ok(None));
+    assert_eq!(rig.add(sealed(2, 11), 1, b'x', 0), Ok(None));
+    assert_eq!(rig.add(sealed(1, 13), 1, b'y', 0), Ok(None));
+    assert_eq!(rig.add((1, Origin::Plain(1)), 1, b'z', 0), Ok(None));
+    assert_eq!(rig.add(sealed(1, 11), 1, b'k', 0), Ok(Some(*b"ok")));
+}
+
+#[test]
+fn a_full_lane_refuses_new_messages_until_the_old_have_paused_and_spares_the_other() {
+    let mut rig = Rig::new();
+    for station in 0..PLACES[1] as u8 {
+        assert_eq!(rig.add((1, Origin::Plain(station)), 0, 0, 0), Ok(None));
+    }
+    assert_eq!(
+        rig.add((1, Origin::Plain(99)), 0, 0, 49),
+        Err(DropCause::NoBuffer)
+    );
+    assert_eq!(rig.add((0, Origin::Plain(99)), 0, 0, 49), Ok(None));
+    assert_eq!(rig.add((1, Origin::Plain(99)), 0, 0, 50), Ok(None));
+    assert_eq!(rig.2, PLACES[1] as u32);
+}
+
+#[test]
+fn a_message_is_not_finished_after_its_time() {
+    for (ms, whole) in [(999, Some(*b"ok")), (1000, None)] {
+        let mut rig = Rig::new();
+        assert_eq!(rig.add((0, Origin::Plain(1)), 0, b'o', 0), Ok(None));
+        assert_eq!(rig.add((0, Origin::Plain(1)), 1, b'k', ms), Ok(whole));
+    }
+}
+
+#[test]
+fn whatever_comes_messages_are_whole_and_memory_is_bounded() {
+    for seed in 0..40 {
+        let mut steps = [0; 2000];
+        fastrand::Rng::with_seed(seed).fill(&mut steps);
+        assert!(script::run(&steps) > 20, "seed {seed}");
+    }
+}
