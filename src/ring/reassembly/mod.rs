@@ -16,6 +16,8 @@ pub(super) const PLACES: [usize; 2] = [4, 32];
 /// A sender's fragments follow each other at once, so a message that has paused this long, or
 /// whose last fragment has come, has lost one. Its place can be taken.
 const PAUSE_LIMIT: Duration = Duration::from_millis(50);
+/// While its place is not needed, it waits this much longer for a fragment that was overtaken.
+const OVERTAKING_LIMIT: Duration = Duration::from_millis(2);
 /// After this long a message is never finished, even if nobody has needed its place.
 const TIME_LIMIT: Duration = Duration::from_secs(1);
 
@@ -92,17 +94,20 @@ impl<S: Copy + Eq> Reassembly<S> {
         let index = match found {
             Some(index) => index,
             None => {
-                // Given up early, a buffer is reused instead of the pool's growing.
-                let crowded = partials.len() == PLACES[lane];
-                let is_lost = |partial: &mut Partial<S>| {
-                    now >= partial.yields_at && (crowded || partial.sender == sender)
-                };
-                for lost in partials.extract_if(.., is_lost) {
+                let mut give_up = |lost: Partial<S>| {
                     on_loss();
                     pool.give_back(lost.buffer);
-                }
+                };
+                // Given up early, a buffer is reused instead of the pool's growing.
+                let is_lost = |partial: &mut Partial<S>| {
+                    partial.sender == sender && now >= partial.yields_at + OVERTAKING_LIMIT
+                };
+                partials.extract_if(.., is_lost).for_each(&mut give_up);
                 if partials.len() == PLACES[lane] {
-                    return Err(DropCause::NoBuffer);
+                    let stalest = (0..partials.len())
+                        .min_by_key(|&index| partials[index].yields_at)
+                        .filter(|&index| now >= partials[index].yields_at);
+                    give_up(partials.swap_remove(stalest.ok_or(DropCause::NoBuffer)?));
                 }
                 let buffer = pool.take(fragment.message_len).ok_or(DropCause::NoBuffer)?;
                 let (arrived, missing) = ([false; 255], fragment.count);
@@ -130,7 +135,7 @@ impl<S> Partial<S> {
         }
         self.buffer[fragment.offset()..][..fragment.piece.len()].copy_from_slice(fragment.piece);
         self.missing -= 1;
-        self.yields_at = if fragment.index + 1 == fragment.count {
+        self.yields_at = if self.arrived[usize::from(fragment.count) - 1] {
             now
         } else {
             now + PAUSE_LIMIT

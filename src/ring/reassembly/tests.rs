@@ -65,7 +65,26 @@ fn a_full_lane_refuses_new_messages_until_the_old_have_paused_and_spares_the_oth
     );
     assert_eq!(rig.add((0, Origin::Plain(99)), 0, 0, 49), Ok(None));
     assert_eq!(rig.add((1, Origin::Plain(99)), 0, 0, 50), Ok(None));
-    assert_eq!(rig.2, PLACES[1] as u32);
+    assert_eq!(rig.2, 1);
+}
+
+#[test]
+fn an_overtaken_piece_is_waited_for_briefly() {
+    let sealed = |counter| {
+        (
+            1,
+            Origin::Sealed {
+                session: [1; 16],
+                counter,
+            },
+        )
+    };
+    for (ms, whole) in [(1, Some(*b"ok")), (2, None)] {
+        let mut rig = Rig::new();
+        assert_eq!(rig.add(sealed(11), 1, b'k', 0), Ok(None));
+        assert_eq!(rig.add(sealed(12), 0, b'x', ms), Ok(None));
+        assert_eq!(rig.add(sealed(10), 0, b'o', ms), Ok(whole));
+    }
 }
 
 #[test]
