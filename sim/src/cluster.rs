@@ -15,6 +15,8 @@ use crate::process::Process;
 use crate::setup::{Cabling, Setup};
 use crate::totem::{NodeId, State};
 
+/// Each ring has its own range of ring ids, as it would have its own addresses in them.
+pub(crate) const RING_SEQS: u64 = 1 << 32;
 const STEPS_PER_MEMBER: u64 = 200_000;
 
 /// One node's place in one ring. Ring 0's come first, in the order of their node ids.
@@ -82,7 +84,7 @@ impl Cluster {
                 config: setup.config(ring, node),
                 alternate,
                 process: None,
-                ring_seq: 0,
+                ring_seq: ring as u64 * RING_SEQS,
             }));
         }
         members.sort_by_key(|member| member.ring);

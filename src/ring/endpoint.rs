@@ -46,6 +46,8 @@ pub(super) struct Arrival {
     pub station: Station,
     /// Only Ethernet tells it, or a seal.
     pub source: Option<IpAddr>,
+    /// A fresh hello goes no further, but shows that a peer's multicast arrives.
+    pub is_hello: bool,
     gid: Option<Gid>,
     pub origin: Origin,
 }
@@ -161,6 +163,7 @@ impl<F: Fabric> Endpoint<F> {
                 address,
                 qpn: sender.qpn,
             },
+            is_hello: false,
             gid,
             source: ethernet_gid.map(|gid| Ipv6Addr::from(gid).to_canonical()),
             origin: Origin {

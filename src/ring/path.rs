@@ -27,6 +27,9 @@ const RETRY_INTERVAL: Duration = Duration::from_millis(500);
 /// An endpoint that breaks at once must not keep the worker busy.
 const MIN_LIFETIME: Duration = Duration::from_millis(100);
 
+/// Switches and peers get this long to answer a join before it is doubted.
+const MIN_MEMBERSHIP: Duration = Duration::from_millis(400);
+
 pub(super) struct Path<W: Worker> {
     pub cx: Context<W>,
     /// The node's identity, so once found it never changes.
@@ -157,7 +160,15 @@ impl<W: Worker> Path<W> {
                 self.repost();
             }
             (Err(error), Some(local)) => {
-                self.next_opening = cx.now + RETRY_INTERVAL;
+                // A device that is being deleted cannot return until the other path has let go too.
+                let just_closed =
+                    cx.now < self.link.1 + MIN_LIFETIME && cx.counters.ports_opened > 0;
+                self.next_opening = cx.now
+                    + if just_closed {
+                        MIN_LIFETIME
+                    } else {
+                        RETRY_INTERVAL
+                    };
                 cx.report(if error.errno == libc::ENETDOWN {
                     Notice::PortDown { local }
                 } else {
@@ -283,6 +294,9 @@ impl<W: Worker> Path<W> {
     /// A subnet manager or a switch can forget a member without a word.
     pub fn register_again(&mut self) {
         self.inspect();
+        if self.cx.now < self.link.1 + MIN_MEMBERSHIP {
+            return;
+        }
         if let Some(endpoint) = self.endpoint.as_mut().filter(|open| open.group.is_joined()) {
             endpoint.group.rejoin(&mut self.cx, &endpoint.base);
         }

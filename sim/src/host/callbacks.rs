@@ -7,6 +7,7 @@ use totemiba::ring::{Host, Level, Listed, Time};
 
 use super::rules::Inside;
 use super::{LogLine, SimDriver, SimHost, TEST_RING};
+use crate::cluster::RING_SEQS;
 use crate::fabric::trace;
 use crate::totem::{Body, Message, Nodes};
 
@@ -26,11 +27,7 @@ impl SimHost {
             }
             // A node that relays between the paths cannot spare the sender its own multicast.
             Some(_) if self.has_alternate && from != self.setup.address(self.ring, self.node) => (),
-            // Another cluster can have a node with the same id.
-            Some(Message {
-                body: Body::HoldCancel(_),
-                ..
-            }) if from == self.setup.group(0) && self.ledger.borrow().has_strangers => (),
+
             Some(message) if message.sender == self.node => {
                 self.judge(rules.on_own(&buffer[..len]))
             }
@@ -39,6 +36,17 @@ impl SimHost {
             None if self.ledger.borrow().has_strangers => (),
             None => self.judge(Err("delivers a frame that no host has sent")),
         }
+    }
+
+    /// These name no sender, and a stale queue pair number can be the other ring's by now.
+    fn is_of_other_ring(&self, body: &Body) -> bool {
+        let ring = match body {
+            Body::Token(token) => token.ring,
+            Body::Commit(commit) => commit.ring,
+            Body::HoldCancel(ring) => *ring,
+            _ => return false,
+        };
+        ring.seq / RING_SEQS != self.ring as u64
     }
 
     fn handle(&self, message: Message) {
@@ -147,6 +155,12 @@ impl Host for SimHost {
         self.enter_callback();
         self.frames.set(self.frames.get() + 1);
         let message = Message::decode(self.setup.family, &buffer[..len]);
+        if message
+            .as_ref()
+            .is_some_and(|it| self.is_of_other_ring(&it.body))
+        {
+            return;
+        }
         self.check_delivery(buffer, len, from, message.as_ref());
         let Some(message) = message else { return };
         if message.sender != self.node {

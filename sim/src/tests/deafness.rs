@@ -149,6 +149,22 @@ fn a_node_that_the_fabric_has_forgotten_is_back_before_the_ring_notices() {
 }
 
 #[test]
+fn a_node_that_hears_nobody_does_not_doubt_a_join_that_it_has_just_made() {
+    for (wait, leaves) in [(350, 0), (450, 1)] {
+        let mut story = Story::idle(Setup {
+            scripted: true,
+            ..Setup::new(Roce, 1)
+        });
+        story.run(1000);
+        story.cause(CqError(story.port(A)));
+        story.run(wait);
+        story.perform(A, Action::Multicast(join(1)));
+        story.run(10);
+        assert_eq!(story.calls(A, Call::Leave).len(), leaves);
+    }
+}
+
+#[test]
 fn silence_on_an_idle_ring_is_no_evidence() {
     let mut story = Story::idle(Setup::new(InfiniBand, 3));
     story.run(10_000);

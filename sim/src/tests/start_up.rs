@@ -118,6 +118,13 @@ fn a_port_that_breaks_at_once_is_opened_at_most_every_100_ms() {
 }
 
 #[test]
+fn a_port_that_was_just_lost_is_looked_for_once_more_before_the_usual_pause() {
+    let mut story = Story::idle(scripted(Setup::new(Roce, 1)));
+    story.suffer(&[DeviceRemoved(story.port(A))], 1200);
+    assert_pauses(&story.calls(A, Call::OpenChannel), &[100, 500, 500], 5);
+}
+
+#[test]
 fn a_lone_node_looks_at_its_port_every_second_and_one_in_a_ring_never() {
     let mut story = Story::idle(scripted(Setup::new(InfiniBand, 2)));
     story.perform(A, Action::SetRingSize(2));

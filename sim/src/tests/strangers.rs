@@ -35,10 +35,7 @@ fn two_clusters_on_one_group_neither_merge_nor_harm_each_other() {
             .members
             .iter_mut()
             .for_each(|member| member.config.group = group);
-        story
-            .ledgers
-            .iter()
-            .for_each(|ledger| ledger.borrow_mut().has_strangers = true);
+
         story.settle();
         story.load(100);
         story.run(1000);

@@ -25,6 +25,8 @@ impl<W: Worker> Node<W> {
                     self.paths.all[path].recycle(datagram.storage);
                 } else if let Some(message) = self.paths.all[path].unpack(&mut arrival, datagram) {
                     self.admit(path, &arrival, message);
+                } else if arrival.is_hello {
+                    self.on_multicast(&arrival);
                 }
             }
         }
