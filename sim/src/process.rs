@@ -9,7 +9,9 @@ use totemiba::ring::{Buffers, Driver, Outgoing, Status, Worker};
 
 use crate::agenda::{Time, ms};
 use crate::cluster::Member;
-use crate::fabric::{CALLS_PER_TURN_MAX, Caller, Event, PathId, Shared, SimFabric, violation};
+use crate::fabric::{
+    CALLS_PER_TURN_MAX, Caller, Event, PathId, Shared, SimFabric, World, violation,
+};
 use crate::host::{Ledger, SimDriver, SimHost};
 use crate::setup::Setup;
 
@@ -112,10 +114,10 @@ impl Process {
         }
         match event {
             Event::Work(path) => return self.workers[path - self.path(0)].work(),
-            Event::Ready(path) => {
-                let ready = self.fabric.world().take_readiness(path);
-                self.driver.on_ready(ready);
-            }
+            Event::Ready(path) => World::while_awake(&self.fabric.world, path, || {
+                self.driver
+                    .on_readable(|| self.fabric.world().take_readiness(path));
+            }),
             _ => self.host().on_alarm(&self.driver),
         }
         self.turns += 1;

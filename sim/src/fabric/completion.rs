@@ -25,7 +25,7 @@ pub(super) struct Cq {
     capacity: usize,
     notifies: bool,
     armed: Option<Wake>,
-    notifications: u32,
+    pub notifications: u32,
     /// It yields no more completions.
     pub ruined: bool,
 }

@@ -8,7 +8,7 @@ use totemiba::fabric::{Call, Ready, Result};
 use super::fault::Fault;
 use super::memory::SlabKey;
 use super::topology::MachineId;
-use super::world::{Event, World, trace, violation};
+use super::world::{Event, Shared, World, trace, violation};
 use crate::agenda::Time;
 
 pub type PathId = usize;
@@ -33,6 +33,8 @@ pub struct Path {
     first: PathId,
     /// Counts calls that post sends.
     pub posts: u64,
+    /// Counts how often the poller is asked.
+    pub polls: u64,
     /// Counts datagrams that found no receive buffer.
     pub overruns: u64,
     /// The host's token target.
@@ -48,6 +50,8 @@ pub struct Path {
     pub(super) turned_away: bool,
     new_notification: bool,
     new_events: bool,
+    /// Someone has asked for a turn.
+    bell: bool,
     wake_due: bool,
 }
 
@@ -58,6 +62,7 @@ impl World {
             machine,
             first,
             posts: 0,
+            polls: 0,
             overruns: 0,
             target: None,
             objects: 0,
@@ -68,6 +73,7 @@ impl World {
             turned_away: false,
             new_notification: false,
             new_events: false,
+            bell: false,
             wake_due: false,
         });
         self.paths.len() - 1
@@ -75,6 +81,11 @@ impl World {
 
     pub fn wake(&mut self, path: PathId) {
         let path = self.paths[path].first;
+        self.paths[path].bell = true;
+        self.make_readable(path);
+    }
+
+    fn make_readable(&mut self, path: PathId) {
         if !std::mem::replace(&mut self.paths[path].wake_due, true) {
             let due = self.now + self.between(1, 10);
             self.schedule(due, Event::Ready(path));
@@ -85,18 +96,36 @@ impl World {
     pub(super) fn wake_for_event(&mut self, path: PathId) {
         let path = self.paths[path].first;
         self.paths[path].new_events = true;
-        self.wake(path);
+        self.make_readable(path);
     }
 
     pub(super) fn wake_for_completions(&mut self, path: PathId) {
         let path = self.paths[path].first;
         self.paths[path].new_notification = true;
-        self.wake(path);
+        self.make_readable(path);
+    }
+
+    /// The loop has been woken. `turn` may leave the poller unasked, which then stays readable for
+    /// all but a notification that has been taken.
+    pub fn while_awake(world: &Shared, path: PathId, turn: impl FnOnce()) {
+        world.borrow_mut().paths[path].wake_due = false;
+        turn();
+        let world = &mut *world.borrow_mut();
+        let is_notified = world
+            .cqs
+            .values()
+            .any(|cq| cq.notifications > 0 && world.paths[cq.path].first == path);
+        let state = &mut world.paths[path];
+        state.new_notification &= is_notified;
+        if state.bell || state.new_events || state.new_notification {
+            world.make_readable(path);
+        }
     }
 
     pub fn take_readiness(&mut self, path: PathId) -> Ready {
         let path = &mut self.paths[path];
-        path.wake_due = false;
+        path.bell = false;
+        path.polls += 1;
         Ready {
             completions: std::mem::take(&mut path.new_notification),
             events: std::mem::take(&mut path.new_events),

@@ -299,11 +299,13 @@ impl SimHost {
         let since = *self.ledger.borrow_mut().unanswered[self.node as usize].get_or_insert(now);
         let limit = self.ledger.borrow().token_limit;
         // An upstream node is resolved once for each membership, so it takes a new one to find it.
+        // And it cannot split a token that is too large for its port.
         let upstream = self
             .setup
             .upstream
             .map(|node| self.setup.address(self.ring, node));
-        let is_exempt = self.fabric.world().paths[self.fabric.path].target == upstream;
+        let is_exempt = self.fabric.world().paths[self.fabric.path].target == upstream
+            || self.setup.upstream == Some(self.node);
         if !is_exempt && limit.is_some_and(|(start, limit)| now > since.max(start) + limit) {
             self.judge(Err("does not get its token through to a healthy target"));
         }

@@ -39,6 +39,7 @@ fn the_joins_and_the_commit_token_of_384_nodes_get_through_a_1024_byte_port_unde
         .skip(3)
         .for_each(|id| story.cause(Eviction(story.port(id))));
     story.inject(Loss(0, 5));
+    story.inject(Reordering(0));
 
     let (mut heard, everyones_join) = ([Nodes::default(); 3], join(384));
     for round in 0.. {
