@@ -2,7 +2,7 @@
 
 use std::fs;
 use std::path::{Path, PathBuf, absolute};
-use std::process::{self, Command};
+use std::process::Command;
 
 use anyhow::{Context, Result};
 
@@ -10,13 +10,8 @@ use crate::{packages, paths, progress, run};
 
 /// The archive's place in a prefix.
 pub const INSTALLED: &str = "lib/libtotemiba.a";
-
-/// The other files of a prefix: their places in the checkout, and there.
-const COMPANIONS: [(&str, &str); 3] = [
-    ("include/totemiba_ffi.h", "include/totemiba_ffi.h"),
-    ("include/totemiba_abi.h", "include/totemiba_abi.h"),
-    ("host/totemiba.c", "share/totemiba/totemiba.c"),
-];
+/// The directory of patches in a prefix.
+pub const PATCHES: &str = "share/totemiba/patches";
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -34,7 +29,7 @@ pub fn run(options: &Options) -> Result<()> {
         .as_ref()
         .map_or(Ok(default_prefix()), absolute)?;
     let archive = match &options.corosync_src {
-        Some(tree) => build_with_glue(tree, &prefix.join("lib"))?,
+        Some(tree) => build_with_glue(tree, &paths::target().join("with-glue"))?,
         None => build()?,
     };
     install(&archive, &prefix)?;
@@ -65,10 +60,11 @@ pub fn build_with_glue(tree: &Path, directory: &Path) -> Result<PathBuf> {
     Ok(archive)
 }
 
-/// Lays out the plain archive, the headers, the glue and `totemiba.pc` as a package would, and
-/// returns the prefix.
+/// Installs the plain archive and its companions under target/, and returns the prefix.
 pub fn stage() -> Result<PathBuf> {
     let prefix = default_prefix();
+    // A patch that has been renamed would otherwise be applied twice.
+    paths::make_empty(&prefix.join(PATCHES))?;
     install(&build()?, &prefix)?;
     Ok(prefix)
 }
@@ -88,28 +84,12 @@ fn cargo(subcommand: &str) -> Result<Command> {
 }
 
 fn install(archive: &Path, prefix: &Path) -> Result<()> {
-    update(&prefix.join(INSTALLED), &read(archive)?)?;
-    for (source, installed) in COMPANIONS {
-        update(&prefix.join(installed), &read(&paths::root().join(source))?)?;
-    }
-    let module = String::from_utf8(read(&paths::root().join("host/totemiba.pc.in"))?)?
-        .replace("@prefix@", &prefix.to_string_lossy())
-        .replace("@version@", env!("CARGO_PKG_VERSION"));
-    update(&prefix.join("lib/pkgconfig/totemiba.pc"), module.as_bytes())
-}
-
-fn read(path: &Path) -> Result<Vec<u8>> {
-    fs::read(path).with_context(|| format!("cannot read {}", path.display()))
-}
-
-/// Keeps an unchanged file's time, for make's sake, and never shows a reader half a file.
-fn update(path: &Path, contents: &[u8]) -> Result<()> {
-    if fs::read(path).is_ok_and(|old| old == contents) {
-        return Ok(());
-    }
-    let partial = path.with_extension(format!("{}.partial", process::id()));
-    fs::create_dir_all(path.parent().context("the file has no directory")?)
-        .and_then(|()| fs::write(&partial, contents))
-        .and_then(|()| fs::rename(&partial, path))
-        .with_context(|| format!("cannot write {}", path.display()))
+    run::logged(
+        run::make("install-devel")
+            // An unchanged file keeps its time, so that corosync's make rebuilds nothing for it.
+            .arg("INSTALL=install --compare")
+            .arg(format!("archive={}", archive.display()))
+            .arg(format!("prefix={}", prefix.display())),
+        "install-devel",
+    )
 }

@@ -1,6 +1,6 @@
 //! `cargo xtask corosync`: corosync 3 with our patches and our archive, under target/corosync.
 
-mod source;
+pub mod source;
 
 use std::fs::{self, File};
 use std::num::NonZero;
@@ -28,7 +28,7 @@ const CLIENT_DIRECTORIES: [&str; 5] = ["include", "common_lib", "lib", "tools", 
 /// Brings the installation up to date, and returns its prefix.
 pub fn build() -> Result<PathBuf> {
     packages::install(&[packages::LIBRARY, packages::COROSYNC].concat())?;
-    let work = paths::target().join("corosync-build");
+    let work = source::directory();
     fs::create_dir_all(&work)?;
     let _lock = lock(&work.join("lock"))?;
 
@@ -38,12 +38,12 @@ pub fn build() -> Result<PathBuf> {
         prefix: paths::target().join("corosync"),
         work,
     };
-    let patches = patches()?;
+    let patches = source::patches(&build.stage)?;
     let recipe = build.recipe(&patches)?;
     // Inside the tree, and written last, so that an interrupted build starts again.
     let stamp = build.tree.join("totemiba-recipe");
     if !fs::read_to_string(&stamp).is_ok_and(|built| built == recipe) || !build.prefix.is_dir() {
-        build.unpack(&patches)?;
+        source::unpack(&build.tree, &patches)?;
         build.configure()?;
         build.install_clients()?;
         fs::write(&stamp, recipe)?;
@@ -71,39 +71,8 @@ impl Build {
         Ok(recipe)
     }
 
-    fn unpack(&self, patches: &[PathBuf]) -> Result<()> {
-        let tarball = source::tarball(&self.work)?;
-        progress::step(format!("Patching corosync {}", source::VERSION));
-        if self.tree.exists() {
-            fs::remove_dir_all(&self.tree)?;
-        }
-        fs::create_dir(&self.tree)?;
-        run::output(
-            self.command("tar")
-                .args([
-                    "--extract",
-                    "--no-same-owner",
-                    "--strip-components=1",
-                    "--file",
-                ])
-                .arg(tarball),
-        )?;
-        for patch in patches {
-            let mut command = self.command("patch");
-            command
-                .args(["--strip=1", "--fuzz=0", "--input"])
-                .arg(patch);
-            run::logged(&mut command, "corosync-patch")?;
-        }
-        Ok(())
-    }
-
     fn configure(&self) -> Result<()> {
         progress::step("Configuring corosync");
-        run::logged(
-            self.command("autoreconf").args(["--install", "--force"]),
-            "corosync-autoreconf",
-        )?;
         run::logged(
             self.command(self.tree.join("configure"))
                 .args(CONFIGURE_OPTIONS)
@@ -162,20 +131,6 @@ impl Build {
         command.current_dir(&self.tree);
         command
     }
-}
-
-/// In the order in which they apply.
-fn patches() -> Result<Vec<PathBuf>> {
-    let mut patches = Vec::new();
-    for entry in fs::read_dir(paths::root().join("patches"))? {
-        patches.push(entry?.path());
-    }
-    patches.retain(|path| {
-        path.extension()
-            .is_some_and(|extension| extension == "patch")
-    });
-    patches.sort();
-    Ok(patches)
 }
 
 /// `None`, which is older than any time, for a missing file.

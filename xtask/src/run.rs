@@ -17,6 +17,15 @@ pub fn cargo() -> Command {
     cargo
 }
 
+/// A goal of our own Makefile.
+pub fn make(goal: &str) -> Command {
+    let mut make = Command::new("make");
+    make.current_dir(paths::root())
+        .env_remove("DESTDIR")
+        .arg(goal);
+    make
+}
+
 /// Runs `command` with its output on the terminal.
 pub fn visibly(command: &mut Command) -> Result<()> {
     let status = command.status().with_context(|| cannot_start(command))?;

@@ -1,4 +1,4 @@
-//! Gets corosync's release tarball from Debian's source package.
+//! corosync's source: the release tarball from Debian's source package, with our patches.
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -7,7 +7,7 @@ use std::process::Command;
 
 use anyhow::{Result, ensure};
 
-use crate::{progress, run};
+use crate::{archive, paths, progress, run};
 
 pub const VERSION: &str = "3.1.7";
 const SHA256: &str = "e6556b3a385965f21330b9383dcd1790f28a4f79e093982b40ea2ec23e0a29fa";
@@ -15,8 +15,50 @@ const SHA256: &str = "e6556b3a385965f21330b9383dcd1790f28a4f79e093982b40ea2ec23e
 /// The Debian release that has this version.
 const SUITE: &str = "bookworm";
 
+/// Where the tarball is kept.
+pub fn directory() -> PathBuf {
+    paths::target().join("corosync-build")
+}
+
+/// The patches that are installed under `prefix`, in the order in which they apply.
+pub fn patches(prefix: &Path) -> Result<Vec<PathBuf>> {
+    let directory = prefix.join(archive::PATCHES);
+    let patches = paths::list(&directory, |name| name.ends_with(".patch"))?;
+    ensure!(!patches.is_empty(), "{} is empty", directory.display());
+    Ok(patches)
+}
+
+/// Replaces `tree` with patched source that is ready to be configured.
+pub fn unpack(tree: &Path, patches: &[PathBuf]) -> Result<()> {
+    let tarball = tarball(&directory())?;
+    progress::step(format!("Patching corosync {VERSION}"));
+    paths::make_empty(tree)?;
+    let command = |program: &str, arguments: &str| {
+        let mut command = Command::new(program);
+        command.current_dir(tree).args(arguments.split(' '));
+        command
+    };
+    run::output(
+        command(
+            "tar",
+            "--extract --no-same-owner --strip-components=1 --file",
+        )
+        .arg(tarball),
+    )?;
+    for patch in patches {
+        run::logged(
+            command("patch", "--strip=1 --fuzz=0 --input").arg(patch),
+            "corosync-patch",
+        )?;
+    }
+    run::logged(
+        &mut command("autoreconf", "--install --force"),
+        "corosync-autoreconf",
+    )
+}
+
 /// Returns the verified tarball, which is kept in `directory`.
-pub fn tarball(directory: &Path) -> Result<PathBuf> {
+fn tarball(directory: &Path) -> Result<PathBuf> {
     let tarball = directory.join(format!("corosync_{VERSION}.orig.tar.gz"));
     if is_genuine(&tarball)? {
         return Ok(tarball);
