@@ -11,6 +11,7 @@ mod header;
 mod packages;
 mod paths;
 mod progress;
+mod rpm;
 mod run;
 mod test;
 
@@ -37,6 +38,8 @@ enum Task {
     Compat(compat::Options),
     /// Build the archive, and lay it out with its headers, glue and pkg-config file
     Archive(archive::Options),
+    /// Build the source and binary RPMs, under target/rpm
+    Rpm(rpm::Options),
     /// Build corosync 3 with our transport, under target/corosync
     Corosync,
     /// Generate include/totemiba_ffi.h
@@ -64,6 +67,7 @@ fn main() -> Result<()> {
         Task::Compat(options) => compat::run(&options),
         Task::Guest { timeout, command } => guest::run(&command, Duration::from_secs(timeout)),
         Task::Archive(options) => archive::run(&options),
+        Task::Rpm(options) => rpm::run(&options),
         Task::Corosync => corosync::build().map(drop),
         Task::Header { check: true } => header::check(),
         Task::Header { check: false } => header::write(),

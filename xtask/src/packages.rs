@@ -39,22 +39,34 @@ pub const LAB: &[&str] = &[
     "ibverbs-utils",
     "iproute2",
     "kmod",
+    "libqb-dev",
     "nftables",
     "qemu-system-x86",
     "rdmacm-utils",
     "util-linux",
+    "valgrind",
     "xz-utils",
 ];
 
 /// To build the C tests.
 pub const C_TESTS: &[&str] = &["libcmocka-dev"];
 
+/// To build and check the RPMs.
+pub const RPM: &[&str] = &[
+    "cpio",
+    "debugedit",
+    "elfutils",
+    "rpm",
+    "rpmlint",
+    "xz-utils",
+];
+
 /// For the checks that only `cargo xtask test` makes.
 pub const TESTS: &[&str] = &["libclang-19-dev"];
 
 /// Installs what any task needs.
 pub fn install_all() -> Result<()> {
-    install(&[LIBRARY, COROSYNC, LAB, C_TESTS, TESTS].concat())
+    install(&[LIBRARY, COROSYNC, LAB, C_TESTS, RPM, TESTS].concat())
 }
 
 /// Installs those of `wanted` that are missing, and says so.
