@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 
-use crate::{c_tests, corosync, header, packages, paths, progress, run};
+use crate::{c_tests, corosync, header, packages, progress, rpm, run};
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -16,43 +16,69 @@ pub struct Options {
     /// Also the soaks, and every scenario on the newer kernel
     #[arg(long)]
     full: bool,
+    /// Only the steps whose names contain one of these
+    #[arg(value_name = "STEP")]
+    steps: Vec<String>,
 }
 
 type Step = (&'static str, fn() -> Result<()>);
 
-const QUICK: &[Step] = &[
-    ("rustfmt", || cargo("fmt --all --check")),
+const LINTS: &[Step] = &[
+    ("rustfmt", rustfmt),
     ("clippy", clippy),
     ("C header", header::check),
-    ("Rust tests", || {
-        cargo("test --workspace --exclude totemiba-lab")
-    }),
 ];
 
-const USUAL: &[Step] = &[
+/// The later build of the bindings is the one that the Rust tests go on to use.
+const LAYOUTS: &[Step] = &[
     ("layouts with libclang 14", || layouts(14)),
     ("layouts with libclang 19", || layouts(19)),
+];
+
+const RUST_TESTS: &[Step] = &[
+    ("Rust tests", || cargo(UNOPTIMISED_TESTS)),
+    ("simulator", || cargo(SIMULATOR_TESTS)),
+];
+
+const IN_GUESTS: &[Step] = &[
     ("C tests", || {
         c_tests::run(&c_tests::Options { quick: false })
+    }),
+    ("RPMs", || {
+        rpm::run(&rpm::Options {
+            source_only: false,
+            check: true,
+        })
     }),
     ("corosync", || corosync::build().map(drop)),
     ("lab scenarios", || scenarios("6.1", "")),
 ];
 
+const NEWER_KERNEL_SAMPLE: &[Step] = &[("some scenarios on Linux 6.12", newer_kernel_sample)];
+
 const FULL: &[Step] = &[
     ("lab scenarios on Linux 6.12", || scenarios("6.12", "")),
     ("simulator soaks", || {
-        cargo("test --package totemiba-sim -- --ignored")
+        cargo(&format!("{SIMULATOR_TESTS} -- --ignored"))
     }),
     ("lab soaks", || scenarios("6.1", "--ignored")),
 ];
 
+const UNOPTIMISED_TESTS: &str = "test --workspace --exclude totemiba-lab --exclude totemiba-sim";
+const SIMULATOR_TESTS: &str = "test --profile sim --package totemiba-sim";
+/// Labs take turns anyway; one thread keeps the harness from calling the waiting ones slow.
+const LAB_TESTS: &str = "test --package totemiba-lab --no-fail-fast -- --test-threads 1";
+
+/// Parts of the names of the scenarios that always run on the newer kernel too.
+const SAMPLE: [&str; 2] = ["a_node_leaves_when_its_cable", "multicast_error"];
+
 pub fn run(options: &Options) -> Result<()> {
     let steps = match options {
-        Options { quick: true, .. } => QUICK.to_vec(),
-        Options { full: true, .. } => [QUICK, USUAL, FULL].concat(),
-        _ => [QUICK, USUAL].concat(),
+        Options { quick: true, .. } => [LINTS, RUST_TESTS].concat(),
+        Options { full: true, .. } => [LINTS, LAYOUTS, RUST_TESTS, IN_GUESTS, FULL].concat(),
+        _ => [LINTS, LAYOUTS, RUST_TESTS, IN_GUESTS, NEWER_KERNEL_SAMPLE].concat(),
     };
+    let steps = select(steps, &options.steps)?;
     let start = Instant::now();
     if options.quick {
         packages::install(packages::LIBRARY)?;
@@ -67,7 +93,7 @@ pub fn run(options: &Options) -> Result<()> {
         let outcome = step();
         let verdict = if outcome.is_ok() { "ok" } else { "FAILED" };
         summary.push(format!(
-            "{name:<28}{:>6} s  {verdict}",
+            "{name:<30}{:>6} s  {verdict}",
             start.elapsed().as_secs()
         ));
         outcome.with_context(|| format!("the step \"{name}\" failed"))
@@ -75,6 +101,18 @@ pub fn run(options: &Options) -> Result<()> {
     progress::step(format!("Finished after {} s", start.elapsed().as_secs()));
     summary.iter().for_each(progress::note);
     outcome
+}
+
+fn select(mut steps: Vec<Step>, parts: &[String]) -> Result<Vec<Step>> {
+    let names = Vec::from_iter(steps.iter().map(|&(name, _)| name));
+    for part in parts {
+        ensure!(
+            names.iter().any(|name| name.contains(part)),
+            "no step's name contains {part:?}; the steps are {names:?}"
+        );
+    }
+    steps.retain(|(name, _)| parts.is_empty() || parts.iter().any(|part| name.contains(part)));
+    Ok(steps)
 }
 
 fn cargo_command(arguments: &str) -> Command {
@@ -87,6 +125,12 @@ fn cargo(arguments: &str) -> Result<()> {
     run::visibly(&mut cargo_command(arguments))
 }
 
+fn rustfmt() -> Result<()> {
+    cargo("fmt --all --check")?;
+    // The fuzz targets are a workspace of their own.
+    cargo("fmt --check --manifest-path fuzz/Cargo.toml")
+}
+
 fn clippy() -> Result<()> {
     cargo("clippy --workspace --all-targets -- --deny warnings")?;
     // `--all-targets` leaves out tests that run only when named.
@@ -97,26 +141,26 @@ fn clippy() -> Result<()> {
 fn layouts(libclang: u32) -> Result<()> {
     let library_dir = format!("/usr/lib/llvm-{libclang}/lib");
     ensure!(Path::new(&library_dir).is_dir(), "{library_dir} is missing");
-    // Cargo does not rebuild rdma-sys when libclang changes, so it is cleaned out each time, in a
-    // directory of its own to spare the everyday build.
-    for arguments in [
-        "clean --package rdma-sys",
-        "test --package totemiba --test layout",
-    ] {
-        run::visibly(
-            cargo_command(arguments)
-                .env("CARGO_TARGET_DIR", paths::target().join("libclang"))
-                .env("LIBCLANG_PATH", &library_dir),
-        )?;
+    // Cargo does not rebuild rdma-sys when libclang changes.
+    cargo("clean --package rdma-sys")?;
+    // With the packages of the Rust tests, and so their features, nothing else is built twice.
+    run::visibly(
+        cargo_command(&format!("{UNOPTIMISED_TESTS} --test layout"))
+            .env("LIBCLANG_PATH", &library_dir),
+    )
+}
+
+fn newer_kernel_sample() -> Result<()> {
+    let listing = run::output(&mut cargo_command(&format!("{LAB_TESTS} --list")))?;
+    for part in SAMPLE {
+        ensure!(listing.contains(part), "no scenario's name contains {part}");
     }
-    Ok(())
+    scenarios("6.12", &SAMPLE.join(" "))
 }
 
 fn scenarios(kernel: &str, harness_arguments: &str) -> Result<()> {
-    // Labs take turns anyway; one thread keeps the harness from calling the waiting ones slow.
-    let arguments = "test --package totemiba-lab --no-fail-fast -- --test-threads 1";
     run::visibly(
-        cargo_command(&format!("{arguments} {harness_arguments}"))
+        cargo_command(&format!("{LAB_TESTS} {harness_arguments}"))
             .env("TOTEMIBA_LAB_KERNEL", kernel)
             .env_remove("TOTEMIBA_LAB_COROSYNC"),
     )
