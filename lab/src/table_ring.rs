@@ -131,6 +131,7 @@ impl Plan<'_> {
         let program = self.dir.join(format!("table-ring-{name}"));
         if !program.exists() {
             let mut flags = words("-D_GNU_SOURCE -rdynamic -lqb -lrdmacm -libverbs");
+            flags.extend(["-idirafter".into(), root.join("table_ring").into()]);
             if let Some((include, library)) = include.zip(library) {
                 let directory = library.parent().context("the library has no directory")?;
                 let run_path = format!("-Wl,-rpath,{}", directory.display());

@@ -17,12 +17,12 @@
 #include "counts.h"
 #include "ring.h"
 
-enum { TOKEN = 0, DATA = 1, NOT_ENCAPSULATED = 2 };
+enum { TOKEN = 0, DATA = 1, NOT_ENCAPSULATED = 2, V2_SENDER_FAMILY = 13 };
 
-/* Where a message has its type and its sender, and a token the fields that we fill. */
+/* Where the fields that we fill are: in any message, in a token, and in a frame. */
 static const struct layout {
-	unsigned int type, node_id, rotation, backlog, token_bytes;
-} layouts[] = { [2] = { 0, 4, 12, 54, 70 }, [3] = { 3, 5, 17, 41, 57 } };
+	unsigned int type, node_id, rotation, backlog, token_bytes, message_count;
+} layouts[] = { [2] = { 0, 4, 12, 54, 70, 105 }, [3] = { 3, 5, 17, 41, 57, 51 } };
 
 struct options options;
 void *context;
@@ -137,6 +137,10 @@ int main(int argc, char **argv)
 	layout = &layouts[options.dialect];
 	write_header(token, TOKEN);
 	write_header(frame, DATA);
+	/* Our transport drops a frame that the host could not take. */
+	put(frame, layout->message_count, 1);
+	if (options.dialect == 2)
+		put(frame, V2_SENDER_FAMILY, AF_INET);
 
 	setvbuf(stdin, NULL, _IONBF, 0);
 	setvbuf(stdout, NULL, _IOLBF, 0);
