@@ -47,6 +47,7 @@ impl<W: Worker> Path<W> {
             return self.reassemble(arrival, Origin::Plain(arrival.station), message);
         }
         let Opened::Content { envelope, sender } = self.unseal(arrival, message)? else {
+            arrival.is_hello = true;
             return Ok(false);
         };
         // The fabric's word on the source is missing on InfiniBand, and is not authentic anywhere.
