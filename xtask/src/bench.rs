@@ -3,6 +3,7 @@
 mod chart;
 mod cluster;
 mod failover;
+mod profile;
 mod recovery;
 mod results;
 mod transport;
@@ -53,6 +54,8 @@ enum Suite {
     Scale,
     /// CPG throughput by frame size, port MTU and loss
     Frames,
+    /// Where a loaded node's CPU time goes
+    Profile,
     /// Delivery gaps and recovery times under each fabric fault
     Recovery,
     /// The delivery gap when one of two paths dies silently
@@ -113,6 +116,7 @@ pub fn run(options: &Options) -> Result<()> {
             Suite::Cluster => cluster::three_nodes,
             Suite::Scale => cluster::scale,
             Suite::Frames => cluster::frames,
+            Suite::Profile => profile::run,
             Suite::Recovery => recovery::run,
             Suite::Failover => failover::run,
         };
