@@ -187,7 +187,7 @@ impl Trial<'_> {
 
         let mut groups = (FIRST_TEST_GROUP..=u8::MAX).map(|n| endpoint::test_group(local, n));
         if let Some(group) = groups.find(|group| !self.taken_groups.contains(group))
-            && let Some(_) =
+            && let Some(_membership) =
                 findings.require("join", endpoint.join(&queues, group, self.join_limit))
         {
             findings.pass("join", format!("joined the test group {group}"));

@@ -2,6 +2,8 @@
 
 mod meaning;
 mod names;
+mod path;
+mod protection;
 mod syntax;
 #[cfg(test)]
 mod tests;
@@ -12,8 +14,9 @@ use std::{env, fs};
 
 use totemiba::wire::totem::Dialect;
 
-pub use meaning::{Configuration, Path};
+pub use meaning::Configuration;
 pub use names::resolve_any;
+pub use path::Path;
 
 use crate::machine::Machine;
 use crate::outcome::{Exit, Problem, Stop};

@@ -2,6 +2,7 @@
 //! unicast and once by multicast. It has a group and a port of its own, so no daemon sees any of it.
 
 mod message;
+mod peer;
 mod session;
 mod socket;
 mod tally;

@@ -1,8 +1,6 @@
 //! What corosync would hand the transport, given its configuration, and what that would make of it.
 
 use std::net::IpAddr;
-use std::path::PathBuf;
-use std::{env, fs};
 
 use totemiba::ring::Config;
 use totemiba::settings::{self, Settings};
@@ -10,12 +8,13 @@ use totemiba::setup::{HostConfig, HostLink};
 use totemiba::wire::totem::{Dialect, Limits};
 
 use super::names::{self, Families};
+use super::path::{Matching, Path};
+use super::protection;
 use super::syntax::Section;
-use crate::machine::{Address, Machine};
+use crate::machine::Machine;
 use crate::outcome::Problem;
 
 const DEFAULT_PORT: u16 = 5405;
-const KEY_BYTES_MIN: usize = 128;
 /// Corosync 3's `INTERFACE_MAX`.
 const LINKS_MAX: u16 = 8;
 
@@ -24,23 +23,6 @@ pub struct Configuration {
     pub warnings: Vec<Problem>,
     /// Why corosync would not use the transport, though its paths are known.
     pub faults: Vec<Problem>,
-}
-
-/// A link of corosync 3, a ring of an older one, or our own alternate path.
-pub struct Path {
-    /// With this path's address, group and port.
-    pub config: Config,
-    /// Every listed node's address, this one's too.
-    pub nodes: Vec<IpAddr>,
-    matching: Matching,
-}
-
-/// Which local addresses the configured one stands for, beside itself.
-#[derive(Clone, Copy)]
-enum Matching {
-    None,
-    AnyOnItsNetwork,
-    AnyIfItIsANetwork,
 }
 
 struct Reader<'a> {
@@ -115,31 +97,6 @@ impl Configuration {
             });
         }
         Ok(())
-    }
-}
-
-impl Path {
-    pub fn local<'a>(&self, machine: &'a Machine) -> Result<&'a Address, Problem> {
-        let configured = self.config.configured_address;
-        let stands_for = |address: &&Address| {
-            let network = address.network_of(address.ip);
-            match self.matching {
-                Matching::None => false,
-                Matching::AnyOnItsNetwork => network == address.network_of(configured),
-                Matching::AnyIfItIsANetwork => network == Some(configured),
-            }
-        };
-        let on_network = || machine.addresses.iter().find(stands_for);
-        machine
-            .address(configured)
-            .or_else(on_network)
-            .ok_or_else(|| {
-                Problem::new(
-                    format!("no interface has an address that matches {configured}"),
-                    "Give the IPoIB or RoCE interface its address, or correct the configuration; \
-                 `ip address` lists those that there are.",
-                )
-            })
     }
 }
 
@@ -272,12 +229,12 @@ impl Reader<'_> {
             .number("netmtu")?
             .filter(|&mtu| mtu != 0)
             .unwrap_or(net_mtu);
-        let protection_requested = self.protection_requested()?;
+        let protection_requested = protection::is_requested(totem, dialect)?;
         // A stand-in for a key that is missing, so that the fabric can still be tested.
         let authkey = protection_requested.then(|| {
-            self.authkey().unwrap_or_else(|problem| {
+            protection::authkey(totem, dialect).unwrap_or_else(|problem| {
                 notes.faults.push(problem);
-                vec![1; KEY_BYTES_MIN]
+                vec![1; protection::KEY_BYTES_MIN]
             })
         });
         Ok(HostConfig {
@@ -298,45 +255,6 @@ impl Reader<'_> {
             block_unlisted: totem.text("block_unlisted_ips") != Some("no"),
             settings: self.settings(&mut notes.warnings)?,
         })
-    }
-
-    fn protection_requested(&self) -> Result<bool, Problem> {
-        let by_secauth = match self.totem.text("secauth") {
-            Some("on") => true,
-            Some("off") => false,
-            _ => self.dialect != Dialect::V3,
-        };
-        let chosen = |key| {
-            let name = self.totem.text(key).filter(|_| self.dialect != Dialect::V1);
-            name.map_or(by_secauth, |name| name != "none")
-        };
-        match (chosen("crypto_cipher"), chosen("crypto_hash")) {
-            (true, false) => Err(Problem::new(
-                "there is a cipher but no hash",
-                "Set crypto_hash, or crypto_cipher: none.",
-            )),
-            (_, hash) => Ok(hash),
-        }
-    }
-
-    fn authkey(&self) -> Result<Vec<u8>, Problem> {
-        let named = self.totem.text("keyfile").map(PathBuf::from);
-        if let Some(key) = self.totem.text("key").filter(|_| named.is_none()) {
-            return Ok(key.into());
-        }
-        let by_environment = env::var_os("COROSYNC_TOTEM_AUTHKEY_FILE");
-        let by_environment = by_environment.filter(|_| self.dialect != Dialect::V3);
-        let file = named.or(by_environment.map(PathBuf::from));
-        let file = file.unwrap_or("/etc/corosync/authkey".into());
-        let reason = match fs::read(&file) {
-            Ok(key) if key.len() >= KEY_BYTES_MIN => return Ok(key),
-            Ok(key) => format!("it has {} bytes of the {KEY_BYTES_MIN} needed", key.len()),
-            Err(error) => error.to_string(),
-        };
-        Err(Problem::new(
-            format!("cannot use the key {}: {reason}", file.display()),
-            "Make it with corosync-keygen, copy it to every node, and check as root.",
-        ))
     }
 
     fn settings(&self, warnings: &mut Vec<Problem>) -> Result<Settings, Problem> {

@@ -9,10 +9,11 @@ use totemiba::fabric::verbs::Verbs;
 use totemiba::fabric::{CmEvent, Fabric, Fetched, PortSpace, Remote, Result, Tag};
 
 use super::message::{self, Kind, Message};
+use super::peer::{PATIENCE, Peer, RESOLVE_LIMIT, RETRY, State};
 use super::socket::{self, Arrival, Socket};
-use super::tally::{Tally, Way};
-use super::{PathResult, PeerResult, Plan};
-use crate::endpoint::{Ah, Endpoint, Id, Membership, diagnose};
+use super::tally::Way;
+use super::{PathResult, Plan};
+use crate::endpoint::{Ah, Endpoint, Membership, diagnose};
 use crate::outcome::Problem;
 
 const LISTENER_TAG: Tag = Tag(1);
@@ -20,11 +21,6 @@ const FIRST_PEER_TAG: u32 = 2;
 /// Corosync's own limit.
 const NODES_MAX: usize = 384;
 const JOIN_LIMIT: Duration = Duration::from_secs(10);
-/// For each step of finding a peer.
-const RESOLVE_LIMIT: Duration = Duration::from_secs(2);
-const RETRY: Duration = Duration::from_millis(250);
-/// After this long an answer, or an asker's next query, is given up.
-const PATIENCE: Duration = Duration::from_secs(3);
 /// Every pair's answer reaches every node, so this bounds what ping adds to a port's load.
 const TIME_PER_MULTICAST: Duration = Duration::from_micros(250);
 
@@ -39,26 +35,6 @@ struct Session<'a> {
     next_hello: Instant,
     peers: Vec<Peer>,
     askers: BTreeMap<IpAddr, Asker>,
-}
-
-struct Peer {
-    address: IpAddr,
-    state: State,
-    /// Of the next attempt to find it, or the next query.
-    due: Instant,
-    tally: Tally,
-}
-
-enum State {
-    Unresolved,
-    Resolving(Id),
-    /// Something else has ping's port there, and must be left alone.
-    Stranger,
-    Found {
-        ah: Ah,
-        remote: Remote,
-        mtu: u16,
-    },
 }
 
 struct Asker {
@@ -85,14 +61,18 @@ pub fn run(plan: &Plan, result: &mut PathResult) -> Result<(), Problem> {
         number: RandomState::new().hash_one(plan.local),
         wait_ends: now + plan.wait,
         next_hello: now,
-        peers: plan.peers.iter().map(|&peer| Peer::new(peer)).collect(),
+        peers: plan
+            .peers
+            .iter()
+            .map(|&peer| Peer::new(peer, now + plan.wait))
+            .collect(),
         askers: BTreeMap::new(),
     };
     let ending = session.run();
     result.peers = session
         .peers
         .iter()
-        .map(|peer| session.judge(peer))
+        .map(|peer| peer.judge(plan, endpoint.port.mtu))
         .collect();
     result.peers.sort_by_key(|peer| peer.address);
     ending.map_err(explain)?;
@@ -133,17 +113,12 @@ impl Session<'_> {
     }
 
     fn is_over(&self, now: Instant) -> bool {
-        let waited = now >= self.wait_ends;
-        let is_done = |peer: &Peer| match peer.state {
-            State::Found { .. } => {
-                let gave_up = |last| now >= last + PATIENCE;
-                peer.tally.sent() == self.plan.count
-                    && (peer.tally.is_all_answered()
-                        || peer.tally.last_sent_at().is_some_and(gave_up))
-                    && (waited || self.askers.contains_key(&peer.address))
-            }
-            State::Stranger => true,
-            State::Unresolved | State::Resolving(_) => waited,
+        let is_done = |peer: &Peer| {
+            peer.is_done(
+                self.plan.count,
+                self.askers.contains_key(&peer.address),
+                now,
+            )
         };
         !self.is_discovering(now)
             && self.peers.iter().all(is_done)
@@ -280,7 +255,11 @@ impl Session<'_> {
             (Some(peer), Some(way)) if session == self.number => {
                 peer.tally.note_answer(way, sequence, now);
             }
-            (None, None) if is_welcome => self.peers.push(Peer::new(sender)),
+            (None, None) if is_welcome => {
+                // One that is heard at the last moment still gets time to be found.
+                let wait_ends = self.wait_ends.max(now + 3 * RESOLVE_LIMIT);
+                self.peers.push(Peer::new(sender, wait_ends));
+            }
             _ => {}
         }
         if kind == Kind::Query {
@@ -335,73 +314,5 @@ impl Session<'_> {
             },
         );
         Ok(())
-    }
-
-    fn judge(&self, peer: &Peer) -> PeerResult {
-        let ours = self.endpoint.port.mtu;
-        let [unicast, multicast] =
-            [Way::Unicast, Way::Multicast].map(|way| peer.tally.figures(way));
-        let mtu = match peer.state {
-            State::Found { mtu, .. } => Some(mtu),
-            _ => None,
-        };
-        let error = match mtu {
-            None if matches!(peer.state, State::Stranger) => Some(Problem::new(
-                format!("another program has port {}", self.plan.port),
-                "Give every node another --port.",
-            )),
-            None => Some(Problem::new(
-                "not reached",
-                "Start ping there within --wait seconds; if it ran, check its link and the route.",
-            )),
-            Some(_) if unicast.received < unicast.sent => Some(Problem::new(
-                "unicast is lost",
-                "Check the cables and switch ports. If a smaller --size passes, raise the \
-                 switches' MTU.",
-            )),
-            Some(_) if multicast.received < multicast.sent => Some(Problem::new(
-                "its multicast is lost",
-                "Check IGMP snooping and the querier (RoCE), or the subnet manager (InfiniBand).",
-            )),
-            Some(theirs) if theirs.min(self.plan.mtu_limit) != ours.min(self.plan.mtu_limit) => {
-                Some(Problem::new(
-                    format!("its MTU is {theirs}, and this node's is {ours}"),
-                    format!(
-                        "Make them equal, or set iba_mtu: {} on every node.",
-                        theirs.min(ours)
-                    ),
-                ))
-            }
-            Some(_) => None,
-        };
-        PeerResult {
-            address: peer.address,
-            mtu,
-            datagram_bytes: mtu.map(|mtu| mtu.min(ours).min(self.plan.size)),
-            unicast,
-            multicast,
-            error,
-        }
-    }
-}
-
-impl Peer {
-    fn new(address: IpAddr) -> Self {
-        Self {
-            address,
-            state: State::Unresolved,
-            due: Instant::now(),
-            tally: Tally::default(),
-        }
-    }
-
-    fn enter(&mut self, state: State) {
-        self.due = Instant::now()
-            + match state {
-                State::Resolving(_) => RESOLVE_LIMIT,
-                // A peer that has only just joined is given time for the switches to learn of it.
-                State::Unresolved | State::Found { .. } | State::Stranger => RETRY,
-            };
-        self.state = state;
     }
 }

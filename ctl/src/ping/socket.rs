@@ -4,8 +4,8 @@ use std::iter::once;
 use std::time::{Duration, Instant};
 
 use totemiba::fabric::{
-    Call, Fabric, GRH_BYTES, MTU_MAX, Origin, ReceiveRequest, Remote, Result, SendRequest,
-    SlabLayout, Wake,
+    Call, Fabric, GRH_BYTES, MTU_MAX, Origin, ReceiveRequest, ReceiveSlots, Remote, Result,
+    SendRequest, SlabLayout, Wake,
 };
 
 use super::message::Message;
@@ -89,7 +89,7 @@ impl<'a> Socket<'a> {
                 return Err(Call::PostReceive.failed(libc::EIO));
             }
             let slot = completion.wr_id as u16;
-            let bytes = totemiba::fabric::ReceiveSlots::slot(&slots, slot);
+            let bytes = slots.slot(slot);
             if let Some(bytes) = bytes.get(..completion.byte_len as usize)
                 && let Some((&grh, payload)) = bytes.split_first_chunk::<GRH_BYTES>()
                 && let Some(message) = Message::decode(payload)

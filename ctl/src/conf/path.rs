@@ -1,0 +1,50 @@
+//! One way onto the fabric, and the local address that it would use.
+
+use std::net::IpAddr;
+
+use totemiba::ring::Config;
+
+use crate::machine::{Address, Machine};
+use crate::outcome::Problem;
+
+/// A link of corosync 3, a ring of an older one, or our own alternate path.
+pub struct Path {
+    /// With this path's address, group and port.
+    pub config: Config,
+    /// Every listed node's address, this one's too.
+    pub nodes: Vec<IpAddr>,
+    pub(super) matching: Matching,
+}
+
+/// Which local addresses the configured one stands for, beside itself.
+#[derive(Clone, Copy)]
+pub(super) enum Matching {
+    None,
+    AnyOnItsNetwork,
+    AnyIfItIsANetwork,
+}
+
+impl Path {
+    pub fn local<'a>(&self, machine: &'a Machine) -> Result<&'a Address, Problem> {
+        let configured = self.config.configured_address;
+        let stands_for = |address: &&Address| {
+            let network = address.network_of(address.ip);
+            match self.matching {
+                Matching::None => false,
+                Matching::AnyOnItsNetwork => network == address.network_of(configured),
+                Matching::AnyIfItIsANetwork => network == Some(configured),
+            }
+        };
+        let on_network = || machine.addresses.iter().find(stands_for);
+        machine
+            .address(configured)
+            .or_else(on_network)
+            .ok_or_else(|| {
+                Problem::new(
+                    format!("no interface has an address that matches {configured}"),
+                    "Give the IPoIB or RoCE interface its address, or correct the configuration; \
+                 `ip address` lists those that there are.",
+                )
+            })
+    }
+}
