@@ -57,6 +57,9 @@ const IN_GUESTS: &[Step] = &[
 const NEWER_KERNEL_SAMPLE: &[Step] = &[("some scenarios on Linux 6.12", newer_kernel_sample)];
 
 const FULL: &[Step] = &[
+    ("fuzz targets compile", || {
+        cargo("check --manifest-path fuzz/Cargo.toml")
+    }),
     ("lab scenarios on Linux 6.12", || scenarios("6.12", "")),
     ("simulator soaks", || {
         cargo(&format!("{SIMULATOR_TESTS} -- --ignored"))
