@@ -24,7 +24,7 @@ use clap::Parser;
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Task {
-    /// Boot three nodes, pass messages, and pull a cable
+    /// Boot three nodes, pass messages, fail over to a second path, and pull a cable
     Demo,
     /// Run every check and test
     Test(test::Options),

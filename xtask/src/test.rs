@@ -29,7 +29,6 @@ const LINTS: &[Step] = &[
     ("C header", header::check),
 ];
 
-/// The later build of the bindings is the one that the Rust tests go on to use.
 const LAYOUTS: &[Step] = &[
     ("layouts with libclang 14", || layouts(14)),
     ("layouts with libclang 19", || layouts(19)),
@@ -144,9 +143,8 @@ fn clippy() -> Result<()> {
 fn layouts(libclang: u32) -> Result<()> {
     let library_dir = format!("/usr/lib/llvm-{libclang}/lib");
     ensure!(Path::new(&library_dir).is_dir(), "{library_dir} is missing");
-    // Cargo does not rebuild rdma-sys when libclang changes.
-    cargo("clean --package rdma-sys")?;
-    // With the packages of the Rust tests, and so their features, nothing else is built twice.
+    // A new LIBCLANG_PATH rebuilds bindgen, and so the bindings. With the packages of the Rust
+    // tests, and so their features, the other dependencies are built only once.
     run::visibly(
         cargo_command(&format!("{UNOPTIMISED_TESTS} --test layout"))
             .env("LIBCLANG_PATH", &library_dir),
