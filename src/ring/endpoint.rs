@@ -233,3 +233,11 @@ impl<F: Fabric> Endpoint<F> {
         }
     }
 }
+
+#[cfg(test)]
+impl Station {
+    pub fn numbered(qpn: u32) -> Self {
+        let address = StationAddress::Lid(1);
+        Self { address, qpn }
+    }
+}

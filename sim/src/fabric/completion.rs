@@ -9,6 +9,7 @@ use super::device::ContextId;
 use super::path::PathId;
 use super::queue_pair::QpKey;
 use super::route::Domain;
+use super::topology::PortId;
 use super::world::{World, violation};
 
 new_key_type! { pub struct CqKey; }
@@ -18,9 +19,13 @@ pub(super) const LENGTH_ERROR: u32 = 1;
 pub(super) const OPERATION_ERROR: u32 = 2;
 pub(super) const FLUSHED: u32 = 5;
 
+const REPEATS: usize = 4;
+
 pub(super) struct Cq {
     pub path: PathId,
     pub entries: VecDeque<Entry>,
+    /// The first that were polled.
+    earliest: Vec<Entry>,
     context: ContextId,
     capacity: usize,
     notifies: bool,
@@ -30,6 +35,7 @@ pub(super) struct Cq {
     pub ruined: bool,
 }
 
+#[derive(Clone, Copy)]
 pub(super) struct Entry {
     pub completion: Completion,
     pub qp: QpKey,
@@ -67,6 +73,7 @@ impl World {
         Ok(self.cqs.insert(Cq {
             path: domain.path,
             entries: VecDeque::new(),
+            earliest: Vec::new(),
             context: domain.place.context,
             capacity: entries as usize,
             notifies,
@@ -116,6 +123,24 @@ impl World {
         }
     }
 
+    pub(super) fn repeat_completions(&mut self, port: PortId) {
+        for qp in self.ports[port].qps.clone() {
+            let parts = self.qps[qp].parts;
+            for cq in [parts.send_cq, parts.receive_cq] {
+                for entry in std::mem::take(&mut self.cqs[cq].earliest) {
+                    // It names no queue pair, so polling it frees nothing.
+                    self.complete(
+                        cq,
+                        Entry {
+                            qp: QpKey::default(),
+                            ..entry
+                        },
+                    );
+                }
+            }
+        }
+    }
+
     pub(super) fn ruin_cq(&mut self, cq: CqKey) {
         self.cqs[cq].ruined = true;
         self.raise(
@@ -146,6 +171,10 @@ impl World {
             };
             self.retire(&entry);
             completions.push(entry.completion);
+            let earliest = &mut self.cqs[cq].earliest;
+            if earliest.len() < REPEATS {
+                earliest.push(entry);
+            }
         }
         Ok(())
     }

@@ -34,6 +34,8 @@ pub enum Fault {
     JoinsRefused(InterfaceId, i32),
     /// Joins work, but no event says so.
     JoinsUnanswered(InterfaceId),
+    /// Addresses and routes are not resolved, and no event says so.
+    ResolutionsUnanswered(InterfaceId),
     /// Nobody is told, and the switches keep their tables.
     SubnetManagerDown(SubnetId),
     /// In percent.
@@ -66,6 +68,8 @@ pub enum Mishap {
     FalseAlarm(InterfaceId, PortChange),
     /// A stranger asks each listener on the port for its queue pair.
     StrangerAsks(InterfaceId),
+    /// Each completion queue yields its first completions once more.
+    CompletionsRepeated(InterfaceId),
     QpFatal(InterfaceId),
     CqError(InterfaceId),
 }
@@ -217,6 +221,7 @@ impl World {
                 self.raise_port(port, PortChange::Gid);
             }
             Mishap::BroadcastError(it, status) => self.fail_broadcast(port_of(self, it), status),
+            Mishap::CompletionsRepeated(it) => self.repeat_completions(port_of(self, it)),
             Mishap::StrangerAsks(it) => self.ask_as_stranger(port_of(self, it)),
             Mishap::FalseAlarm(it, change) => self.raise_port(port_of(self, it), change),
             Mishap::QpFatal(it) | Mishap::CqError(it) => {

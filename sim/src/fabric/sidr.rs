@@ -93,6 +93,12 @@ impl World {
     }
 
     fn conclude(&mut self, id: IdKey, success: Option<CmEvent<SidrRequest>>, timeout: Duration) {
+        let place = self.ids[id].place;
+        if place
+            .is_some_and(|it| self.has(Fault::ResolutionsUnanswered(self.ports[it.port].interface)))
+        {
+            return;
+        }
         match success {
             Some(event) => self.report(id, event),
             None => {

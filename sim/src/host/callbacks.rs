@@ -55,9 +55,12 @@ impl SimHost {
                 return self.heard.set(self.heard.get() | Nodes::only(data.origin));
             }
             _ if self.setup.scripted => {
+                let status = self.call(Inside::Plain, |driver| driver.status(0));
+                self.slots_held_at_delivery
+                    .set(status.map_or(0, |it| it.buffers.receive_held));
                 return self.received.borrow_mut().push((self.time(), message));
             }
-            Body::Token(_) => _ = self.call(Inside::ReceiveFlush, SimDriver::receive_flush),
+            Body::Token(_) => self.receive_flush(),
             // After a stall, whatever has queued up is out of date.
             Body::Join(_) if self.was_stalled.take() => {
                 let discarded = self.call(Inside::Plain, SimDriver::discard_multicasts);
@@ -123,10 +126,12 @@ impl Host for SimHost {
     }
 
     fn wake(&self) {
+        self.wakes.update(|count| count + 1);
         self.fabric.world().wake(self.fabric.path);
     }
 
     fn set_timer(&self, delay: Option<Duration>) {
+        self.timers_set.update(|count| count + 1);
         self.judge(self.rules.borrow().on_set_timer(delay.is_some()));
         self.timer.set(delay.map(|delay| self.time() + delay));
     }

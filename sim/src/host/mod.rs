@@ -64,6 +64,11 @@ pub struct SimHost {
     pub heard: Cell<Nodes>,
     /// What a scripted host has been given, and when.
     pub received: RefCell<Vec<(Time, Message)>>,
+    /// Also only for a scripted host: the receive slots that the ring said it held.
+    pub slots_held_at_delivery: Cell<usize>,
+    /// These two count calls.
+    pub wakes: Cell<u64>,
+    pub timers_set: Cell<u64>,
     pub joined_at: Cell<Option<Time>>,
     /// The source that came with the last frame from another node.
     pub last_source: Cell<Option<IpAddr>>,
@@ -101,6 +106,9 @@ impl SimHost {
             log: RefCell::default(),
             frames: Cell::new(0),
             heard: Cell::default(),
+            slots_held_at_delivery: Cell::new(0),
+            wakes: Cell::new(0),
+            timers_set: Cell::new(0),
             received: RefCell::default(),
             has_alternate: member.alternate.is_some(),
             joined_at: Cell::new(None),
@@ -194,6 +202,16 @@ impl SimHost {
     pub fn perform(&self, action: Action) {
         self.totem().actions.push_back(action);
         self.act();
+    }
+
+    pub fn receive_flush(&self) {
+        self.call(Inside::ReceiveFlush, SimDriver::receive_flush);
+    }
+
+    /// Names a node whose address is not known.
+    pub fn set_unknown_target(&self) {
+        self.rules.borrow_mut().expect_target_completion();
+        self.call(Inside::SetTarget, |driver| driver.set_target(None));
     }
 
     /// Says goodbye and finalizes, as corosync does once its loop has stopped.

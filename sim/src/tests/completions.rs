@@ -121,3 +121,54 @@ fn another_rings_failures_are_left_to_that_ring() {
     assert_eq!(story.status(2).counters.ports_opened, 2);
     story.assert_undisturbed();
 }
+
+#[test]
+fn a_completion_that_comes_again_touches_no_slot_that_has_been_reused() {
+    let mut story = Story::idle(scripted(Setup::new(Roce, 2)));
+    let send = |story: &mut Story, count| {
+        for _ in 0..count {
+            story.perform(A, Action::Multicast(data(A, 10)));
+            story.run(1);
+        }
+    };
+    // The first round of A's 209 send slots, and then the start of the second.
+    send(&mut story, 209);
+    story.received(B);
+    story.inject(SendsStalled(story.port(A)));
+    send(&mut story, 20);
+    [A, B]
+        .into_iter()
+        .for_each(|id| story.cause(CompletionsRepeated(story.port(id))));
+    send(&mut story, 1);
+    assert_eq!(
+        (story.status(A).buffers.send_posted, story.received(B)),
+        (21, vec![])
+    );
+}
+
+#[test]
+fn frames_that_wait_for_a_lost_destination_are_dropped_and_no_others() {
+    let mut story = Story::idle(scripted(Setup {
+        upstream: Some(2),
+        ..Setup::new(InfiniBand, 2)
+    }));
+    story.perform(A, Action::SetTarget(2));
+    story.run(20);
+    story.inject(SendsFail(story.port(A)));
+    // The second failure has to wait for its revival, and what follows it stays unposted.
+    for _ in 0..4 {
+        story.perform(A, Action::Multicast(data(A, 10)));
+        story.run(1);
+    }
+    let waiting = story.status(A).buffers.send_staged;
+    story.perform(A, token(1));
+    story.perform(A, Action::SetTarget(2));
+    assert!(waiting > 0);
+    assert_eq!(
+        (
+            story.status(A).buffers.send_staged,
+            story.drops(A, DropCause::NoRoute)
+        ),
+        (waiting, 1)
+    );
+}

@@ -209,3 +209,22 @@ fn a_host_with_redundant_rings_is_left_to_judge_its_own_hearing() {
     );
     story.assert_undisturbed();
 }
+
+#[test]
+fn the_way_back_to_an_asker_is_made_anew_every_5_s() {
+    let mut story = Story::busy(Setup::new(InfiniBand, 3));
+    let faults = story.on_every_port(DeafToMulticast);
+    story.suffer(&faults, 6500);
+    // The others are for the group, at 0.5 s, 2.5 s and 6.5 s.
+    let created = story.calls(B, Call::CreateAh).len();
+    assert_eq!(created - story.calls(B, Call::Join).len(), 2);
+}
+
+#[test]
+fn its_own_token_does_not_make_a_lone_node_think_that_it_is_heard() {
+    let mut story = Story::idle(Setup::new(Roce, 1));
+    story.run(1000);
+    let sent = story.capture(|story| story.run(1000));
+    assert!(!sent.is_empty() && sent.iter().all(|it| it.payload[0] == Kind::Beacon as u8));
+    assert!(!story.status(A).cut_off);
+}

@@ -1,5 +1,7 @@
 //! Any message gets through any port.
 
+use totemiba::ring::Outgoing;
+
 use super::prelude::*;
 use crate::host::Load;
 use crate::totem::Commit;
@@ -153,13 +155,15 @@ fn large_frames_survive_loss_and_reordering() {
 fn a_message_that_no_peer_could_take_is_refused() {
     let mut story = Story::idle(scripted(Setup::new(Roce, 1)));
     let driver = story.process(A).driver.clone();
-    assert!(!driver.send(totemiba::ring::Outgoing::Multicast, &[0; 10_001]));
+    for kind in [Outgoing::Multicast, Outgoing::Token] {
+        assert!(!driver.send(kind, &[0; 10_001]));
+    }
     assert_eq!(
         (
             story.drops(A, DropCause::Oversize),
             story.status(A).counters.drops.total()
         ),
-        (1, 1)
+        (2, 2)
     );
     story.run(5);
     assert_eq!(story.status(A).counters.frames_sent, 0);
@@ -209,4 +213,45 @@ fn unfinished_messages_have_a_fixed_number_of_places_which_they_yield_after_50_m
         [0, 2]
     );
     assert_eq!(story.drops(B, DropCause::Incomplete), 3 + 31);
+}
+
+#[test]
+fn the_largest_frame_fills_16_datagrams_of_the_largest_port() {
+    for protection in [Protection::Off, Protection::Require] {
+        let mut setup = Setup {
+            family: Family::V3,
+            large_frames: true,
+            protection,
+            ..Setup::new(InfiniBand, 2)
+        };
+        setup.traits.mtu = 4096;
+        let mut story = Story::idle(setup);
+        let recovered = data(A, net_mtu(&story) as usize + Family::V3.data_header_bytes());
+        let sent = story.capture(|story| {
+            story.perform(A, Action::Multicast(recovered));
+            story.run_for(us(600)).unwrap();
+        });
+        assert_eq!(
+            sent.iter().filter(|it| it.payload.len() == 4096).count(),
+            16
+        );
+        assert_eq!(story.drops(B, DropCause::Incomplete), 0);
+    }
+}
+
+#[test]
+fn a_burst_that_is_longer_than_the_send_queue_drops_only_the_rest() {
+    let mut story = Story::idle(scripted(Setup::new(Roce, 2)));
+    story.with_host(A, |host| {
+        (0..210).for_each(|_| host.perform(Action::BatchedMulticast(data(A, 10))))
+    });
+    story.run(5);
+    assert_eq!(
+        (
+            story.received(B).len(),
+            story.status(A).counters.frames_sent
+        ),
+        (209, 209)
+    );
+    assert_eq!(story.drops(A, DropCause::SendQueue), 1);
 }

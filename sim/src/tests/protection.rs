@@ -148,3 +148,32 @@ fn a_live_cluster_moves_to_protection_node_by_node_without_splitting() {
         assert_ms(story.longest_gap(), ..30);
     }
 }
+
+#[test]
+fn the_handshake_of_two_nodes_that_keep_quiet_ends_their_silence() {
+    let mut story = Story::idle(Setup {
+        scripted: true,
+        nodes: 2,
+        ..protected()
+    });
+    story.run(1000);
+    // The first beacon goes with a new registration, so its answer is not heard.
+    for heard in [0, 0, 1] {
+        story.perform(A, Action::Multicast(join(2)));
+        story.run(200);
+        assert_eq!(story.received(B).len(), heard);
+    }
+}
+
+#[test]
+fn a_node_that_only_accepts_sealed_frames_sends_plain_ones() {
+    let mut story = Story::idle(scripted(Setup {
+        protection: Protection::Accept,
+        ..protected()
+    }));
+    let sent = story.capture(|story| {
+        story.perform(A, Action::Multicast(join(3)));
+        story.run(5);
+    });
+    assert!(matches!(&sent[..], [only] if Kind::of(&only.payload, MCASTPORT).is_none()));
+}

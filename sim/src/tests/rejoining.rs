@@ -180,3 +180,20 @@ fn a_pin_that_cannot_be_requested_is_tried_again() {
     );
     story.until(1600, |it| it.status(A).pinned);
 }
+
+#[test]
+fn an_error_for_a_pin_that_was_given_up_means_nothing() {
+    let mut story = pinned();
+    let port = story.port(A);
+    // The worker is busy, so the pin's id outlives the pin.
+    story.cause(FalseAlarm(port, PortChange::Gid));
+    story.suffer(&[CallBlocks(0, Call::QueryPort, ms(100))], 10);
+    for mishap in [
+        FalseAlarm(port, PortChange::Pkey),
+        BroadcastError(port, -libc::EIO),
+    ] {
+        story.cause(mishap);
+        story.run(10);
+    }
+    assert_eq!(story.log(A), [""; 0]);
+}

@@ -90,6 +90,7 @@ fn noise_of_every_length_is_counted_and_logged_once() {
         story.run_for(us(100)).unwrap();
     }
     // Once on each queue pair.
+    assert!(story.status(B).counters.frames_received >= 2 * 1025);
     assert_eq!(story.drops(B, DropCause::Malformed), 2 * 1025);
     assert!(
         matches!(&story.log(B)[..], [line] if line.starts_with("dropping frames from 192.0.2.99: they are not messages"))

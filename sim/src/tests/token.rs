@@ -248,3 +248,47 @@ fn no_message_is_lost_or_reordered_on_a_bad_wire() {
     story.suffer(&[Loss(0, 5), Duplication(0), Reordering(0)], 5000);
     story.assert_undisturbed();
 }
+
+#[test]
+fn a_resolution_that_fails_at_once_or_never_ends_is_started_again() {
+    for (fault, pause) in [
+        (CallFails(0, Call::ResolveAddress), 100),
+        (ResolutionsUnanswered(0), 2000),
+    ] {
+        let mut story = Story::idle(scripted(Setup::new(InfiniBand, 2)));
+        story.perform(A, Action::SetTarget(2));
+        story.suffer(&[fault], 5 * pause / 2);
+        assert_pauses(
+            &story.calls(A, Call::ResolveAddress),
+            &[pause.into(); 2],
+            10,
+        );
+        // The device or the address may have gone without an event.
+        assert_eq!(story.calls(A, Call::QueryPort).is_empty(), pause == 2000);
+        let remedy = if pause == 100 {
+            "Raise the locked-memory limit"
+        } else {
+            "Check that corosync runs there"
+        };
+        assert_eq!(story.logged(A, remedy), 1);
+    }
+}
+
+#[test]
+fn a_port_that_is_opened_again_resolves_its_target_again_and_old_handles_are_released() {
+    let mut story = resolved(Setup::new(InfiniBand, 2));
+    let path = story.process(A).path(0);
+    let objects = story.world().paths[path].objects;
+    for mishap in [
+        CqError(story.port(A)),
+        FalseAlarm(story.port(A), PortChange::Active),
+    ] {
+        story.cause(mishap);
+        story.run(200);
+    }
+    // Completions are reaped at the next send.
+    story.perform(A, token(2));
+    story.run(5);
+    assert_eq!(story.calls(A, Call::Connect).len(), 2);
+    assert_eq!(story.world().paths[path].objects, objects);
+}

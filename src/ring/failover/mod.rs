@@ -307,3 +307,6 @@ impl Failover {
         self.migration.status()
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -247,3 +247,6 @@ impl Hearing {
         self.last_multicast = now;
     }
 }
+
+#[cfg(test)]
+mod tests;

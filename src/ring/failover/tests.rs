@@ -1,0 +1,427 @@
+//! Decisions from probes alone. We are node 5, and rounds are 40 ms apart.
+
+use super::*;
+use crate::ring::PathState;
+use crate::wire::probe::{MAX_REPORTS, Reception};
+
+const US: NodeKey = NodeKey(5);
+const NONE: PathSet = PathSet::NONE;
+const BOTH: PathSet = PathSet::BOTH;
+const ROUND: Duration = Duration::from_millis(40);
+
+fn only(path: usize) -> PathSet {
+    PathSet::only(path)
+}
+
+fn station(node: u32, path: usize) -> Station {
+    Station::numbered(2 * node + path as u32)
+}
+
+#[derive(Clone, Copy)]
+struct Other {
+    node: u32,
+    up: PathSet,
+    /// The paths on which its probes arrive here.
+    heard: PathSet,
+    /// What it says of our multicast, and of our unicast.
+    hears: PathSet,
+    hears_unicast: PathSet,
+    /// Another node on which it reports.
+    knows: u32,
+}
+
+fn healthy(node: u32) -> Other {
+    Other {
+        node,
+        up: BOTH,
+        heard: BOTH,
+        hears: BOTH,
+        hears_unicast: BOTH,
+        knows: 0,
+    }
+}
+
+fn only_on(node: u32, path: usize) -> Other {
+    let path = only(path);
+    Other {
+        node,
+        up: path,
+        heard: path,
+        hears: path,
+        hears_unicast: path,
+        knows: 0,
+    }
+}
+
+struct Bench {
+    failover: Failover,
+    up: PathSet,
+    now: Time,
+    round: u32,
+}
+
+impl Bench {
+    fn new() -> Self {
+        let config = FailoverConfig {
+            mode: LinkMode::Passive,
+            failback_delay: Duration::from_secs(2),
+        };
+        let now = Time::from_secs(10);
+        Self {
+            failover: Failover::new(config, US, now),
+            up: BOTH,
+            now,
+            round: 100,
+        }
+    }
+
+    fn after(rounds: usize, others: &[Other]) -> Self {
+        let mut bench = Self::new();
+        bench.rounds(rounds, others);
+        bench
+    }
+
+    fn hear(&mut self, other: Other, path: usize) -> bool {
+        let probe = Probe {
+            path,
+            up: other.up,
+            round: self.round,
+            node: NodeKey(other.node),
+            alternate: None,
+        };
+        let reception = Reception {
+            multicast: other.hears,
+            unicast: other.hears_unicast,
+        };
+        let mut frame = Vec::new();
+        probe.encode(
+            1,
+            [US, NodeKey(other.knows)]
+                .into_iter()
+                .map(|node| (node, reception)),
+            &mut frame,
+        );
+        let probe = Probe::decode(&frame, 1).unwrap();
+        self.failover.on_probe(
+            path,
+            Lane::Multicast,
+            station(other.node, path),
+            probe,
+            self.now,
+        )
+    }
+
+    fn tick(&mut self) -> Verdict {
+        self.failover.tick(self.up, self.now)
+    }
+
+    /// Returns the last verdict.
+    fn rounds(&mut self, count: usize, others: &[Other]) -> Verdict {
+        let round = |_| {
+            (self.now, self.round) = (self.now + ROUND, self.round + 1);
+            for other in others {
+                (0..PATHS)
+                    .filter(|path| other.heard.contains(*path))
+                    .for_each(|path| _ = self.hear(*other, path));
+            }
+            self.tick()
+        };
+        (0..count)
+            .map(round)
+            .fold(Verdict::default(), |_, last| last)
+    }
+
+    fn aim_at(&mut self, node: u32) {
+        self.failover.set_target(Some(NodeKey(node)), self.now);
+    }
+
+    fn paths_to(&self, node: u32) -> PathSet {
+        self.failover.paths_to(NodeKey(node))
+    }
+
+    fn reports(&self) -> Vec<u8> {
+        let mut frame = Vec::new();
+        self.failover.write_probe(0, 1, None, &mut frame);
+        frame
+    }
+}
+
+#[test]
+fn our_own_probe_does_not_count() {
+    let mut bench = Bench::new();
+    assert_eq!(
+        [5, 6].map(|node| bench.hear(healthy(node), 0)),
+        [false, true]
+    );
+}
+
+#[test]
+fn only_news_is_acted_on_before_the_next_round_and_only_our_own_is_told() {
+    let mut bench = Bench::after(5, &[healthy(1)]);
+    let next_round = bench.now + ROUND;
+    bench.hear(healthy(1), 0);
+    assert_eq!(bench.failover.deadline(BOTH), next_round);
+    bench.hear(only_on(1, 1), 1);
+    bench.hear(only_on(1, 1), 1);
+    assert_eq!(bench.failover.deadline(BOTH), Time::ZERO);
+    let verdict = bench.tick();
+    assert!(verdict.migration.is_some() && !verdict.probe);
+    bench.up = only(1);
+    assert!(bench.tick().probe);
+    assert_eq!(bench.failover.deadline(bench.up), next_round);
+}
+
+#[test]
+fn a_path_fails_when_it_is_three_rounds_behind_and_one_more_has_passed() {
+    let mut bench = Bench::after(5, &[healthy(1)]);
+    let half_heard = [Other {
+        heard: only(1),
+        ..healthy(1)
+    }];
+    bench.rounds(3, &half_heard);
+    assert_eq!(bench.paths_to(1), BOTH);
+    bench.rounds(1, &half_heard);
+    assert_eq!(bench.paths_to(1), only(1));
+}
+
+#[test]
+fn a_path_is_armed_only_when_both_directions_are_confirmed() {
+    for (hears, state) in [(BOTH, PathState::Armed), (NONE, PathState::Rearming)] {
+        let bench = Bench::after(
+            20,
+            &[Other {
+                hears,
+                ..healthy(1)
+            }],
+        );
+        assert_eq!(
+            (bench.failover.status().states, bench.paths_to(1)),
+            ([state; 2], hears)
+        );
+    }
+}
+
+#[test]
+fn a_path_that_a_peer_calls_down_is_not_believed_to_work_in_any_way() {
+    let mut bench = Bench::new();
+    bench.aim_at(1);
+    bench.rounds(
+        2,
+        &[Other {
+            up: only(1),
+            ..healthy(1)
+        }],
+    );
+    let peer = bench.failover.peers.get(NodeKey(1)).unwrap();
+    assert_eq!(
+        [peer.heard_on(), peer.reached_on(), peer.unicast_on()],
+        [only(1); 3]
+    );
+}
+
+#[test]
+fn a_late_probe_changes_nothing_but_a_restarted_peers_does() {
+    for (behind, paths) in [(1, BOTH), (16, BOTH), (17, only(1))] {
+        let mut bench = Bench::after(5, &[healthy(1)]);
+        bench.round -= behind;
+        bench.hear(only_on(1, 1), 1);
+        bench.failover.peers.judge(bench.now, ROUND);
+        assert_eq!(bench.paths_to(1), paths, "{behind} behind");
+    }
+}
+
+#[test]
+fn a_silent_peer_is_forgotten_after_25_rounds() {
+    let mut bench = Bench::after(5, &[healthy(1)]);
+    bench.rounds(24, &[]);
+    assert_eq!(bench.paths_to(1), BOTH);
+    bench.rounds(1, &[]);
+    assert_eq!(bench.paths_to(1), NONE);
+}
+
+#[test]
+fn at_most_384_peers_are_kept_and_reported_on_in_turn() {
+    let mut bench = Bench::after(1, &[]);
+    (10..400).for_each(|node| _ = bench.hear(healthy(node), 0));
+    bench.hear(only_on(10, 1), 1);
+    assert_eq!(bench.failover.peers.len(), 384);
+    for first in [MAX_REPORTS, 2 * MAX_REPORTS, 3 * MAX_REPORTS - 384] {
+        bench.failover.peers.judge(bench.now, ROUND);
+        let frame = bench.reports();
+        let reports = Probe::decode(&frame, 1).unwrap().1;
+        let is_reported = |index: usize| reports.about(NodeKey(10 + index as u32)).is_some();
+        assert!(is_reported(first) && !is_reported(first - 1));
+    }
+    assert_eq!(bench.paths_to(10), only(1));
+}
+
+#[test]
+fn multicast_takes_one_path_that_reaches_all_or_else_both() {
+    let deaf_on_0 = Other {
+        hears: only(1),
+        ..healthy(2)
+    };
+    for (others, up, ring_size, paths) in [
+        ([healthy(1), healthy(2)], BOTH, 3, only(0)),
+        ([healthy(1), deaf_on_0], BOTH, 3, only(1)),
+        ([healthy(1), deaf_on_0], BOTH, 4, BOTH),
+        ([only_on(1, 0), deaf_on_0], BOTH, 3, BOTH),
+        ([healthy(1), deaf_on_0], only(0), 3, only(0)),
+    ] {
+        let mut bench = Bench::new();
+        (bench.up, bench.failover.ring_size) = (up, ring_size);
+        bench.rounds(5, &others);
+        assert_eq!(bench.failover.multicast, paths);
+    }
+}
+
+#[test]
+fn the_token_is_sent_again_only_on_a_way_that_it_has_not_taken() {
+    let mut bench = Bench::new();
+    bench.aim_at(1);
+    assert!(!bench.rounds(1, &[healthy(1)]).resend_token);
+    assert_eq!(bench.failover.token.paths, only(0));
+    let unreached = |hears_unicast| {
+        [Other {
+            hears_unicast,
+            ..healthy(1)
+        }]
+    };
+    assert!(bench.rounds(1, &unreached(only(1))).resend_token);
+    assert!(bench.rounds(1, &unreached(NONE)).resend_token);
+    assert!(!bench.rounds(2, &unreached(NONE)).resend_token);
+    assert_eq!(
+        bench.failover.token,
+        TokenRoute {
+            paths: BOTH,
+            tunnel: None
+        }
+    );
+    assert!(bench.rounds(1, &unreached(NONE)).resend_token);
+    assert_eq!(bench.failover.token.tunnel, Some(NodeKey(1)));
+    assert!(!bench.rounds(1, &unreached(NONE)).resend_token);
+    bench.rounds(1, &[healthy(1)]);
+    assert_eq!(
+        bench.failover.token,
+        TokenRoute {
+            paths: only(0),
+            tunnel: None
+        }
+    );
+}
+
+#[test]
+fn a_targets_word_on_our_unicast_holds_for_six_rounds() {
+    let mut bench = Bench::new();
+    bench.aim_at(1);
+    bench.rounds(1, &[healthy(1)]);
+    bench.rounds(5, &[]);
+    assert_eq!(bench.failover.token.paths, only(0));
+    bench.rounds(1, &[]);
+    assert_eq!(bench.failover.token.paths, BOTH);
+}
+
+#[test]
+fn a_token_is_tunnelled_only_to_a_node_that_someone_has_heard_probe() {
+    for (knows, tunnel) in [(1, Some(NodeKey(1))), (3, None)] {
+        let mut bench = Bench::new();
+        bench.aim_at(1);
+        bench.rounds(
+            10,
+            &[
+                Other {
+                    knows,
+                    ..healthy(2)
+                },
+                healthy(4),
+            ],
+        );
+        assert_eq!(bench.failover.token.tunnel, tunnel);
+    }
+}
+
+#[test]
+fn the_lowest_node_with_both_paths_relays_between_nodes_that_have_one() {
+    let (left, right) = (only_on(1, 0), only_on(2, 1));
+    let half_deaf = Other {
+        hears: only(0),
+        ..healthy(4)
+    };
+    for (others, up, relays) in [
+        (&[left, right, healthy(6)][..], BOTH, true),
+        (&[left, right, half_deaf], BOTH, true),
+        (&[left, right, healthy(4)], BOTH, false),
+        (&[left, right], only(0), false),
+        (&[left, healthy(6)], BOTH, false),
+    ] {
+        let mut bench = Bench::new();
+        bench.up = up;
+        bench.rounds(5, others);
+        let relayed = |node, path| bench.failover.relays(path, station(node, path));
+        assert_eq!(
+            [relayed(1, 0), relayed(2, 1), relayed(6, 0)],
+            [relays, relays, false]
+        );
+    }
+}
+
+#[test]
+fn a_failed_path_is_registered_again_only_if_no_peer_works_on_it() {
+    let deaf_on_0 = |node| Other {
+        hears: only(1),
+        ..healthy(node)
+    };
+    for (second, register_again) in [(deaf_on_0(2), only(0)), (healthy(2), NONE)] {
+        let mut bench = Bench::after(20, &[healthy(1), healthy(2)]);
+        assert_eq!(bench.rounds(50, &[deaf_on_0(1), second]).retry, NONE);
+        let verdict = bench.rounds(1, &[deaf_on_0(1), second]);
+        assert_eq!(
+            (verdict.retry, verdict.register_again),
+            (only(0), register_again)
+        );
+    }
+}
+
+#[test]
+fn an_asker_is_no_third_node_on_either_of_its_paths() {
+    let mut bench = Bench::after(5, &[healthy(1)]);
+    assert!(
+        !bench.failover.hears_other_than(station(1, 0))
+            && !bench.failover.hears_other_than(station(1, 1))
+    );
+    bench.rounds(5, &[healthy(1), healthy(2)]);
+    assert!(bench.failover.hears_other_than(station(1, 0)));
+}
+
+#[test]
+fn a_path_is_armed_after_500_ms_and_stays_so_until_it_fails() {
+    let mut bench = Bench::after(30, &[healthy(1)]);
+    let mut states = |rounds, other| {
+        bench.rounds(rounds, &[other]);
+        bench.failover.status().states[1]
+    };
+    assert_eq!(states(1, healthy(1)), PathState::Armed);
+    assert_eq!(
+        [states(50, only_on(1, 0)), states(1, only_on(1, 0))],
+        [PathState::Migrated, PathState::Rearming]
+    );
+    assert_eq!(
+        [states(13, healthy(1)), states(1, healthy(1))],
+        [PathState::Rearming, PathState::Armed]
+    );
+}
+
+#[test]
+fn a_relapse_within_a_minute_doubles_the_failback_delay() {
+    let mut bench = Bench::after(20, &[healthy(1)]);
+    // In rounds: the rest after the last failback, and from being armed to the next.
+    for (rest, delay) in [(0, 50), (0, 100), (1398, 200), (1299, 50)] {
+        bench.rounds(rest, &[healthy(1)]);
+        bench.rounds(1, &[only_on(1, 1)]);
+        bench.rounds(13 + delay, &[healthy(1)]);
+        assert_eq!(bench.failover.status().active, 1, "after {rest}");
+        bench.rounds(1, &[healthy(1)]);
+        assert_eq!(bench.failover.status().active, 0, "after {rest}");
+    }
+    assert_eq!(bench.failover.status().migrations, 8);
+}
