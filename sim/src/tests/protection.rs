@@ -157,8 +157,10 @@ fn the_handshake_of_two_nodes_that_keep_quiet_ends_their_silence() {
         ..protected()
     });
     story.run(1000);
-    // The first beacon goes with a new registration, so its answer is not heard.
-    for heard in [0, 0, 1] {
+    // The first beacon goes with a new registration, during which no answer would be heard.
+    story.perform(A, Action::Multicast(join(2)));
+    story.suffer(&[Deaf(story.port(B))], 200);
+    for heard in [0, 1] {
         story.perform(A, Action::Multicast(join(2)));
         story.run(200);
         assert_eq!(story.received(B).len(), heard);

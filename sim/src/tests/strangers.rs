@@ -125,3 +125,17 @@ fn the_host_is_told_the_source_where_the_fabric_or_a_seal_tells_it() {
         assert_eq!(story.host(B).last_source.get(), Some(source.into()));
     }
 }
+
+#[test]
+fn a_node_with_the_key_stays_out_of_a_protected_ring_that_does_not_list_it() {
+    let mut story = Story::new(Setup {
+        protection: Protection::Require,
+        has_nodelist: true,
+        ..Setup::new(InfiniBand, 3)
+    });
+    story.ledgers[0].borrow_mut().nodelist = (1..=2).collect();
+    story.start_all();
+    story.run(10_000);
+    assert!(story.has_ring(A, &[1, 2]));
+    assert!(story.drops(A, DropCause::Unlisted) > 0);
+}
