@@ -1,0 +1,93 @@
+//! Debian's Pacemaker, a real client, manages a resource on our transport.
+
+mod install;
+
+use std::fs;
+
+use anyhow::Result;
+use totemiba_lab::preload::{Command, Preload};
+use totemiba_lab::wait::{self, Check};
+use totemiba_lab::{Cluster, Config, Lab, Transport};
+
+const BOTH: &[u8] = &[1, 2];
+
+/// Waits until the resource has been started or stopped `count` times, and returns those events.
+fn expect_events(lab: &Lab, count: usize) -> Result<Vec<String>> {
+    wait::until(&format!("event {count} of the resource"), || {
+        let text = fs::read_to_string(lab.dir().join("resource.log")).unwrap_or_default();
+        Ok(if text.matches('\n').count() >= count {
+            Check::Done(text.lines().map(Into::into).collect())
+        } else {
+            Check::Pending(text)
+        })
+    })
+}
+
+/// Has a change to the CIB cross the ring, and waits until Pacemaker has done all that it wants to.
+fn expect_pacemaker_to_work(cluster: &Cluster, marker: &str) -> Result<()> {
+    cluster
+        .node(1)
+        .run(&format!("crm_attribute --name marker --update {marker}"))?;
+    cluster.wait_until("the other node to have the change", || {
+        let found = cluster
+            .node(2)
+            .run("crm_attribute --name marker --quiet || true")?;
+        Ok(Check::that(found.trim() == marker, || found))
+    })?;
+    cluster.node(2).run("crm_resource --wait").map(drop)
+}
+
+#[test]
+fn a_resource_stays_through_fabric_faults_and_moves_when_its_node_dies() -> Result<()> {
+    let archive = install::fetch()?;
+    let lab = Lab::named("pacemaker")
+        .guests(2)
+        .fabrics(2)
+        .memory_mib(768)
+        .boot()?;
+    // At real-time priority, an emulated daemon can leave Pacemaker no time at all.
+    let config = Config::new(Transport::Iba)
+        .set("system.sched_rr", "no")
+        .set("totem.token", 5000)
+        .links(2)
+        .set("quorum.two_node", 1);
+    let cluster = Cluster::new(&lab, config)?;
+    cluster.ask(BOTH, |node| install::into(&lab, node, &archive))?;
+    let preloads = Preload::start_all(&lab, &cluster)?;
+    let ring = cluster.expect_ring(BOTH)?;
+    cluster.expect_both_paths_armed()?;
+    let _daemons = cluster.ask(BOTH, |node| {
+        let script = "tail -F /var/log/pacemaker/pacemaker.log & exec pacemakerd";
+        node.guest().spawn("pacemaker", script)
+    })?;
+
+    let first = expect_events(&lab, 1)?;
+    let (host, other) = if first == ["start node1"] {
+        (1, 2)
+    } else {
+        (2, 1)
+    };
+    expect_pacemaker_to_work(&cluster, "started")?;
+
+    for preload in &preloads {
+        preload.apply(&[Command::VoidMemberships])?;
+        preload.wait_until("both groups to be joined again", |report| {
+            report.errors_raised == 2 && report.working_memberships == 2
+        })?;
+    }
+    expect_pacemaker_to_work(&cluster, "rejoined")?;
+    cluster.expect_both_paths_armed()?;
+
+    let pull = || lab.guest(host).port(0).pull_cable();
+    cluster
+        .node(other)
+        .expect_log_after("path 1: now carries the ring", pull)?;
+    expect_pacemaker_to_work(&cluster, "migrated")?;
+    cluster.expect_unchanged(&ring)?;
+    assert_eq!(expect_events(&lab, 1)?, [format!("start node{host}")]);
+
+    lab.guest(host).halt()?;
+    let moved = [host, other].map(|node| format!("start node{node}"));
+    assert_eq!(expect_events(&lab, 2)?, moved);
+    Ok(())
+}
