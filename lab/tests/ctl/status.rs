@@ -56,7 +56,6 @@ fn statistic(node: &Node, name: &str) -> Result<u64> {
 }
 
 #[test]
-#[ignore = "not yet shown to be steady; runs with --full"]
 fn every_tool_shows_each_peer_on_each_path_through_a_failover() -> Result<()> {
     let lab = tool::boot(Lab::named("ctl-status").guests(3).fabrics(2))?;
     let cluster = Cluster::form(&lab, Config::new(Transport::Iba).links(2))?;
@@ -122,7 +121,6 @@ fn every_tool_shows_each_peer_on_each_path_through_a_failover() -> Result<()> {
 }
 
 #[test]
-#[ignore = "not yet shown to be steady; runs with --full"]
 fn only_root_reads_the_status_and_no_reader_holds_up_the_daemon() -> Result<()> {
     let lab = tool::boot(Lab::named("ctl-readers"))?;
     let cluster = Cluster::form(&lab, Config::new(Transport::Iba))?;
