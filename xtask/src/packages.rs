@@ -51,7 +51,7 @@ pub const LAB: &[&str] = &[
 /// To build the C tests.
 pub const C_TESTS: &[&str] = &["libcmocka-dev"];
 
-/// To build and check our RPMs and corosync's.
+/// To build and check the RPMs.
 pub const RPM: &[&str] = &[
     "cpio",
     "debugedit",

@@ -94,7 +94,9 @@ fn build_corosync(root: &Root, work: &Path) -> Result<PathBuf> {
     };
     run::logged(
         root.expose_to(&mut builder.rebuild(&source_rpm))
-            .args(["--with", "rdma"]),
+            .args(["--with", "rdma"])
+            // Spares the HTML manual, which needs all of groff and which the spec throws away.
+            .env("ac_cv_prog_GROFF", ""),
         "rpm-corosync-binary",
     )?;
     Ok(output)
