@@ -396,6 +396,7 @@ fn an_asker_is_no_third_node_on_either_of_its_paths() {
 #[test]
 fn a_path_is_armed_after_500_ms_and_stays_so_until_it_fails() {
     let mut bench = Bench::after(30, &[healthy(1)]);
+    assert_eq!(bench.rounds(1, &[healthy(1)]).notices, [None, None]);
     let mut states = |rounds, other| {
         bench.rounds(rounds, &[other]);
         bench.failover.status().states[1]
