@@ -5,19 +5,18 @@ use totemiba_lab::wait::Check;
 use totemiba_lab::{Cluster, Config, Lab, Load, Transport, figure};
 
 const ALL: &[u8] = &[1, 2, 3];
-const SURVIVORS: &[u8] = &[1, 2];
 
 fn kill_and_restart_node_3(times: u32) -> Result<()> {
     let lab = Lab::named(&format!("peer-killed-{times}-times"))
         .guests(3)
         .boot()?;
     let cluster = Cluster::form(&lab, Config::new(Transport::Iba))?;
-    cluster.start_load(SURVIVORS, Load::steady())?;
+    // Traffic runs between the kills, since Totem itself leaks the buffers that are in flight at a change.
     let cycle = || {
         cluster.node(3).kill()?;
         cluster.node(3).start()?;
         cluster.expect_ring(ALL)?;
-        cluster.expect_delivery(SURVIVORS, ALL, 1)
+        cluster.exchange(ALL, Load::messages(5)).map(drop)
     };
     // The host's heap settles in its first recovery. Node 2 is the one that resolves node 3.
     cycle()?;
@@ -25,7 +24,6 @@ fn kill_and_restart_node_3(times: u32) -> Result<()> {
 
     (0..times).try_for_each(|_| cycle())?;
 
-    cluster.stop_load(ALL)?;
     let after = cluster.node(2).usage()?;
     let name = format!("A peer killed {times} times: a survivor's memory growth");
     figure::record(&name, after.growth_kib_since(&before), "KiB")?;

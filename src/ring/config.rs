@@ -80,6 +80,11 @@ impl Config {
         }
     }
 
+    /// Upstream's transport runs neither in corosync 3 nor beside sealed frames.
+    pub(super) fn has_only_our_peers(&self) -> bool {
+        self.dialect == Dialect::V3 || self.seals()
+    }
+
     pub(super) fn seals(&self) -> bool {
         self.protection >= Protection::Send
     }

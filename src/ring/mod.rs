@@ -4,6 +4,7 @@
 //! `hearing`) to the fabric's (`paths`, between which `failover` chooses). A `path` owns an
 //! `endpoint` while it has a port, and the endpoint owns the queues and the group.
 
+mod acquaintances;
 mod config;
 mod context;
 mod driver;

@@ -8,6 +8,7 @@
 use std::net::IpAddr;
 use std::time::Duration;
 
+use super::acquaintances::Acquaintances;
 use super::context::Context;
 use super::endpoint::Endpoint;
 use super::job::{Garbage, RESOLVE_TIMEOUT, Task, Worker};
@@ -15,10 +16,9 @@ use super::notice::{Cause, Notice};
 use super::resources::Base;
 use super::send_queue::{Destination, To};
 use super::{DropCause, Time};
-use crate::fabric::{CmEvent, Fabric, MTU_MAX, PortSpace, Remote, Result, Tag};
+use crate::fabric::{CmEvent, Fabric, LinkLayer, MTU_MAX, PortSpace, Remote, Result, Tag};
 use crate::wire::greeting::Greeting;
 use crate::wire::seal::Stream;
-use crate::wire::totem::Dialect;
 
 const RETRY_INTERVAL: Duration = Duration::from_millis(100);
 /// How long to wait for a SIDR reply; it doubles each time. The kernel would wait for 65 s.
@@ -66,6 +66,9 @@ pub(super) struct Target<F: Fabric> {
     not_before: Time,
     patience: Duration,
     failed_before: bool,
+    /// Whether the last attempt got as far as a request, to which nothing came back.
+    unanswered: bool,
+    pub acquaintances: Acquaintances,
     last_token: Vec<u8>,
     /// When the host first sent it.
     last_token_since: Time,
@@ -88,6 +91,8 @@ impl<F: Fabric> Target<F> {
             not_before: Time::ZERO,
             patience: FIRST_PATIENCE,
             failed_before: false,
+            unanswered: false,
+            acquaintances: Acquaintances::default(),
             last_token: Vec::with_capacity(MTU_MAX),
             last_token_since: Time::ZERO,
             token_in_doubt: false,
@@ -124,6 +129,7 @@ impl<F: Fabric> Target<F> {
             self.greeted = false;
             self.patience = FIRST_PATIENCE;
             self.failed_before = false;
+            self.unanswered = false;
         }
         if !self.greeted {
             self.answer = None;
@@ -242,6 +248,11 @@ impl<F: Fabric> Target<F> {
         let Some(peer) = self.peer else {
             return Ok(());
         };
+        if let Some(remote) = self.guess(cx, endpoint, peer) {
+            self.greeted = true;
+            self.accept(cx, &endpoint.base, remote);
+            return Ok(());
+        }
         let (tag, id) = endpoint.base.fresh_id(cx.fabric(), PortSpace::Udp)?;
         self.attempt = Some(Attempt {
             id: id.clone(),
@@ -252,6 +263,39 @@ impl<F: Fabric> Target<F> {
         let (local, peer) = (endpoint.base.local, (peer, cx.config.port).into());
         self.submit(cx, Task::ResolveAddress { id, local, peer });
         Ok(())
+    }
+
+    /// Where a peer that has not answered is, if it is one of ours and that is news.
+    fn guess<W: Worker<Fabric = F>>(
+        &mut self,
+        cx: &Context<W>,
+        endpoint: &Endpoint<F>,
+        peer: IpAddr,
+    ) -> Option<Remote> {
+        let is_ours = self.greeted || cx.config.has_only_our_peers();
+        let on_ethernet = endpoint.base.port.link_layer == LinkLayer::Ethernet;
+        if !(std::mem::take(&mut self.unanswered) && is_ours && on_ethernet) {
+            return None;
+        }
+        let guess = self
+            .acquaintances
+            .take(peer, endpoint.sends.remote(To::Group)?)?;
+        let present = endpoint.sends.remote(To::Target);
+        present
+            .is_none_or(|present| present.qpn != guess.qpn)
+            .then_some(guess)
+    }
+
+    /// Always with a new handle: on RoCE the same route can have a new MAC.
+    fn accept<W: Worker<Fabric = F>>(
+        &mut self,
+        cx: &mut Context<W>,
+        base: &Base<F>,
+        remote: Remote,
+    ) {
+        self.answer = Some(remote);
+        let (domain, route) = (base.domain.clone(), remote.route);
+        self.submit(cx, Task::CreateTargetAh { domain, route });
     }
 
     /// Events for an id that was given up mean nothing.
@@ -282,15 +326,7 @@ impl<F: Fabric> Target<F> {
             ) => {
                 self.abandon(cx);
                 self.on_greeting(cx, base, Greeting::decode(&private_data));
-                self.answer = Some(remote);
-                // Always a new handle: on RoCE the same route can have a new MAC.
-                self.submit(
-                    cx,
-                    Task::CreateTargetAh {
-                        domain: base.domain.clone(),
-                        route: remote.route,
-                    },
-                );
+                self.accept(cx, base, remote);
             }
             (_, CmEvent::Unresolved { status }) => self.fail(cx, Cause::Event(status)),
             _ => {}
@@ -305,8 +341,7 @@ impl<F: Fabric> Target<F> {
     ) {
         // Anyone can answer a request. If a stranger could pass a peer off as upstream's, we would
         // not ask again, and a node changes its transport only by a restart and a new membership.
-        let known_to_be_ours =
-            self.greeted && self.answered || cx.config.seals() || cx.config.dialect == Dialect::V3;
+        let known_to_be_ours = self.greeted && self.answered || cx.config.has_only_our_peers();
         self.greeted = greeting.is_some() || known_to_be_ours;
         self.met_upstream = !self.greeted;
         self.answered = true;
@@ -376,6 +411,11 @@ impl<F: Fabric> Target<F> {
     }
 
     fn fail<W: Worker<Fabric = F>>(&mut self, cx: &mut Context<W>, cause: Cause) {
+        let asked = self
+            .attempt
+            .as_ref()
+            .is_some_and(|attempt| attempt.stage == Stage::Asking);
+        self.unanswered = asked && !matches!(cause, Cause::Event(1..));
         self.abandon(cx);
         self.not_before = cx.now + RETRY_INTERVAL;
         // One lost request is not worth a line.

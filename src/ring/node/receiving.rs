@@ -48,6 +48,10 @@ impl<W: Worker> Node<W> {
             Lane::Unicast => self.on_token(path, Lane::Unicast, delivery),
             Lane::Multicast => {
                 self.on_multicast(arrival);
+                if let Some(peer) = arrival.source.filter(|_| delivery.is_join) {
+                    let known = &mut self.paths.all[path].target.acquaintances;
+                    known.on_join(peer, arrival.station.qpn);
+                }
                 self.paths
                     .relay(path, arrival.station, delivery.message.bytes());
                 self.inbox.multicasts.push_back(delivery);
