@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use totemiba_lab::preload::Command::{
     AcceptJoins, RefuseJoins, RefuseJoinsFor, StopForwarding, VoidMemberships,
 };
@@ -25,21 +25,28 @@ fn loaded_ring(lab: &Lab) -> Result<(Cluster<'_>, Vec<Preload>, Ring)> {
 }
 
 /// Voids these nodes' memberships under `conditions`, and waits until each has joined again.
-fn restart_manager(preloads: &[Preload], conditions: &[Command]) -> Result<Vec<Report>> {
+/// Returns the last node's reports from when it was struck, and from the end.
+fn restart_manager(preloads: &[Preload], conditions: &[Command]) -> Result<(Report, Report)> {
     let commands = [conditions, &[VoidMemberships]].concat();
-    let before: Result<Vec<_>> = preloads.iter().map(Preload::report).collect();
-    for preload in preloads {
-        preload.apply(&commands)?;
+    let strike = |preload: &Preload| preload.apply(&commands);
+    let struck: Vec<_> = preloads.iter().map(strike).collect::<Result<_>>()?;
+    let mut last = None;
+    for (preload, struck) in preloads.iter().zip(struck) {
+        ensure!(struck.errors_raised > 0, "no error struck: {struck:?}");
+        let rejoined = preload.wait_until("a rejoin", |now| now.working_memberships == 1)?;
+        last = Some((struck, rejoined));
     }
-    let rejoined = |(preload, before): (&Preload, Report)| {
-        let after = preload.wait_until("a rejoin", |now| now.working_memberships == 1)?;
-        ensure!(
-            after.errors_raised > before.errors_raised,
-            "no error struck: {after:?}"
-        );
-        Ok(after)
-    };
-    preloads.iter().zip(before?).map(rejoined).collect()
+    last.context("there is no node")
+}
+
+/// From `moment` on node 3's clock to the end of the delivery gap that it fell into, if any.
+fn delivery_back_after(cluster: &Cluster, moment: Duration) -> Result<Duration> {
+    cluster.expect_delivery(ALL, ALL, 10)?;
+    let gaps = cluster.node(3).gaps()?;
+    let delay = gaps
+        .iter()
+        .find_map(|gap| (gap.start + gap.length).checked_sub(moment));
+    Ok(delay.unwrap_or_default())
 }
 
 /// Forwarding stops, and joins are refused for the length of the outage.
@@ -52,10 +59,13 @@ fn traffic_resumes_after_a_multicast_error_on_one_node_or_all() -> Result<()> {
     let lab = Lab::named("multicast-error").guests(3).boot()?;
     let (cluster, preloads, ring) = loaded_ring(&lab)?;
 
-    for (nodes, struck) in [("one node", &preloads[..1]), ("all nodes", &preloads[..])] {
-        let gap =
-            cluster.longest_gap(ALL, || restart_manager(struck, &[StopForwarding]).map(drop))?;
-        figure::time(&format!("Multicast error on {nodes}: longest gap"), gap)?;
+    for (nodes, victims) in [("one node", &preloads[2..]), ("all nodes", &preloads[..])] {
+        let (struck, _) = restart_manager(victims, &[StopForwarding])?;
+        let delay = delivery_back_after(&cluster, struck.at)?;
+        figure::time(
+            &format!("Multicast error on {nodes}: delivery back after"),
+            delay,
+        )?;
     }
 
     cluster.stop_load(ALL)?;
@@ -96,16 +106,11 @@ fn a_blackout_of_all_nodes_under_load_changes_no_membership() -> Result<()> {
     let mut usage = Vec::new();
 
     for length in [SHORT, LONG] {
-        let reports = restart_manager(&preloads, &blackout(length))?;
-        cluster.expect_delivery(ALL, ALL, 10)?;
-        // The last node to be struck is the last whose joins work again.
-        let (last, gaps) = (&reports[2], cluster.node(3).gaps()?);
-        let longest = gaps
-            .iter()
-            .max_by_key(|gap| gap.length)
-            .expect("delivery never stopped");
-        let joins_work = last.joins_work_since.expect("joins were never refused");
-        let delay = (longest.start + longest.length).saturating_sub(joins_work);
+        let (_, rejoined) = restart_manager(&preloads, &blackout(length))?;
+        let joins_work = rejoined
+            .joins_work_since
+            .context("joins were never refused")?;
+        let delay = delivery_back_after(&cluster, joins_work)?;
         figure::time(
             &format!("Blackout of {length:?}: delivery back after joins work"),
             delay,

@@ -3,6 +3,8 @@
 use std::net::IpAddr;
 use std::ptr;
 
+use crate::fabric::verbs::read_ip;
+
 /// The local address that is `configured`, or else the first whose network that is.
 pub(super) fn find(configured: IpAddr) -> Option<IpAddr> {
     pick(configured, &addresses())
@@ -35,40 +37,12 @@ fn addresses() -> Vec<(IpAddr, IpAddr)> {
     // SAFETY: the entries and their addresses are valid until the list is freed, once, below.
     unsafe {
         while let Some(entry) = next.as_ref() {
-            found.extend(ip(entry.ifa_addr).zip(ip(entry.ifa_netmask)));
+            found.extend(read_ip(entry.ifa_addr).zip(read_ip(entry.ifa_netmask)));
             next = entry.ifa_next;
         }
         libc::freeifaddrs(list);
     }
     found
-}
-
-/// # Safety
-/// `address` is NULL, or as long as its family says.
-unsafe fn ip(address: *const libc::sockaddr) -> Option<IpAddr> {
-    // SAFETY: the caller's promise.
-    unsafe {
-        match i32::from(address.as_ref()?.sa_family) {
-            libc::AF_INET => Some(
-                address
-                    .cast::<libc::sockaddr_in>()
-                    .read_unaligned()
-                    .sin_addr
-                    .s_addr
-                    .to_ne_bytes()
-                    .into(),
-            ),
-            libc::AF_INET6 => Some(
-                address
-                    .cast::<libc::sockaddr_in6>()
-                    .read_unaligned()
-                    .sin6_addr
-                    .s6_addr
-                    .into(),
-            ),
-            _ => None,
-        }
-    }
 }
 
 #[cfg(test)]

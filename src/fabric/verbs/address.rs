@@ -56,7 +56,7 @@ impl Address {
 /// # Safety
 ///
 /// `address` is null, or points at a whole address of the family that it names.
-pub(super) unsafe fn read_ip(address: *const libc::sockaddr) -> Option<IpAddr> {
+pub(crate) unsafe fn read_ip(address: *const libc::sockaddr) -> Option<IpAddr> {
     // SAFETY: the caller's promise.
     unsafe {
         match i32::from(address.as_ref()?.sa_family) {
