@@ -228,3 +228,28 @@ fn its_own_token_does_not_make_a_lone_node_think_that_it_is_heard() {
     assert!(!sent.is_empty() && sent.iter().all(|it| it.payload[0] == Kind::Beacon as u8));
     assert!(!story.status(A).cut_off);
 }
+
+#[test]
+fn the_wait_for_a_port_does_not_count_as_silence() {
+    let mut story = Story::new(Setup {
+        scripted: true,
+        ..Setup::new(Roce, 2)
+    });
+    story.start_all();
+    story.suffer(&[CableOut(story.port(A))], 2000);
+    story.settle();
+    story.perform(A, Action::Multicast(join(2)));
+    story.run(5);
+    assert_eq!(story.received(B), [join(2)]);
+}
+
+#[test]
+fn a_node_that_stands_aside_keeps_only_the_last_token_and_only_while_its_ring_lasts() {
+    let mut story = Story::busy(Setup::new(Roce, 3));
+    story.inject(DeafToMulticast(story.port(B)));
+    story.until(2000, |it| it.logged(B, STANDING_ASIDE) == 1);
+    for (wait, held) in [(700, 1), (600, 0)] {
+        story.run(wait);
+        assert_eq!(story.status(B).buffers.receive_held, held);
+    }
+}

@@ -4,7 +4,7 @@ use totemiba::ring::Outgoing;
 
 use super::prelude::*;
 use crate::host::Load;
-use crate::totem::Commit;
+use crate::totem::{Commit, Message};
 
 fn net_mtu(story: &Story) -> u32 {
     story.process(A).driver.net_mtu()
@@ -225,17 +225,21 @@ fn the_largest_frame_fills_16_datagrams_of_the_largest_port() {
             ..Setup::new(InfiniBand, 2)
         };
         setup.traits.mtu = 4096;
-        let mut story = Story::idle(setup);
+        let mut story = Story::idle(scripted(setup));
+        // A new session's first frame only starts the handshake.
+        story.perform(A, Action::Multicast(join(2)));
+        story.run(50);
+        story.received(B);
         let recovered = data(A, net_mtu(&story) as usize + Family::V3.data_header_bytes());
         let sent = story.capture(|story| {
-            story.perform(A, Action::Multicast(recovered));
+            story.perform(A, Action::Multicast(recovered.clone()));
             story.run_for(us(600)).unwrap();
         });
         assert_eq!(
             sent.iter().filter(|it| it.payload.len() == 4096).count(),
             16
         );
-        assert_eq!(story.drops(B, DropCause::Incomplete), 0);
+        assert!(story.received(B) == [recovered]);
     }
 }
 
@@ -245,13 +249,34 @@ fn a_burst_that_is_longer_than_the_send_queue_drops_only_the_rest() {
     story.with_host(A, |host| {
         (0..210).for_each(|_| host.perform(Action::BatchedMulticast(data(A, 10))))
     });
+    let path = story.process(A).path(0);
+    let posts = story.world().paths[path].posts;
+    assert_eq!((posts, story.status(A).counters.frames_sent), (1, 209));
     story.run(5);
-    assert_eq!(
-        (
-            story.received(B).len(),
-            story.status(A).counters.frames_sent
-        ),
-        (209, 209)
-    );
+    assert_eq!(story.received(B).len(), 209);
     assert_eq!(story.drops(A, DropCause::SendQueue), 1);
+}
+
+#[test]
+fn a_ports_new_mtu_is_logged() {
+    let mut story = Story::idle(scripted(Setup::new(InfiniBand, 1)));
+    story.cause(FalseAlarm(story.port(A), PortChange::Gid));
+    story.suffer(&[MtuHalved(story.port(A))], 5);
+    assert_eq!(story.log(A), ["10.0.0.1 is on sim0 port 1, MTU 1024"]);
+}
+
+#[test]
+fn a_join_may_be_as_long_as_the_hosts_buffer() {
+    let mut story = Story::idle(scripted(Setup::new(Roce, 2)));
+    // The hosts do not know padding.
+    story.ledgers[0].borrow_mut().has_strangers = true;
+    let message = Message {
+        sender: 1,
+        body: join(2),
+    };
+    let mut frame = message.encode(Family::V2, &|node| story.setup.address(0, node));
+    frame.resize(40_000, 0);
+    assert!(story.process(A).driver.send(Outgoing::Multicast, &frame));
+    story.run(5);
+    assert_eq!(story.host(B).frames.get(), 1);
 }

@@ -164,3 +164,14 @@ fn a_burst_of_port_events_is_read_to_its_end() {
     story.run_for(us(12_300)).unwrap();
     assert_eq!(story.status(A).link, Link::Rejoining);
 }
+
+#[test]
+fn a_multicast_that_no_path_takes_is_reported_as_dropped_and_still_comes_back() {
+    let mut story = pair();
+    story.ledgers[0].borrow_mut().has_strangers = true;
+    story.inject(CableOut(story.port(A)));
+    story.run(200);
+    assert!(!story.process(A).driver.send(Outgoing::Multicast, b"any"));
+    story.run(1);
+    assert_eq!(story.host(A).frames.get(), 1);
+}

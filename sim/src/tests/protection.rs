@@ -179,3 +179,32 @@ fn a_node_that_only_accepts_sealed_frames_sends_plain_ones() {
     });
     assert!(matches!(&sent[..], [only] if Kind::of(&only.payload, MCASTPORT).is_none()));
 }
+
+#[test]
+fn more_new_sessions_than_one_hello_can_name_are_all_answered() {
+    let mut story = Story::idle(scripted(Setup {
+        nodes: 24,
+        ..protected()
+    }));
+    for _ in 0..2 {
+        story.received(A);
+        story
+            .everyone()
+            .for_each(|id| story.perform(id, Action::Multicast(data(id, 10))));
+        story.run(50);
+    }
+    assert_eq!(story.received(A).len(), 24);
+}
+
+#[test]
+fn a_hello_does_not_push_into_a_full_send_queue() {
+    let mut story = Story::idle(scripted(protected()));
+    story.inject(SendsStalled(story.port(A)));
+    story.with_host(A, |host| {
+        (0..209).for_each(|_| host.perform(Action::Multicast(data(A, 10))))
+    });
+    story.perform(B, Action::Multicast(data(B, 10)));
+    story.run(10);
+    assert!(story.drops(A, DropCause::Unproven) > 0);
+    assert_eq!(story.status(A).buffers.send_posted, 209);
+}

@@ -188,12 +188,24 @@ fn an_error_for_a_pin_that_was_given_up_means_nothing() {
     // The worker is busy, so the pin's id outlives the pin.
     story.cause(FalseAlarm(port, PortChange::Gid));
     story.suffer(&[CallBlocks(0, Call::QueryPort, ms(100))], 10);
-    for mishap in [
-        FalseAlarm(port, PortChange::Pkey),
-        BroadcastError(port, -libc::EIO),
-    ] {
-        story.cause(mishap);
+    story.cause(FalseAlarm(port, PortChange::Pkey));
+    for _ in 0..5 {
         story.run(10);
+        story.cause(BroadcastError(port, -libc::EIO));
     }
     assert_eq!(story.log(A), [""; 0]);
+}
+
+#[test]
+fn a_pin_that_is_given_up_before_its_join_is_answered_is_not_held() {
+    let mut story = pinned();
+    story.cause(FalseAlarm(story.port(A), PortChange::Pkey));
+    story.run(1999);
+    while story.calls(A, Call::Join).is_empty() {
+        story.run_for(us(10)).unwrap();
+    }
+    story.stall(A, ms(10));
+    story.cause(FalseAlarm(story.port(A), PortChange::Pkey));
+    story.run(100);
+    assert!(!story.status(A).pinned);
 }

@@ -292,3 +292,38 @@ fn a_port_that_is_opened_again_resolves_its_target_again_and_old_handles_are_rel
     assert_eq!(story.calls(A, Call::Connect).len(), 2);
     assert_eq!(story.world().paths[path].objects, objects);
 }
+
+#[test]
+fn data_does_not_make_the_ring_give_up_a_held_token() {
+    let mut story = Story::idle(scripted(Setup::new(InfiniBand, 2)));
+    for action in [
+        Action::SetTarget(2),
+        token(1),
+        Action::Multicast(data(A, 10)),
+    ] {
+        story.perform(A, action);
+    }
+    story.run(50);
+    assert!(story.received(B).iter().any(Body::is_token));
+}
+
+#[test]
+fn a_peer_can_come_back_with_upstreams_transport_in_a_new_membership() {
+    let mut story = resolved(Setup::new(InfiniBand, 2));
+    story.perform(A, Action::SetTarget(2));
+    story.suffer(&[SidrForged(story.port(A))], 200);
+    story.cause(FalseAlarm(story.port(A), PortChange::Active));
+    story.run(200);
+    assert_eq!(story.calls(A, Call::Connect).len(), 1);
+}
+
+#[test]
+fn a_queue_that_breaks_beneath_a_send_is_replaced_from_the_loop_at_once() {
+    let mut story = resolved(Setup::new(InfiniBand, 2));
+    // Until no timer is left that would wake the loop anyway.
+    story.run(3000);
+    story.inject(CallFails(0, Call::Poll));
+    story.perform(A, token(2));
+    story.heal(CallFails(0, Call::Poll));
+    story.until(20, |it| it.status(A).counters.ports_opened == 2);
+}
