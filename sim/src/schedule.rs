@@ -279,7 +279,7 @@ impl Author<'_> {
                 Mishap::QpFatal(it),
             ],
         );
-        match rng.u8(..48) {
+        match rng.u8(..49) {
             0 | 1 => lasting(Fault::CableOut(it)),
             2 => lasting(Fault::InterfaceDown(it)),
             3 => lasting(Fault::AddressRemoved(it)),
@@ -335,6 +335,7 @@ impl Author<'_> {
             44 if setup.protection >= Protection::Send || setup.family == Family::V3 => {
                 provoked(Fault::SidrForged(it), provocation)
             }
+            47 => provoked(Fault::SidrDead(it), provocation),
             46 => once(Mishap::BroadcastError(it, pick(rng, &REFUSALS))),
             45 => once(Mishap::StrangerAsks(it)),
             _ => (

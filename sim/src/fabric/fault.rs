@@ -26,6 +26,8 @@ pub enum Fault {
     OneWay(InterfaceId, InterfaceId),
     /// Nothing is forwarded, and every link stays up.
     SwitchDead(SubnetId),
+    /// The kernel's management queue pair is dead, so no SIDR message comes or goes.
+    SidrDead(InterfaceId),
     /// A stranger answers the port's SIDR requests first, as upstream would, with a useless number.
     SidrForged(InterfaceId),
     SendsFail(InterfaceId),

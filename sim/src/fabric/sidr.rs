@@ -267,7 +267,8 @@ impl World {
 
     /// When each copy of a management datagram arrives.
     fn sidr_delays(&mut self, from: PortId, to: PortId) -> Vec<Duration> {
-        if !self.reaches(from, to) {
+        let is_dead = |port: PortId| self.has(Fault::SidrDead(self.ports[port].interface));
+        if !self.reaches(from, to) || is_dead(from) || is_dead(to) {
             return Vec::new();
         }
         let subnet = self.ports[from].subnet;

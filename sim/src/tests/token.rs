@@ -327,3 +327,26 @@ fn a_queue_that_breaks_beneath_a_send_is_replaced_from_the_loop_at_once() {
     story.heal(CallFails(0, Call::Poll));
     story.until(20, |it| it.status(A).counters.ports_opened == 2);
 }
+
+#[test]
+fn on_ethernet_a_node_whose_sidr_is_dead_for_good_is_found_by_its_joins() {
+    for (personality, family, protection) in [
+        (SoftRoce, Family::V3, Protection::Off),
+        (Roce, Family::V2, Protection::Require),
+    ] {
+        let mut story = Story::idle(Setup {
+            family,
+            protection,
+            ..Setup::new(personality, 3)
+        });
+        story.inject(SidrDead(story.port(B)));
+        story.suffer(&[InterfaceDown(story.port(B))], 4000);
+        assert!(story.has_ring(A, &[1, 3]));
+        story.until_whole(4000);
+        story.run(10);
+        story.begin();
+        story.load(100);
+        story.run(3000);
+        story.assert_undisturbed();
+    }
+}
