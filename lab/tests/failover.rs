@@ -91,6 +91,7 @@ fn silent_failures_are_found_by_probing() -> Result<()> {
 }
 
 #[test]
+#[ignore = "a soak"]
 fn twenty_failovers_and_failbacks_in_a_row_are_counted() -> Result<()> {
     let lab = two_fabrics("failover-twenty")?;
     let (cluster, ring) = armed_and_loaded(&lab, quick_failback())?;
