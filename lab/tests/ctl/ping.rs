@@ -35,7 +35,7 @@ fn summary((code, json): &(i32, Value)) -> Value {
 }
 
 #[test]
-#[ignore = "not yet shown to be steady; runs with --full"]
+#[ignore = "slow; runs with --full"]
 fn ping_finds_who_loses_what_and_a_running_cluster_never_notices() -> Result<()> {
     let lab = tool::boot(Lab::named("ctl-ping").guests(3))?;
     let cluster = Cluster::form(&lab, Config::new(Transport::Iba))?;
