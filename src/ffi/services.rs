@@ -12,12 +12,10 @@ use super::startup::{self, Progress};
 use super::types::{totem_ip_address, totemiba_host};
 use crate::fabric::verbs::Poller;
 use crate::ring::{Host, Level, Listed, Time};
+use crate::wire::totem::NODES_MAX;
 
 /// Corosync 1.4 overruns a buffer with a line of 2048 bytes.
 const LINE_BYTES_MAX: usize = 1000;
-
-/// Corosync's `PROCESSOR_COUNT_MAX`.
-const NODES_MAX: usize = 384;
 
 /// What the ring's set-up has decided that the services need.
 pub(super) struct Scope {

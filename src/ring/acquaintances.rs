@@ -9,29 +9,24 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use crate::fabric::{Remote, Route};
-
-/// Corosync's own limit.
-const MAX_PEERS: usize = 384;
+use crate::wire::address_bytes;
+use crate::wire::totem::NODES_MAX;
 
 #[derive(Default)]
 pub(super) struct Acquaintances(BTreeMap<IpAddr, u32>);
 
 impl Acquaintances {
     pub fn on_join(&mut self, peer: IpAddr, qpn: u32) {
-        if self.0.insert(peer, qpn).is_none() && self.0.len() > MAX_PEERS {
+        if self.0.insert(peer, qpn).is_none() && self.0.len() > NODES_MAX {
             self.0.retain(|&known, _| known == peer);
         }
     }
 
     /// Once for each join, so that a peer that has died since is not tried for ever.
     pub fn take(&mut self, peer: IpAddr, group: Remote) -> Option<Remote> {
-        let gid = match peer {
-            IpAddr::V4(address) => address.to_ipv6_mapped(),
-            IpAddr::V6(address) => address,
-        };
         Some(Remote {
             route: Route {
-                dgid: gid.octets(),
+                dgid: address_bytes(peer),
                 dlid: 0,
                 ..group.route
             },
@@ -59,7 +54,7 @@ mod tests {
         let peer = |number: u32| IpAddr::V4(number.into());
         let mut known = Acquaintances::default();
         (1..=1000).for_each(|number| known.on_join(peer(number), number + 1));
-        assert!(known.0.len() <= MAX_PEERS);
+        assert!(known.0.len() <= NODES_MAX);
 
         let dgid = 0xFFFF_0000_03E8_u128.to_be_bytes();
         let expected = Remote {

@@ -8,7 +8,7 @@ use std::time::Duration;
 use super::sizes::Sizes;
 use crate::fabric::{MTU_MAX, SlabLayout, Wake};
 use crate::wire::seal::{Protection, SessionId};
-use crate::wire::totem::{Dialect, Limits};
+use crate::wire::totem::{Dialect, Limits, NODES_MAX};
 
 #[derive(Clone, Debug)]
 pub struct Config {
@@ -47,7 +47,7 @@ impl Config {
             dialect,
             limits: Limits {
                 frame_bytes,
-                nodes: 384,
+                nodes: NODES_MAX,
                 redundant: false,
             },
             ring_number: 0,

@@ -20,7 +20,7 @@ fn field<const N: usize>(bytes: &[u8], offset: usize) -> Option<[u8; N]> {
 }
 
 /// An address in 16 bytes, IPv4 as IPv4-mapped.
-fn address_bytes(address: IpAddr) -> [u8; 16] {
+pub fn address_bytes(address: IpAddr) -> [u8; 16] {
     match address {
         IpAddr::V4(address) => address.to_ipv6_mapped().octets(),
         IpAddr::V6(address) => address.octets(),

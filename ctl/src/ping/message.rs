@@ -2,6 +2,8 @@
 
 use std::net::{IpAddr, Ipv6Addr};
 
+use totemiba::wire::address_bytes;
+
 /// Its last byte is the version.
 const MAGIC: &[u8; 8] = b"ibaping\x01";
 
@@ -28,14 +30,10 @@ pub struct Message {
 
 impl Message {
     pub fn encode(&self) -> Vec<u8> {
-        let sender = match self.sender {
-            IpAddr::V4(ip) => ip.to_ipv6_mapped(),
-            IpAddr::V6(ip) => ip,
-        };
         [
             &MAGIC[..],
             &[self.kind as u8],
-            &sender.octets(),
+            &address_bytes(self.sender),
             &self.session.to_be_bytes(),
             &self.sequence.to_be_bytes(),
             &self.ms_to_next.to_be_bytes(),

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use totemiba::fabric::verbs::Verbs;
 use totemiba::fabric::{CmEvent, Fabric, Fetched, PortSpace, Remote, Result, Tag};
+use totemiba::wire::totem::NODES_MAX;
 
 use super::message::{self, Kind, Message};
 use super::peer::{PATIENCE, Peer, RESOLVE_LIMIT, RETRY, State};
@@ -18,8 +19,6 @@ use crate::outcome::Problem;
 
 const LISTENER_TAG: Tag = Tag(1);
 const FIRST_PEER_TAG: u32 = 2;
-/// Corosync's own limit.
-const NODES_MAX: usize = 384;
 const JOIN_LIMIT: Duration = Duration::from_secs(10);
 /// Every pair's answer reaches every node, so this bounds what ping adds to a port's load.
 const TIME_PER_MULTICAST: Duration = Duration::from_micros(250);

@@ -3,11 +3,12 @@
 use std::net::IpAddr;
 
 use totemiba::fabric::{Call, CmEvent, Gid, PortSpace, Remote, Result, Route};
+use totemiba::wire::address_bytes;
 
 use super::cm::{Id, IdKey, Place};
 use super::fault::Fault;
 use super::ipoib::{BROADCAST_MGID, Record};
-use super::topology::{InterfaceId, PortId, gid_of};
+use super::topology::{InterfaceId, PortId};
 use super::wire::{MULTICAST_QPN, QKEY};
 use super::world::{Step, World, violation};
 
@@ -37,7 +38,7 @@ pub(super) struct KernelGroup {
 impl World {
     pub(super) fn join(&mut self, id: IdKey, group: IpAddr) -> Result<()> {
         let Place { port, .. } = self.slow_on(id, Call::Join)?;
-        let mut mgid = gid_of(group);
+        let mut mgid = address_bytes(group);
         if !self.is_infiniband(port) {
             if group.is_ipv6() && !self.traits(port).always_grh {
                 return Err(Call::Join.failed(ENOTSUPP));

@@ -4,6 +4,7 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use totemiba::fabric::Gid;
+use totemiba::wire::address_bytes;
 
 use super::device::ContextId;
 use super::fault::Fault;
@@ -262,7 +263,7 @@ impl World {
         if self.is_infiniband(port) {
             (0xfe80 << 112 | 0x0002_c903 << 32 | port as u128).to_be_bytes()
         } else {
-            gid_of(address)
+            address_bytes(address)
         }
     }
 
@@ -280,13 +281,6 @@ impl World {
         let state = &self.ports[port];
         let gone = self.has(Fault::PkeyRemoved(state.interface)) && self.is_infiniband(port);
         (!gone).then_some(state.pkey_index)
-    }
-}
-
-pub(super) fn gid_of(address: IpAddr) -> Gid {
-    match address {
-        IpAddr::V4(address) => address.to_ipv6_mapped().octets(),
-        IpAddr::V6(address) => address.octets(),
     }
 }
 

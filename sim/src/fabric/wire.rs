@@ -4,6 +4,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use totemiba::fabric::{Completion, GRH_BYTES, Gid, QpState, Sender};
+use totemiba::wire::address_bytes;
 
 use super::completion::{LENGTH_ERROR, OPERATION_ERROR};
 use super::fault::Fault;
@@ -11,7 +12,7 @@ use super::header::{self, Header};
 use super::path::PathId;
 use super::queue_pair::{Qp, QpKey, Send};
 use super::route::{Ah, Domain, is_multicast};
-use super::topology::{InterfaceId, PortId, SubnetId, address_of, gid_of};
+use super::topology::{InterfaceId, PortId, SubnetId, address_of};
 use super::world::{Step, World, trace, violation};
 
 pub(super) const QKEY: u32 = 0x0123_4567;
@@ -290,7 +291,7 @@ impl World {
     /// A stranger sends `payload` to each queue pair on the interface.
     pub fn send_from_stranger(&mut self, interface: InterfaceId, payload: &[u8]) {
         let port = self.interfaces[interface].port;
-        let source = gid_of([192, 0, 2, 99].into());
+        let source = address_bytes([192, 0, 2, 99].into());
         let header = header::build(self.traits(port), &source, &source, payload.len());
         for qp in self.ports[port].qps.clone() {
             // It has the receiver's own number, which therefore proves nothing.

@@ -14,9 +14,10 @@ use super::handle::{Handle, Zeroed};
 use super::interface::Interface;
 use super::request::sidr_parameters;
 use crate::fabric::{Call, Error, Gid, PortSpace, Result, Tag};
+use crate::wire::totem::NODES_MAX;
 
 /// Unfetched SIDR requests. Each member of the largest ring may ask at once.
-const BACKLOG: c_int = 384;
+const BACKLOG: c_int = NODES_MAX as c_int;
 
 /// It never has a queue pair, so librdmacm attaches and detaches nothing behind our back.
 pub struct Id {

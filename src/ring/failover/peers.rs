@@ -12,9 +12,8 @@ use crate::ring::endpoint::Station;
 use crate::ring::receive_queue::Lane;
 use crate::wire::path_set::{PATHS, PathSet};
 use crate::wire::probe::{MAX_REPORTS, NodeKey, Probe, Reception};
+use crate::wire::totem::NODES_MAX;
 
-/// Corosync's own limit.
-const MAX_PEERS: usize = 384;
 /// How far a path may fall behind. The laggard gets one more interval on top of it.
 const MISSED_ROUNDS: i32 = 3;
 /// A probe this far behind is not late, but from a peer that has restarted.
@@ -98,7 +97,7 @@ impl Peers {
         report: Option<Reception>,
         now: Time,
     ) {
-        if self.peers.len() >= MAX_PEERS && !self.peers.contains_key(&probe.node) {
+        if self.peers.len() >= NODES_MAX && !self.peers.contains_key(&probe.node) {
             return;
         }
         let peer = self

@@ -8,6 +8,8 @@ use super::field;
 
 /// Corosync copies a token at its largest size, whatever its length.
 pub const HOST_READS_BYTES: usize = 1090;
+/// Corosync's `PROCESSOR_COUNT_MAX`, unless it is built with a small footprint.
+pub const NODES_MAX: usize = 384;
 
 const ORF_TOKEN: u8 = 0;
 const DATA: u8 = 1;
