@@ -146,7 +146,7 @@ fn verify_multicast(cluster: &mut Cluster, limit: Time) -> Result<(), String> {
         match complaint {
             None => return Ok(()),
             Some(complaint) if cluster.now() + flight >= limit => return fail(cluster, &complaint),
-            Some(_) => cluster.run_until((cluster.now() + STEP / 2).min(limit - flight))?,
+            Some(_) => cluster.run_until((cluster.now() + STEP).min(limit - flight))?,
         }
     }
 }

@@ -143,6 +143,9 @@ impl<F: Fabric> Group<F> {
                     self.phase = Phase::Joined;
                     self.refusals = 0;
                     cx.counters.joins += 1;
+                    if let Some(guard) = cx.guard.as_mut().filter(|_| cx.config.seals()) {
+                        guard.introduce(cx.now);
+                    }
                     cx.report(Notice::Joined {
                         group: cx.config.group,
                     });

@@ -33,7 +33,7 @@ fn recorded_altered_cut_and_plain_frames_are_counted_and_never_delivered() {
         story.perform(A, Action::Multicast(data(A, 10)));
         story.run(20);
     };
-    multicast(&mut story);
+    story.run(100);
     let frame = story.capture(multicast).remove(0).payload;
     assert_eq!(story.received(B).len(), 1);
     let mut altered = frame.clone();
@@ -151,12 +151,14 @@ fn a_live_cluster_moves_to_protection_node_by_node_without_splitting() {
 
 #[test]
 fn the_handshake_of_two_nodes_that_keep_quiet_ends_their_silence() {
-    let mut story = Story::idle(Setup {
+    let mut story = Story::new(Setup {
         scripted: true,
         nodes: 2,
         ..protected()
     });
-    story.run(1000);
+    story.start_all();
+    story.until(100, |it| it.all(|id| it.status(id).joined()));
+    story.suffer(&story.on_every_port(Deaf), 1200);
     // The first beacon goes with a new registration, during which no answer would be heard.
     story.perform(A, Action::Multicast(join(2)));
     story.suffer(&[Deaf(story.port(B))], 200);
@@ -164,6 +166,40 @@ fn the_handshake_of_two_nodes_that_keep_quiet_ends_their_silence() {
         story.perform(A, Action::Multicast(join(2)));
         story.run(200);
         assert_eq!(story.received(B).len(), heard);
+    }
+}
+
+#[test]
+fn new_nodes_prove_each_other_before_their_hosts_speak_and_then_fall_silent() {
+    let mut story = Story::idle(scripted(protected()));
+    story.run(100);
+    assert!(story.capture(|story| story.run(5000)).is_empty());
+    story.perform(A, Action::Multicast(data(A, 10)));
+    story.run(5);
+    assert!(story.all(|id| story.received(id).len() == 1));
+}
+
+#[test]
+fn a_node_that_registers_again_while_a_peer_starts_still_ends_the_handshake() {
+    let mut setup = Setup {
+        scripted: true,
+        protection: Protection::Require,
+        ..Setup::new(SoftRoce, 2)
+    };
+    setup.traits.switch_lag = ms(20);
+    for peer_starts_after in [0, 50, 90] {
+        let mut story = Story::new(setup);
+        story.start(A);
+        story.run(2000);
+        story.perform(A, Action::Multicast(join(2)));
+        story.run(peer_starts_after);
+        story.start(B);
+        story.run(200 - peer_starts_after);
+        assert_eq!(story.calls(A, Call::Leave).len(), 1);
+
+        story.perform(A, Action::Multicast(data(A, 10)));
+        story.run(5);
+        assert_eq!(story.received(B), [data(A, 10)]);
     }
 }
 

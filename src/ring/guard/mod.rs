@@ -21,6 +21,12 @@ const MAX_SESSIONS: usize = 1024;
 /// Deriving a key costs more than using it, so those of nodes with another authkey are kept too.
 const MAX_UNCONFIRMED_KEYS: usize = 64;
 const HELLO_INTERVAL: Duration = Duration::from_millis(5);
+/// The pauses before the hellos that follow a join. Switches may not forward the first ones yet.
+const INTRODUCTIONS: [Duration; 3] = [
+    Duration::from_millis(30),
+    Duration::from_millis(60),
+    Duration::from_millis(120),
+];
 
 /// What an authentic, fresh frame was.
 pub(super) enum Opened {
@@ -41,6 +47,8 @@ pub(super) struct Guard {
     queue: VecDeque<SessionId>,
     challenges_set: u64,
     next_hello: Time,
+    /// The index of the next introduction, and when it is due.
+    introduction: Option<(usize, Time)>,
 }
 
 impl Guard {
@@ -59,6 +67,7 @@ impl Guard {
             queue: VecDeque::new(),
             challenges_set: 0,
             next_hello: Time::ZERO,
+            introduction: None,
         })
     }
 
@@ -169,8 +178,26 @@ impl Guard {
         }
     }
 
+    /// The group has been joined. Peers challenge only a session that they hear, so without a few
+    /// hellos of our own a handshake would wait for the host's next message, and cost it that.
+    pub fn introduce(&mut self, now: Time) {
+        self.introduction = Some((0, now + INTRODUCTIONS[0]));
+    }
+
     pub fn deadline(&self) -> Option<Time> {
-        (!self.queue.is_empty()).then_some(self.next_hello)
+        if !self.queue.is_empty() {
+            return Some(self.next_hello);
+        }
+        self.introduction.map(|(_, due)| due.max(self.next_hello))
+    }
+
+    fn take_introduction(&mut self, now: Time) -> bool {
+        let Some((index, _)) = self.introduction.filter(|&(_, due)| now >= due) else {
+            return false;
+        };
+        let pause = INTRODUCTIONS.get(index + 1);
+        self.introduction = pause.map(|&pause| (index + 1, now + pause));
+        true
     }
 
     /// The sealed hello that is due, if one is.
@@ -187,7 +214,7 @@ impl Guard {
                 count += 1;
             }
         }
-        if count == 0 {
+        if !self.take_introduction(now) && count == 0 {
             return None;
         }
         self.next_hello = now + HELLO_INTERVAL;

@@ -284,3 +284,17 @@ fn whatever_the_fabric_does_a_frame_is_taken_once_unchanged_and_where_it_was_sen
         assert!(script::run(&steps, tables_agree) > 20, "seed {seed}");
     }
 }
+
+#[test]
+fn a_join_is_followed_by_three_hellos_each_of_which_draws_a_challenge() {
+    let mut a = party(1, 0);
+    a.guard.introduce(at(1000));
+    for due in [1030, 1090, 1210] {
+        assert_eq!(a.guard.deadline(), Some(at(due)));
+        assert!(a.guard.hello(a.address, at(due - 1)).is_none());
+        let mut b = party(2, 0);
+        assert_eq!(b.hear(&a.hello(due), due), Err(DropCause::Unproven));
+        assert!(b.guard.deadline().is_some());
+    }
+    assert_eq!(a.guard.deadline(), None);
+}
