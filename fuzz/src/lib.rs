@@ -2,6 +2,10 @@
 
 #[path = "../../tests/wire/checks/mod.rs"]
 pub mod checks;
+pub mod ctl;
+#[allow(dead_code, reason = "the tool's parsers need only some of it")]
+#[path = "../../ctl/src/outcome.rs"]
+mod outcome;
 pub mod ring;
 
 use totemiba::{fabric, wire};

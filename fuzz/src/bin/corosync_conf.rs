@@ -1,5 +1,5 @@
 #![no_main]
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
-    totemiba_fuzz::checks::frames::signal(input);
+    totemiba_fuzz::ctl::corosync_conf(input);
 });
