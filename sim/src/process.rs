@@ -179,7 +179,7 @@ impl Process {
     pub fn shut_down(&self) {
         self.host().shut_down();
         // Corosync 1.4's other threads can still call, and so can a loop that was already awake.
-        self.driver.on_ready(Ready {
+        self.driver.on_readable(|| Ready {
             completions: true,
             events: true,
         });

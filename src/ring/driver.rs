@@ -45,6 +45,14 @@ struct State<W: Worker> {
     guesses_in_a_row: u8,
 }
 
+/// What a guess has found.
+enum Found {
+    /// They are in the inbox. Their notification, if they raised one, is still to be taken.
+    Messages,
+    /// It has been taken, and came with nothing for the host.
+    Notification,
+}
+
 impl<W: Worker, H: Host> Driver<W, H> {
     /// Settles `net_mtu`, which can block, and leaves the rest to the loop. Fails with the reason
     /// if frames cannot be protected as asked.
@@ -157,20 +165,26 @@ impl<W: Worker, H: Host> Driver<W, H> {
 
     /// The loop has been woken, and `ask` tells by what, at the price of a system call.
     ///
-    /// It is nearly always a completion, so that is tried first. Whatever else is pending keeps
-    /// the descriptor readable, and the loop calls again.
+    /// It is nearly always frames, so they are looked for first, and the token is on its way before
+    /// any system call. Whatever else is pending keeps the descriptor readable, and the loop calls
+    /// again.
     pub fn on_readable(&self, ask: impl FnOnce() -> Ready) {
-        let guessed = self.step(State::guess_completion) == Some(true);
-        self.turn(if guessed { Ready::default() } else { ask() });
-    }
-
-    pub fn on_ready(&self, ready: Ready) {
-        self.turn(ready);
+        let now = self.enter_turn();
+        match self.step(|state| state.guess(now)).flatten() {
+            Some(Found::Messages) => {
+                self.deliver();
+                self.step(|state| state.node.paths.all[0].take_notification());
+                self.end_turn();
+            }
+            Some(Found::Notification) => self.full_turn(Ready::default(), now),
+            None => self.full_turn(ask(), now),
+        }
     }
 
     pub fn on_timer(&self) {
+        let now = self.enter_turn();
         self.step(|state| state.timer = None);
-        self.turn(Ready::default());
+        self.full_turn(Ready::default(), now);
     }
 
     /// False if the frame was dropped. A multicast comes back to this node even then.
@@ -254,9 +268,12 @@ impl<W: Worker, H: Host> Driver<W, H> {
         true
     }
 
-    fn turn(&self, ready: Ready) {
+    fn enter_turn(&self) -> Time {
         self.in_turn.store(true, Ordering::Relaxed);
-        let now = self.host.now();
+        self.host.now()
+    }
+
+    fn full_turn(&self, ready: Ready, now: Time) {
         let wants = self.step(|state| {
             state.woken = false;
             state.node.advance(now);
@@ -280,11 +297,15 @@ impl<W: Worker, H: Host> Driver<W, H> {
         if let Some(local) = self.step(|state| state.node.begin_turn(ready)).flatten() {
             self.host.joined(local);
         }
+        self.deliver();
+        self.end_turn();
+    }
+
+    fn deliver(&self) {
         let mut budget = MULTICAST_BUDGET;
         budget -= self.deliver_up_to(budget, |node| node.next_multicast(false));
         self.deliver_up_to(1, Node::next_token);
         self.deliver_up_to(budget, |node| node.next_multicast(false));
-        self.end_turn();
     }
 
     fn end_turn(&self) {
@@ -352,12 +373,19 @@ impl<W: Worker, H: Host> Driver<W, H> {
         let mut guard = self.lock();
         let state = guard.as_mut()?;
         let result = action(state);
-        let lines = state.node.paths.take_lines();
-        drop(guard);
+        if state.node.paths.has_lines() {
+            let lines = state.node.paths.take_lines();
+            drop(guard);
+            self.log(lines);
+        }
+        Some(result)
+    }
+
+    #[cold]
+    fn log(&self, lines: Vec<(Level, String)>) {
         for (level, line) in lines {
             self.host.log(level, &line);
         }
-        Some(result)
     }
 
     fn inside_turn(&self) -> bool {
@@ -370,16 +398,23 @@ impl<W: Worker, H: Host> Driver<W, H> {
 }
 
 impl<W: Worker> State<W> {
-    /// Returns whether there was a notification, which is now taken.
-    fn guess_completion(&mut self) -> bool {
-        let right = match &mut self.node.paths.all[..] {
-            [path] if !self.woken && self.guesses_in_a_row < GUESSES_MAX => {
-                path.take_notification()
-            }
-            _ => false,
+    /// Looks for what has woken the loop, unless there is other work or more than one place to look.
+    fn guess(&mut self, now: Time) -> Option<Found> {
+        let guesses = std::mem::take(&mut self.guesses_in_a_row);
+        let has_one_place = matches!(&self.node.paths.all[..], [path] if !path.nodelist.stale);
+        if !has_one_place || self.woken || guesses == GUESSES_MAX {
+            return None;
+        }
+        self.node.advance(now);
+        let found = if self.node.harvest_messages() {
+            Found::Messages
+        } else if self.node.paths.all[0].take_notification() {
+            Found::Notification
+        } else {
+            return None;
         };
-        self.guesses_in_a_row = if right { self.guesses_in_a_row + 1 } else { 0 };
-        right
+        self.guesses_in_a_row = guesses + 1;
+        Some(found)
     }
 
     /// The node's deadline, unless the loop will call by then anyway.

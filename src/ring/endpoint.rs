@@ -184,7 +184,7 @@ impl<F: Fabric> Endpoint<F> {
     }
 
     pub fn tick<W: Worker<Fabric = F>>(&mut self, cx: &mut Context<W>) {
-        if cx.now >= self.next_revival {
+        if self.needs_revival() && cx.now >= self.next_revival {
             self.revive(cx);
         }
         self.group.tick(cx, &self.base);

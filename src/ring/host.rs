@@ -18,7 +18,7 @@ pub trait Host {
 
     /// Whether the caller runs on the loop's thread.
     fn on_loop_thread(&self) -> bool;
-    /// Makes the loop call [`Driver::on_ready`](super::Driver::on_ready) soon, from any thread.
+    /// Makes the loop call [`Driver::on_readable`](super::Driver::on_readable) soon, from any thread.
     fn wake(&self);
     /// Replaces or cancels the one call of [`Driver::on_timer`](super::Driver::on_timer) that is
     /// pending. Only called on the loop's thread.

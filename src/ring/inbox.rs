@@ -67,6 +67,10 @@ impl<R> Inbox<R> {
         }
     }
 
+    pub fn len(&self) -> usize {
+        self.multicasts.len() + self.tokens.len()
+    }
+
     /// Hosts before 2.3.5 cannot take a join while they handle a token.
     pub fn take_multicast_but_no_join(&mut self) -> Option<Delivery<R>> {
         let index = self

@@ -67,6 +67,10 @@ impl Journal {
             .map(|(notice, at)| (notice.to_string(), *at))
     }
 
+    pub fn has_lines(&self) -> bool {
+        !self.lines.is_empty()
+    }
+
     /// The lines that wait to be given to the host.
     pub fn take_lines(&mut self) -> Vec<(Level, String)> {
         std::mem::take(&mut self.lines)

@@ -89,7 +89,6 @@ impl<W: Worker> Node<W> {
 
     /// The end of a turn: nothing stays unposted, and the next arrival will wake the loop.
     pub fn end_turn(&mut self) {
-        self.harvest();
         self.tick();
         self.paths.all.iter_mut().for_each(Path::arm);
         self.harvest();

@@ -299,6 +299,10 @@ impl<W: Worker> Paths<W> {
         self.all.iter_mut().for_each(Path::repost);
     }
 
+    pub fn has_lines(&self) -> bool {
+        self.all.iter().any(|path| path.cx.journal.has_lines())
+    }
+
     pub fn take_lines(&mut self) -> Vec<(Level, String)> {
         if let [only] = &mut self.all[..] {
             return only.cx.journal.take_lines();

@@ -44,6 +44,8 @@ pub(super) struct ReceiveQueue<F: Fabric> {
     slots: Vec<Slot>,
     /// Polled but not yet looked at, the oldest last.
     completions: Vec<Completion>,
+    /// Whether they were all that the queue had, which spares the poll that would find nothing.
+    emptied: bool,
     armed: bool,
 }
 
@@ -62,6 +64,7 @@ impl<F: Fabric> ReceiveQueue<F> {
             cq,
             slots: vec![Slot::default(); slots.into()],
             completions: Vec::with_capacity(POLL_BATCH),
+            emptied: false,
             armed: false,
         }
     }
@@ -78,8 +81,9 @@ impl<F: Fabric> ReceiveQueue<F> {
     /// a flood, as long as nothing is reposted meanwhile.
     pub fn next(&mut self, fabric: &F) -> Result<Option<(u16, Completion)>> {
         loop {
-            if self.completions.is_empty() {
+            if self.completions.is_empty() && !std::mem::take(&mut self.emptied) {
                 fabric.poll(&self.cq, &mut self.completions)?;
+                self.emptied = (1..POLL_BATCH).contains(&self.completions.len());
                 self.completions.reverse();
             }
             let Some(completion) = self.completions.pop() else {

@@ -78,15 +78,23 @@ impl Cq {
     }
 
     pub(super) fn poll(&self, completions: &mut Vec<Completion>) -> Result<()> {
+        // Most polls find next to nothing, and clearing a whole batch would be their main cost.
+        const FEW: usize = 2;
+        if self.poll_up_to::<FEW>(completions)? == FEW {
+            self.poll_up_to::<{ POLL_BATCH - FEW }>(completions)?;
+        }
+        Ok(())
+    }
+
+    fn poll_up_to<const N: usize>(&self, completions: &mut Vec<Completion>) -> Result<usize> {
         // Zeroed, because drivers write only the fields that mean something.
-        let mut batch: [sys::ibv_wc; POLL_BATCH] = std::array::from_fn(|_| Zeroed::zeroed());
+        let mut batch: [sys::ibv_wc; N] = std::array::from_fn(|_| Zeroed::zeroed());
         // SAFETY: the queue is alive, and `batch` has room for as many as are asked for.
-        let count =
-            unsafe { sys::ibv_poll_cq(self.as_ptr(), POLL_BATCH as c_int, batch.as_mut_ptr()) };
+        let count = unsafe { sys::ibv_poll_cq(self.as_ptr(), N as c_int, batch.as_mut_ptr()) };
         // A negative count is the driver's own code, not an errno.
         let count = usize::try_from(count).map_err(|_| Call::Poll.failed(libc::EIO))?;
         completions.extend(batch.iter().take(count).map(completion_from));
-        Ok(())
+        Ok(count)
     }
 
     /// Fetches and acknowledges one notification. Returns whether there was one.

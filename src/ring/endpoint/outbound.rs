@@ -117,11 +117,18 @@ impl<F: Fabric> Endpoint<F> {
         }
     }
 
+    /// Most calls find nothing staged, and should cost no more than the look.
+    #[inline]
     pub fn post<W: Worker<Fabric = F>>(&mut self, cx: &mut Context<W>) {
         if self.sends.can_post() {
-            // Send completions wake nobody, so this is where a failed send comes to light.
-            self.reap(cx);
-            self.sends.post(cx, &mut self.slab);
+            self.post_staged(cx);
         }
+    }
+
+    #[inline(never)]
+    fn post_staged<W: Worker<Fabric = F>>(&mut self, cx: &mut Context<W>) {
+        // Send completions wake nobody, so this is where a failed send comes to light.
+        self.reap(cx);
+        self.sends.post(cx, &mut self.slab);
     }
 }

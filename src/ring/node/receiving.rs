@@ -32,6 +32,13 @@ impl<W: Worker> Node<W> {
         }
     }
 
+    /// Like [`Self::harvest`]. Returns whether anything has come for the host.
+    pub fn harvest_messages(&mut self) -> bool {
+        let waiting = self.inbox.len();
+        self.harvest();
+        self.inbox.len() > waiting
+    }
+
     fn admit(&mut self, path: usize, arrival: &Arrival, message: Message<Slots<W>>) {
         // Until the host has been started, it can take nothing.
         if !self.paths.is_started() {
