@@ -119,7 +119,7 @@ impl Fabric {
                 *guard = start(self.starts);
                 self.starts += 1;
             }
-            14 => {}
+            14 => guard.introduce(self.now),
             _ => self.send_nonsense(node, first, second, rest),
         }
     }
