@@ -6,6 +6,7 @@ mod failover;
 mod profile;
 mod recovery;
 mod results;
+mod sampling;
 mod transport;
 
 use std::fs;
@@ -54,7 +55,7 @@ enum Suite {
     Scale,
     /// CPG throughput by frame size, port MTU and loss
     Frames,
-    /// Where a loaded node's CPU time goes
+    /// Where a node's CPU time goes
     Profile,
     /// Delivery gaps and recovery times under each fabric fault
     Recovery,

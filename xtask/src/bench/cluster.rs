@@ -10,15 +10,15 @@ use crate::progress;
 
 pub const RATE: &str = "messages a second";
 
-const SIZES: [(&str, usize); 3] = [("64 B", 64), ("1 KB", 1024), ("64 KB", LARGE)];
+pub const SIZES: [(&str, usize); 3] = [("64 B", 64), ("1 KB", 1024), ("64 KB", LARGE)];
 const LARGE: usize = 64 << 10;
 /// On each node. An open loop would starve the client and measure nothing.
-const IN_FLIGHT: u32 = 4;
+pub const IN_FLIGHT: u32 = 4;
 const TURN: Duration = Duration::from_secs(2);
-const THREE: &[u8] = &[1, 2, 3];
+pub const THREE: &[u8] = &[1, 2, 3];
 
 /// Its name, and how its daemons start.
-type Entrant = (String, Launch);
+pub type Entrant = (String, Launch);
 
 fn entrant(name: &str, install: &Install, config: Config) -> Entrant {
     (name.to_owned(), Launch::new(install.clone(), config))
@@ -35,7 +35,7 @@ fn plain(install: &Install) -> Vec<Entrant> {
 }
 
 /// Starts a ring of `members`, measures it and stops it.
-fn turn(
+pub fn turn(
     lab: &Lab,
     (name, launch): &Entrant,
     members: &[u8],
@@ -59,10 +59,10 @@ fn turn(
     cluster.ask(members, Node::kill).map(drop)
 }
 
-pub fn three_nodes(hosts: &Hosts, rounds: u32, results: &mut Results) -> Result<()> {
-    let lab = Lab::named("bench-cluster").guests(3).boot()?;
+/// The entrants that are compared with each other, and what they have in common.
+pub fn heats(lab: &Lab, hosts: &Hosts) -> Result<Vec<(String, Vec<Entrant>)>> {
     let current = &hosts.current;
-    Cluster::of(&lab, &plain(current)[0].1).install_key()?;
+    Cluster::of(lab, &plain(current)[0].1).install_key()?;
     let encrypted = |transport| {
         Config::new(transport)
             .set("totem.crypto_cipher", "aes256")
@@ -86,7 +86,12 @@ pub fn three_nodes(hosts: &Hosts, rounds: u32, results: &mut Results) -> Result<
             ],
         ));
     }
+    Ok(heats)
+}
 
+pub fn three_nodes(hosts: &Hosts, rounds: u32, results: &mut Results) -> Result<()> {
+    let lab = Lab::named("bench-cluster").guests(3).boot()?;
+    let heats = heats(&lab, hosts)?;
     for _ in 0..rounds {
         for (heat, entrants) in &heats {
             for entrant in entrants {

@@ -16,7 +16,7 @@ pub struct Measure {
 
 pub struct Series {
     pub contender: String,
-    /// In ascending order, and never empty.
+    /// One for each turn, and never empty.
     samples: Vec<f64>,
 }
 
@@ -40,24 +40,22 @@ impl Results {
             },
         );
         series.samples.push(sample);
-        series.samples.sort_by(f64::total_cmp);
     }
 
     pub fn table(&self) -> String {
         let mut text = format!(
-            "{:<28}{:>10}{:>22}{:>14}\n",
-            "", "median", "least to most", "first / this"
+            "{:<28}{:>10}{:>22}{:>14}{:>14}\n",
+            "", "median", "least to most", "first / this", "turn by turn"
         );
         for measure in &self.measures {
             text += &format!("{} ({})\n", measure.name, measure.unit);
             for series in &measure.series {
                 let [median, least, most] =
                     [series.median(), series.least(), series.most()].map(rounded);
-                let ratio = measure
-                    .ratio(series)
-                    .map_or(String::new(), |ratio| format!("{ratio:.2}"));
+                let [ratio, paired] = [measure.ratio(series), measure.paired_ratio(series)]
+                    .map(|ratio| ratio.map_or(String::new(), |ratio| format!("{ratio:.2}")));
                 let (name, spread) = (&series.contender, format!("{least} to {most}"));
-                text += &format!("  {name:<26}{median:>10}{spread:>22}{ratio:>14}\n");
+                text += &format!("  {name:<26}{median:>10}{spread:>22}{ratio:>14}{paired:>14}\n");
             }
         }
         text
@@ -69,8 +67,9 @@ impl Results {
                 json!({
                     "contender": series.contender,
                     "median": series.median(),
-                    "samples": series.samples,
+                    "samples": sorted(series.samples.clone()),
                     "first_to_this": measure.ratio(series),
+                    "turn_by_turn": measure.paired_ratio(series),
                 })
             });
             json!({ "measure": measure.name, "unit": measure.unit, "series": series.collect::<Value>() })
@@ -85,21 +84,41 @@ impl Measure {
         Some(first.median() / series.median())
             .filter(|ratio| ratio.is_finite() && first.contender != series.contender)
     }
+
+    /// The median of the ratios within each round, which a drifting machine disturbs less.
+    fn paired_ratio(&self, series: &Series) -> Option<f64> {
+        self.ratio(series)?;
+        let pairs = self.series[0].samples.iter().zip(&series.samples);
+        Some(median(pairs.map(|(first, this)| first / this).collect()))
+            .filter(|ratio| ratio.is_finite())
+    }
 }
 
 impl Series {
     pub fn median(&self) -> f64 {
-        let count = self.samples.len();
-        self.samples[(count - 1) / 2].midpoint(self.samples[count / 2])
+        median(self.samples.clone())
     }
 
     pub fn least(&self) -> f64 {
-        self.samples[0]
+        self.samples.iter().copied().fold(f64::INFINITY, f64::min)
     }
 
     pub fn most(&self) -> f64 {
-        self.samples[self.samples.len() - 1]
+        self.samples
+            .iter()
+            .copied()
+            .fold(f64::NEG_INFINITY, f64::max)
     }
+}
+
+fn sorted(mut values: Vec<f64>) -> Vec<f64> {
+    values.sort_by(f64::total_cmp);
+    values
+}
+
+fn median(values: Vec<f64>) -> f64 {
+    let (count, values) = (values.len(), sorted(values));
+    values[(count - 1) / 2].midpoint(values[count / 2])
 }
 
 pub fn rounded(value: f64) -> String {
@@ -130,8 +149,10 @@ mod tests {
             results.add("rate", "1/s", contender, sample);
         }
         let series = json!([
-            { "contender": "a", "median": 6.0, "samples": [1.0, 6.0, 90.0], "first_to_this": null },
-            { "contender": "b", "median": 2.0, "samples": [1.0, 3.0], "first_to_this": 3.0 },
+            { "contender": "a", "median": 6.0, "samples": [1.0, 6.0, 90.0], "first_to_this": null,
+              "turn_by_turn": null },
+            { "contender": "b", "median": 2.0, "samples": [1.0, 3.0], "first_to_this": 3.0,
+              "turn_by_turn": 15.5 },
         ]);
         assert_eq!(
             results.json(),

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use totemiba_lab::dialogue::{Machine, SshHost};
-use totemiba_lab::table_ring::{BURST, Contender, Plan, Run};
+use totemiba_lab::table_ring::{BURST, Contender, Plan, Run, TableRing};
 use totemiba_lab::{Cluster, Config, Install, Lab, Launch, Node, Transport};
 
 use super::{Hosts, Results};
@@ -42,13 +42,12 @@ pub fn over_ssh(
     compare([&first, &second], &dir, upstream, rounds, results)
 }
 
-fn compare(
+/// One idle ring for each contender.
+pub fn start_rings(
     machines: [&dyn Machine; 2],
     dir: &Path,
     upstream: Option<Install>,
-    rounds: u32,
-    results: &mut Results,
-) -> Result<()> {
+) -> Result<Vec<(&'static str, TableRing)>> {
     let contenders = [
         ("ours, as in 2.x", Some(Contender::Ours { major: 2 })),
         ("ours, as in 3.x", Some(Contender::Ours { major: 3 })),
@@ -58,19 +57,26 @@ fn compare(
     let mut rings = Vec::new();
     for (name, contender) in &contenders {
         if let Some(contender) = contender {
-            rings.push((
-                *name,
-                Plan {
-                    contender,
-                    machines,
-                    dir,
-                    window_factor: 1,
-                }
-                .start()?,
-            ));
+            let plan = Plan {
+                contender,
+                machines,
+                dir,
+                window_factor: 1,
+            };
+            rings.push((*name, plan.start()?));
         }
     }
+    Ok(rings)
+}
 
+fn compare(
+    machines: [&dyn Machine; 2],
+    dir: &Path,
+    upstream: Option<Install>,
+    rounds: u32,
+    results: &mut Results,
+) -> Result<()> {
+    let rings = start_rings(machines, dir, upstream)?;
     for (load, frames) in [("17 frames a visit", BURST), ("Token alone", 0)] {
         let mut warm_ups = Vec::new();
         for (_, ring) in &rings {
