@@ -6,9 +6,12 @@ use anyhow::{Result, ensure};
 use serde::Deserialize;
 
 use super::{Cluster, Node, client};
-use crate::Lab;
 use crate::dialogue::{Dialogue, Machine};
 use crate::shell::quote;
+use crate::{Fault, Lab};
+
+/// A client sends for this much longer than it measures.
+const MARGINS: Duration = Duration::from_millis(600);
 
 /// A benchmark client on each node of a ring.
 pub struct Meter {
@@ -45,21 +48,43 @@ impl Meter {
 
     /// Every node keeps `in_flight` messages on their way.
     pub fn saturate(&self, bytes: usize, in_flight: u32, time: Duration) -> Result<Reading> {
-        self.run(bytes, in_flight, in_flight, time)
+        self.begin(bytes, in_flight, in_flight, time)?;
+        self.finish()
+    }
+
+    /// The fault ends with the measurement, as the last messages might never get through it.
+    pub fn saturate_under(
+        &self,
+        (lab, fault): (&Lab, Fault),
+        bytes: usize,
+        in_flight: u32,
+        time: Duration,
+    ) -> Result<Reading> {
+        lab.inject(fault)?;
+        self.begin(bytes, in_flight, in_flight, time)?;
+        lab.endure(time + MARGINS);
+        lab.heal()?;
+        self.finish()
     }
 
     /// One node sends one message at a time.
     pub fn ping(&self, bytes: usize, time: Duration) -> Result<Reading> {
-        self.run(bytes, 1, 0, time)
+        self.begin(bytes, 1, 0, time)?;
+        self.finish()
     }
 
-    /// The reading is the last node's.
-    fn run(&self, bytes: usize, last: u32, others: u32, time: Duration) -> Result<Reading> {
+    fn begin(&self, bytes: usize, last: u32, others: u32, time: Duration) -> Result<()> {
         let count = self.clients.len();
         for (number, client) in (1..).zip(&self.clients) {
             let in_flight = if number == count { last } else { others };
             client.say(&format!("run {bytes} {in_flight} {}", time.as_millis()))?;
         }
+        Ok(())
+    }
+
+    /// The reading is the last node's.
+    fn finish(&self) -> Result<Reading> {
+        let count = self.clients.len();
         let readings: Result<Vec<Reading>> = self
             .clients
             .iter()

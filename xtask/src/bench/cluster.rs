@@ -171,11 +171,13 @@ pub fn frames(hosts: &Hosts, rounds: u32, results: &mut Results) -> Result<()> {
                     &entrant.0,
                     meter.saturate(LARGE, IN_FLIGHT, TURN)?.per_second,
                 );
-                lab.inject(Fault::on_fabric(0).percent(5))?;
+                let loss = (&lab, Fault::on_fabric(0).percent(5));
                 // A lost token stops the ring for most of a second, so a short turn is all luck.
-                let rate = meter.saturate(LARGE, IN_FLIGHT, 3 * TURN)?.per_second;
+                let rate = meter
+                    .saturate_under(loss, LARGE, IN_FLIGHT, 4 * TURN)?
+                    .per_second;
                 results.add(&format!("{name}, 5% loss"), RATE, &entrant.0, rate);
-                lab.heal()
+                Ok(())
             })?;
         }
     }
