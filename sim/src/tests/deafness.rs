@@ -253,3 +253,25 @@ fn a_node_that_stands_aside_keeps_only_the_last_token_and_only_while_its_ring_la
         assert_eq!(story.status(B).buffers.receive_held, held);
     }
 }
+
+#[test]
+fn a_node_that_keeps_quiet_counts_failed_multicasts_only_while_its_port_is_down() {
+    let mut story = Story::idle(Setup {
+        scripted: true,
+        ..Setup::new(Roce, 2)
+    });
+    let cable = CableOut(story.port(A));
+    let failures_after_a_join = |story: &mut Story| {
+        story.run(2000);
+        story.perform(A, Action::Multicast(join(2)));
+        story.process(A).driver.multicast_failures()
+    };
+    story.inject(Deaf(story.port(A)));
+    assert_eq!(failures_after_a_join(&mut story), Some(0));
+    story.inject(cable);
+    assert_eq!(failures_after_a_join(&mut story), Some(1));
+    assert_eq!(failures_after_a_join(&mut story), Some(2));
+    story.heal(cable);
+    assert_eq!(failures_after_a_join(&mut story), Some(0));
+    assert!(story.received(B).len() <= 1, "it has not kept quiet");
+}

@@ -350,3 +350,18 @@ fn on_ethernet_a_node_whose_sidr_is_dead_for_good_is_found_by_its_joins() {
         story.assert_undisturbed();
     }
 }
+
+#[test]
+fn a_join_is_no_guide_where_the_peer_may_be_upstreams_or_the_route_needs_a_lid() {
+    for (personality, family) in [(Roce, Family::V2), (InfiniBand, Family::V3)] {
+        let mut story = Story::new(Setup {
+            family,
+            ..Setup::new(personality, 2)
+        });
+        story.inject(SidrDead(story.port(B)));
+        story.start_all();
+        let sent = story.capture(|story| story.run(5000));
+        assert!(story.calls(A, Call::Connect).len() > 2);
+        assert!(sent.iter().all(|it| it.multicast));
+    }
+}

@@ -4,6 +4,7 @@ use super::Node;
 use crate::ring::hearing::Duties;
 use crate::ring::inbox::{Delivery, Message, Storage};
 use crate::ring::job::Worker;
+use crate::ring::path::Path;
 use crate::ring::receive_queue::Lane;
 use crate::ring::status::DropCause;
 
@@ -52,16 +53,19 @@ impl<W: Worker> Node<W> {
             self.end_ring();
         }
         let looped = self.loop_back(Lane::Multicast, message);
-        if is_totem && self.hearing.is_cut_off(self.now()) && self.keep_quiet() {
-            return looped;
-        }
-        let staged = self.paths.multicast(message, kind == Outgoing::Multicast);
-        self.multicast_failures = if staged {
+        let withheld = is_totem && self.hearing.is_cut_off(self.now()) && self.keep_quiet();
+        // The host warns of a dead adapter by this count, so it goes on while we keep quiet.
+        let could_leave = if withheld {
+            self.paths.all.iter().any(Path::is_up)
+        } else {
+            self.paths.multicast(message, kind == Outgoing::Multicast)
+        };
+        self.multicast_failures = if could_leave {
             0
         } else {
             self.multicast_failures.saturating_add(1)
         };
-        staged && looped
+        (withheld || could_leave) && looped
     }
 
     /// Does what a node that hears nobody does. Returns whether a beacon replaces the multicast.
