@@ -49,8 +49,19 @@ pub fn turn(
     let mut launch = launch.clone();
     launch.config = launch.config.listing(members);
     let cluster = Cluster::of(lab, &launch);
-    cluster.ask(members, Node::start)?;
-    cluster.expect_ring(members)?;
+    let form = || {
+        cluster.ask(members, Node::start)?;
+        cluster.expect_ring(members)
+    };
+    // corosync on udp can abort while a ring forms. A failure of ours gets no second try.
+    match form() {
+        Err(error) if !name.starts_with("ours") => {
+            progress::note(format!("{name} formed no ring, and tries again: {error:#}"));
+            cluster.ask(members, Node::kill)?;
+            form()?
+        }
+        outcome => outcome?,
+    };
     if name.starts_with("knet") {
         // It sends small datagrams until it has probed the path's MTU.
         cluster.ask(members, |node| node.expect_log("PMTUD link change"))?;
