@@ -275,3 +275,26 @@ fn a_node_that_keeps_quiet_counts_failed_multicasts_only_while_its_port_is_down(
     assert_eq!(failures_after_a_join(&mut story), Some(0));
     assert!(story.received(B).len() <= 1, "it has not kept quiet");
 }
+
+#[test]
+fn commit_tokens_do_not_keep_a_deaf_node_in_a_membership_that_never_forms() {
+    let mut story = Story::idle(Setup {
+        family: Family::V3,
+        protection: Protection::Require,
+        ..Setup::new(Roce, 3)
+    });
+    // B hears no hello of C's new session, so C takes no commit token from it.
+    story.inject(DeafToMulticast(story.port(B)));
+    story.kill(C);
+    story.run(10);
+    story.start(C);
+    story.until(2 * BOUND, |it| it.has_ring(A, &[1, 3]));
+    story.begin();
+    story.run(10_000);
+    let memberships = story.host(A).totem.borrow().memberships.clone();
+    assert!(memberships.iter().all(|it| it.0 <= story.since));
+    assert!(story.has_ring(A, &[1, 3]));
+
+    story.heal(DeafToMulticast(story.port(B)));
+    story.until_whole(BOUND);
+}

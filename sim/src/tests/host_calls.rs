@@ -175,3 +175,17 @@ fn a_multicast_that_no_path_takes_is_reported_as_dropped_and_still_comes_back() 
     story.run(1);
     assert_eq!(story.host(A).frames.get(), 1);
 }
+
+#[test]
+fn a_multicast_or_a_token_is_delivered_before_its_notification_is_read() {
+    for action in [Action::Multicast(data(A, 10)), token(1)] {
+        let mut story = pair();
+        story.perform(A, Action::SetTarget(2));
+        story.run(50);
+        // Reading it first would end the port, and the frame with it.
+        story.inject(CallFails(B, Call::GetCqEvent));
+        story.perform(A, action);
+        story.run(5);
+        assert_eq!(story.received(B).len(), 1);
+    }
+}

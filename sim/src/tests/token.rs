@@ -365,3 +365,32 @@ fn a_join_is_no_guide_where_the_peer_may_be_upstreams_or_the_route_needs_a_lid()
         assert!(sent.iter().all(|it| it.multicast));
     }
 }
+
+#[test]
+fn a_join_that_tells_nothing_new_does_not_end_the_asking() {
+    let mut story = resolved(Setup {
+        family: Family::V3,
+        ..Setup::new(Roce, 2)
+    });
+    story.inject(SidrDead(story.port(B)));
+    story.perform(B, Action::Multicast(join(2)));
+    story.perform(A, Action::SetTarget(2));
+    story.run(1000);
+    assert_eq!(story.calls(A, Call::Connect).len(), 3);
+    assert!(story.calls(A, Call::CreateAh).is_empty());
+}
+
+#[test]
+fn a_peer_that_refuses_is_asked_again_whatever_its_join_said() {
+    let mut story = Story::idle(scripted(Setup {
+        family: Family::V3,
+        ..Setup::new(Roce, 2)
+    }));
+    story.perform(B, Action::Multicast(join(2)));
+    story.run(5);
+    story.kill(B);
+    story.perform(A, Action::SetTarget(2));
+    story.run(1000);
+    assert!(story.calls(A, Call::Connect).len() > 3);
+    assert!(story.calls(A, Call::CreateAh).is_empty());
+}

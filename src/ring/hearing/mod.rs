@@ -52,7 +52,7 @@ pub(super) struct Hearing {
     /// The two stations whose multicast came last, the latest first.
     heard: [Option<(Station, Time)>; 2],
     last_multicast: Time,
-    /// When the host last got another node's token.
+    /// When the host last got the token of a running ring from another node.
     last_token: Time,
     stall: Option<Stall>,
     /// Until when the next node's word holds that it hears a third.

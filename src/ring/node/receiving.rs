@@ -201,11 +201,20 @@ impl<W: Worker> Node<W> {
     }
 
     pub fn next_token(&mut self) -> Option<Delivery<Slots<W>>> {
-        if !self.inbox.tokens.front()?.is_own() {
+        let token = self.inbox.tokens.front()?;
+        if !token.is_own() {
             if self.now() < self.hearing.token_release() {
                 return None;
             }
-            self.hearing.on_token_delivery(self.now());
+            // Commit tokens show no stall, so they must not vouch for a node that hears no multicast.
+            if self
+                .config()
+                .dialect
+                .progress(token.message.bytes())
+                .is_some()
+            {
+                self.hearing.on_token_delivery(self.now());
+            }
         }
         // The others send as soon as the token moves on.
         self.paths.repost();
