@@ -44,6 +44,7 @@ mod tests {
     fn a_join_leads_to_its_sender_once_and_strangers_take_bounded_memory() {
         let route = Route {
             sgid_index: 3,
+            dlid: 0xC001,
             ..Route::default()
         };
         let group = Remote {
@@ -53,12 +54,18 @@ mod tests {
         };
         let peer = |number: u32| IpAddr::V4(number.into());
         let mut known = Acquaintances::default();
-        (1..=1000).for_each(|number| known.on_join(peer(number), number + 1));
-        assert!(known.0.len() <= NODES_MAX);
+        for number in 1..=1000 {
+            known.on_join(peer(number), number + 1);
+            assert_eq!(known.0.len(), (number as usize - 1) % NODES_MAX + 1);
+        }
 
         let dgid = 0xFFFF_0000_03E8_u128.to_be_bytes();
         let expected = Remote {
-            route: Route { dgid, ..route },
+            route: Route {
+                dgid,
+                dlid: 0,
+                ..route
+            },
             qpn: 1001,
             qkey: 9,
         };
