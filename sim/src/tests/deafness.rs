@@ -1,6 +1,7 @@
 //! A node that passes the token but hears no multicast must not stall a majority.
 
 use super::prelude::*;
+use crate::totem::Commit;
 
 const NO_MULTICAST: &str = "Check IGMP snooping";
 const STANDING_ASIDE: &str = "leaving the ring to them";
@@ -277,24 +278,25 @@ fn a_node_that_keeps_quiet_counts_failed_multicasts_only_while_its_port_is_down(
 }
 
 #[test]
-fn commit_tokens_do_not_keep_a_deaf_node_in_a_membership_that_never_forms() {
-    let mut story = Story::idle(Setup {
-        family: Family::V3,
-        protection: Protection::Require,
-        ..Setup::new(Roce, 3)
+fn a_node_that_hears_only_commit_tokens_keeps_quiet_and_registers_again() {
+    let commit = Body::Commit(Commit {
+        members: (1..=2).collect(),
+        ..Commit::default()
     });
-    // B hears no hello of C's new session, so C takes no commit token from it.
-    story.inject(DeafToMulticast(story.port(B)));
-    story.kill(C);
-    story.run(10);
-    story.start(C);
-    story.until(2 * BOUND, |it| it.has_ring(A, &[1, 3]));
-    story.begin();
-    story.run(10_000);
-    let memberships = story.host(A).totem.borrow().memberships.clone();
-    assert!(memberships.iter().all(|it| it.0 <= story.since));
-    assert!(story.has_ring(A, &[1, 3]));
+    for (heard, is_cut_off) in [(Action::SendToken(Some(commit)), true), (token(1), false)] {
+        let mut story = Story::idle(Setup {
+            scripted: true,
+            ..Setup::new(Roce, 2)
+        });
+        story.perform(A, Action::SetTarget(2));
+        story.run(2000);
+        story.perform(A, heard);
+        story.run(10);
+        assert_eq!(story.received(B).len(), 1);
 
-    story.heal(DeafToMulticast(story.port(B)));
-    story.until_whole(BOUND);
+        story.perform(B, Action::Multicast(join(2)));
+        story.run(10);
+        assert_eq!(story.received(A).is_empty(), is_cut_off);
+        assert_eq!(story.calls(B, Call::Leave).len(), usize::from(is_cut_off));
+    }
 }

@@ -189,3 +189,26 @@ fn a_multicast_or_a_token_is_delivered_before_its_notification_is_read() {
         assert_eq!(story.received(B).len(), 1);
     }
 }
+
+#[test]
+fn a_burst_that_has_waited_is_delivered_in_its_order() {
+    let mut story = pair();
+    let burst: Vec<_> = (10..20).map(|bytes| data(A, bytes)).collect();
+    story.stall(B, ms(10));
+    for message in &burst {
+        story.perform(A, Action::Multicast(message.clone()));
+    }
+    story.run(20);
+    assert_eq!(story.received(B), burst);
+}
+
+#[test]
+fn a_multicast_that_a_path_takes_is_reported_as_sent() {
+    let story = pair();
+    assert!(
+        story
+            .process(A)
+            .driver
+            .send(Outgoing::Multicast, b"anything")
+    );
+}
