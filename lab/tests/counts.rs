@@ -34,8 +34,8 @@ fn a_visit_is_one_post_and_allocates_and_drops_nothing_even_at_ten_times_the_win
         );
         assert_eq!(run.frames_received, ROTATIONS * frames);
         assert_eq!(run.pinned_kib, warm_up.pinned_kib);
-        if (major, factor) == (3, 1) {
-            // A third of what corosync's own transport makes. On 2.x any frame can be a wake-up.
+        if factor == 1 {
+            // A third of what corosync's own transport makes.
             assert!(
                 (ROTATIONS..=14 * ROTATIONS).contains(&run.system_calls),
                 "{run:?}"

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::sizes::Sizes;
-use crate::fabric::{MTU_MAX, SlabLayout, Wake};
+use crate::fabric::{MTU_MAX, SlabLayout};
 use crate::wire::seal::{Protection, SessionId};
 use crate::wire::totem::{Dialect, Limits, NODES_MAX};
 
@@ -68,16 +68,6 @@ impl Config {
     /// The memory that a path registers on a port of this MTU.
     pub fn slab_layout(&self, port_mtu: u16) -> SlabLayout {
         Sizes::settle(self, [Some(port_mtu)].into_iter()).slab
-    }
-
-    /// We mark the last datagram of a burst, so that a burst is one wake-up. Upstream's nodes mark
-    /// none, and only corosync 3 cannot have them as peers.
-    pub(super) fn wake(&self) -> Wake {
-        if self.dialect == Dialect::V3 {
-            Wake::Solicited
-        } else {
-            Wake::Any
-        }
     }
 
     /// Upstream's transport runs neither in corosync 3 nor beside sealed frames.

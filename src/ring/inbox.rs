@@ -6,6 +6,7 @@ use std::net::IpAddr;
 use super::job::Worker;
 use crate::fabric::{Fabric, GRH_BYTES, ReceiveSlots};
 use crate::wire::path_set::PathSet;
+use crate::wire::totem::Kind;
 
 pub(super) type Slots<W> = <<W as Worker>::Fabric as Fabric>::ReceiveSlots;
 
@@ -38,7 +39,7 @@ pub(super) struct Delivery<R> {
     /// The path that its storage belongs to, or `None` for one of this node's own messages.
     pub path: Option<usize>,
     pub from: IpAddr,
-    pub is_join: bool,
+    pub kind: Kind,
 }
 
 impl<R> Delivery<R> {
@@ -76,7 +77,7 @@ impl<R> Inbox<R> {
         let index = self
             .multicasts
             .iter()
-            .position(|delivery| !delivery.is_join)?;
+            .position(|delivery| delivery.kind != Kind::Join)?;
         self.multicasts.remove(index)
     }
 

@@ -17,6 +17,7 @@ mod host;
 mod inbox;
 mod job;
 mod journal;
+mod moderation;
 mod node;
 mod nodelist;
 mod notice;

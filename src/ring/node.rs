@@ -10,6 +10,7 @@ pub use self::sending::Outgoing;
 use super::hearing::{Duties, Hearing};
 use super::inbox::{Delivery, Inbox, Slots};
 use super::job::Worker;
+use super::moderation::Moderation;
 use super::path::Path;
 use super::paths::Paths;
 use super::pool::Pool;
@@ -31,6 +32,7 @@ pub(super) struct Node<W: Worker> {
     /// For this node's own messages, which it hears without the fabric.
     copies: Pool,
     hearing: Hearing,
+    moderation: Moderation,
     token_filter: TokenFilter,
     target_is_self: bool,
     /// Each path's receive slots that the host is reading.
@@ -49,6 +51,7 @@ impl<W: Worker> Node<W> {
             inbox: Inbox::new(copies + paths.all.len() * usize::from(cx.sizes.slab.receive_slots)),
             copies: Pool::new(copies, MAX_COPIES, cx.sizes.frame_bytes),
             hearing: Hearing::new(token_timeout, cx.now),
+            moderation: Moderation::new(&cx.config),
             token_filter: TokenFilter::default(),
             target_is_self: false,
             slots_lent: [0; PATHS],
@@ -90,7 +93,8 @@ impl<W: Worker> Node<W> {
     /// The end of a turn: nothing stays unposted, and the next arrival will wake the loop.
     pub fn end_turn(&mut self) {
         self.tick();
-        self.paths.all.iter_mut().for_each(Path::arm);
+        let wake = self.moderation.tick(self.now());
+        self.paths.all.iter_mut().for_each(|path| path.arm(wake));
         self.harvest();
         self.paths.post();
         self.paths.repost();
@@ -114,6 +118,7 @@ impl<W: Worker> Node<W> {
         earliest([
             self.paths.deadline(),
             self.hearing.deadline(token.is_some()),
+            self.moderation.deadline(),
         ])
     }
 
@@ -159,6 +164,7 @@ impl<W: Worker> Node<W> {
             self.discard_tokens();
         }
         self.hearing.on_ring_end(self.now());
+        self.moderation.on_ring_end(self.now());
     }
 
     /// Has the lists read again in the next turn.

@@ -20,7 +20,7 @@ use super::resources::{Plan, Resources};
 use super::send_queue::To;
 use super::target::Target;
 use super::{Buffers, DropCause, Link, Status, Time, earliest};
-use crate::fabric::{Fabric, MTU_MAX, Ready, Result};
+use crate::fabric::{Fabric, MTU_MAX, Ready, Result, Wake};
 
 /// How often to look for a missing address, device or link.
 const RETRY_INTERVAL: Duration = Duration::from_millis(500);
@@ -227,11 +227,9 @@ impl<W: Worker> Path<W> {
         self.endpoint.as_mut()?.next_arrival(self.cx.fabric())
     }
 
-    pub fn arm(&mut self) {
+    pub fn arm(&mut self, wake: Wake) {
         if let Some(endpoint) = &mut self.endpoint {
-            let result = endpoint
-                .receives
-                .arm(self.cx.fabric(), self.cx.config.wake());
+            let result = endpoint.receives.arm(self.cx.fabric(), wake);
             endpoint.require(result);
         }
     }

@@ -46,7 +46,7 @@ pub(super) struct ReceiveQueue<F: Fabric> {
     completions: Vec<Completion>,
     /// Whether they were all that the queue had, which spares the poll that would find nothing.
     emptied: bool,
-    armed: bool,
+    armed: Option<Wake>,
 }
 
 impl<F: Fabric> ReceiveQueue<F> {
@@ -65,7 +65,7 @@ impl<F: Fabric> ReceiveQueue<F> {
             slots: vec![Slot::default(); slots.into()],
             completions: Vec::with_capacity(POLL_BATCH),
             emptied: false,
-            armed: false,
+            armed: None,
         }
     }
 
@@ -160,15 +160,16 @@ impl<F: Fabric> ReceiveQueue<F> {
     /// so that the echoes of our own multicast raise no more.
     pub fn take_notification(&mut self, fabric: &F) -> Result<bool> {
         let notified = fabric.next_cq_event(&self.cq)?.is_some();
-        self.armed &= !notified;
+        self.armed.take_if(|_| notified);
         Ok(notified)
     }
 
-    /// Poll once more after this: what is already queued raises no notification.
+    /// Poll once more after this: what is already queued raises no notification. A request can be
+    /// widened, but not narrowed.
     pub fn arm(&mut self, fabric: &F, wake: Wake) -> Result<()> {
-        if !self.armed {
+        if self.armed != Some(wake) && self.armed != Some(Wake::Any) {
             fabric.arm(&self.cq, wake)?;
-            self.armed = true;
+            self.armed = Some(wake);
         }
         Ok(())
     }

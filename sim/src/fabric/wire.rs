@@ -189,6 +189,12 @@ impl World {
         } else {
             0
         };
+        // Upstream sends tokens from a queue pair of their own.
+        let from_qpn = if self.is_upstream(port) && !multicast {
+            from_qpn | 1 << 23
+        } else {
+            from_qpn
+        };
         let packet = Rc::new(Packet {
             to: if multicast {
                 Destination::Group(ah.dgid, ah.link_address)

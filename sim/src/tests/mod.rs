@@ -15,6 +15,7 @@ mod story;
 mod strangers;
 mod teardown;
 mod token;
+mod wake_ups;
 
 mod prelude {
     pub use totemiba::fabric::{Call, PortChange};

@@ -10,7 +10,7 @@ use crate::ring::status::DropCause;
 use crate::wire::own::{self, Kind};
 use crate::wire::path_set::PathSet;
 use crate::wire::signal::Signal;
-use crate::wire::tunnel;
+use crate::wire::{totem, tunnel};
 
 impl<W: Worker> Node<W> {
     /// Moves what has arrived into the inbox.
@@ -52,12 +52,19 @@ impl<W: Worker> Node<W> {
             return;
         };
         match Lane::of(arrival.slot) {
-            Lane::Unicast => self.on_token(path, Lane::Unicast, delivery),
+            Lane::Unicast => {
+                self.moderation.on_token(arrival.station, self.now());
+                self.on_token(path, Lane::Unicast, delivery);
+            }
             Lane::Multicast => {
                 self.on_multicast(arrival);
-                if let Some(peer) = arrival.source.filter(|_| delivery.is_join) {
-                    let known = &mut self.paths.all[path].target.acquaintances;
-                    known.on_join(peer, arrival.station.qpn);
+                match (delivery.kind, arrival.source) {
+                    (totem::Kind::Data, _) => self.moderation.on_data(arrival.station),
+                    (totem::Kind::Join, Some(peer)) => {
+                        let known = &mut self.paths.all[path].target.acquaintances;
+                        known.on_join(peer, arrival.station.qpn);
+                    }
+                    _ => {}
                 }
                 self.paths
                     .relay(path, arrival.station, delivery.message.bytes());
@@ -90,15 +97,15 @@ impl<W: Worker> Node<W> {
             carrier.recycle(message.storage);
             return None;
         }
-        let (from, is_join) = (
+        let (from, kind) = (
             arrival.source.unwrap_or(carrier.cx.config.group),
-            dialect.is_join(bytes),
+            dialect.kind(bytes),
         );
         Some(Delivery {
             message,
             path: Some(path),
             from,
-            is_join,
+            kind,
         })
     }
 
@@ -207,12 +214,7 @@ impl<W: Worker> Node<W> {
                 return None;
             }
             // Commit tokens show no stall, so they must not vouch for a node that hears no multicast.
-            if self
-                .config()
-                .dialect
-                .progress(token.message.bytes())
-                .is_some()
-            {
+            if token.kind == totem::Kind::RegularToken {
                 self.hearing.on_token_delivery(self.now());
             }
         }

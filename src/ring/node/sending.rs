@@ -7,6 +7,7 @@ use crate::ring::job::Worker;
 use crate::ring::path::Path;
 use crate::ring::receive_queue::Lane;
 use crate::ring::status::DropCause;
+use crate::wire::totem::Kind;
 
 /// What the host is sending.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -49,7 +50,7 @@ impl<W: Worker> Node<W> {
     fn multicast(&mut self, kind: Outgoing, message: &[u8]) -> bool {
         let dialect = self.config().dialect;
         let is_totem = dialect.is_message(message);
-        if is_totem && dialect.is_join(message) {
+        if is_totem && dialect.kind(message) == Kind::Join {
             self.end_ring();
         }
         let looped = self.loop_back(Lane::Multicast, message);
@@ -101,7 +102,7 @@ impl<W: Worker> Node<W> {
                 .paths
                 .identity()
                 .unwrap_or(self.config().configured_address),
-            is_join: self.config().dialect.is_join(bytes),
+            kind: self.config().dialect.kind(bytes),
         };
         match lane {
             Lane::Unicast => self.inbox.tokens.push_back(delivery),

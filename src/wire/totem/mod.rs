@@ -27,6 +27,15 @@ pub enum Dialect {
     V3,
 }
 
+/// The types of message that the transport treats differently.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    RegularToken,
+    Data,
+    Join,
+    Other,
+}
+
 /// How far a ring has come, as its regular token tells.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Progress {
@@ -84,8 +93,13 @@ impl Dialect {
     }
 
     /// By the type alone, as the hosts that cannot take a join during a flush tell it.
-    pub fn is_join(self, frame: &[u8]) -> bool {
-        frame.get(self.layout().type_offset) == Some(&JOIN)
+    pub fn kind(self, frame: &[u8]) -> Kind {
+        match frame.get(self.layout().type_offset) {
+            Some(&ORF_TOKEN) => Kind::RegularToken,
+            Some(&DATA) => Kind::Data,
+            Some(&JOIN) => Kind::Join,
+            _ => Kind::Other,
+        }
     }
 
     /// `None` for anything but a regular token.
@@ -168,10 +182,11 @@ mod tests {
     fn a_join_is_told_by_its_type() {
         let mut join = V2_TOKEN;
         join[0] = JOIN;
-        assert!(Dialect::V2.is_join(&join));
+        assert_eq!(Dialect::V2.kind(&join), Kind::Join);
         assert_eq!(Dialect::V2.progress(&join), None);
-        assert!(!Dialect::V2.is_join(&V2_TOKEN));
-        assert!(Dialect::V3.is_join(&[0x70, 0xC0, 3, JOIN]));
-        assert!(!Dialect::V3.is_join(&V3_BIG_ENDIAN_TOKEN));
+        assert_eq!(Dialect::V2.kind(&V2_TOKEN), Kind::RegularToken);
+        assert_eq!(Dialect::V3.kind(&[0x70, 0xC0, 3, JOIN]), Kind::Join);
+        assert_eq!(Dialect::V3.kind(&[0x70, 0xC0, 3, DATA]), Kind::Data);
+        assert_eq!(Dialect::V3.kind(&V3_BIG_ENDIAN_TOKEN), Kind::RegularToken);
     }
 }

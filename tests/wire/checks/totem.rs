@@ -1,6 +1,6 @@
 //! Whatever corosync sends is accepted, and a host can walk whatever is accepted.
 
-use totemiba::wire::totem::{Dialect, Limits};
+use totemiba::wire::totem::{Dialect, Kind, Limits};
 
 use super::message::{Body, build};
 
@@ -67,7 +67,7 @@ pub fn check(input: &[u8]) -> bool {
 
 fn accepts(dialect: Dialect, frame: &[u8]) -> bool {
     let named = [0, 1].map(|ring| dialect.claimed_sender(frame, ring).is_some());
-    let (progress, is_join) = (dialect.progress(frame), dialect.is_join(frame));
+    let (progress, told) = (dialect.progress(frame), dialect.kind(frame));
     let sound = dialect.is_sound(frame, limits(dialect));
     if sound {
         let kind = Host {
@@ -76,7 +76,13 @@ fn accepts(dialect: Dialect, frame: &[u8]) -> bool {
             big_endian: false,
         }
         .take_message();
-        assert_eq!((progress.is_some(), is_join), (kind == 0, kind == 3));
+        let expected = match kind {
+            0 => Kind::RegularToken,
+            1 => Kind::Data,
+            3 => Kind::Join,
+            _ => Kind::Other,
+        };
+        assert_eq!((progress.is_some(), told), (kind == 0, expected));
         assert_eq!(named, [(1..=3).contains(&kind); 2]);
     }
     sound

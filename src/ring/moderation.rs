@@ -1,0 +1,82 @@
+//! Which datagrams wake the loop.
+//!
+//! We mark the last datagram of a burst, so that a burst can be one wake-up. Upstream's nodes mark
+//! none, and may share a ring on 1.4 and 2.x. So there a node waits for marks only while the ring
+//! is busy and its token comes from one of our own: whatever is unmarked is then read with the next
+//! token at the latest, or after a short time if that does not come.
+
+use std::time::Duration;
+
+use super::endpoint::Station;
+use super::{Config, Time};
+use crate::fabric::Wake;
+use crate::wire::totem::Dialect;
+
+/// With fewer data frames in a rotation there is nothing to save.
+const BUSY_FRAMES: u32 = 4;
+/// As long as Totem waits before it repeats a join. Each time it runs out costs a wake-up.
+const PATIENCE: Duration = Duration::from_millis(50);
+
+pub(super) struct Moderation {
+    /// The answer where it does not depend on the traffic.
+    fixed: Option<Wake>,
+    /// The sender of the last token.
+    predecessor: Option<Station>,
+    /// It multicasts from the same queue pair, which upstream's transport never does.
+    predecessor_is_ours: bool,
+    frames_since_token: u32,
+    /// Until when only marks wake the loop. Only a tick ends that, as arming follows each.
+    until: Option<Time>,
+}
+
+impl Moderation {
+    pub fn new(config: &Config) -> Self {
+        let fixed = match config.dialect {
+            Dialect::V3 => Some(Wake::Solicited),
+            // The next token may take the other ring, and wait there for this ring's frames.
+            _ if config.limits.redundant => Some(Wake::Any),
+            _ => None,
+        };
+        Self {
+            fixed,
+            predecessor: None,
+            predecessor_is_ours: false,
+            frames_since_token: 0,
+            until: None,
+        }
+    }
+
+    pub fn on_data(&mut self, from: Station) {
+        self.frames_since_token = self.frames_since_token.saturating_add(1);
+        self.predecessor_is_ours = self.predecessor_is_ours || self.predecessor == Some(from);
+    }
+
+    pub fn on_token(&mut self, from: Station, now: Time) {
+        self.predecessor_is_ours &= self.predecessor.replace(from) == Some(from);
+        let is_busy = std::mem::take(&mut self.frames_since_token) >= BUSY_FRAMES;
+        self.until = if is_busy && self.predecessor_is_ours && self.fixed.is_none() {
+            Some(now + PATIENCE)
+        } else {
+            self.until.map(|_| now)
+        };
+    }
+
+    /// The same queue pair number may be upstream's in the next ring.
+    pub fn on_ring_end(&mut self, now: Time) {
+        (self.predecessor, self.predecessor_is_ours) = (None, false);
+        self.until = self.until.map(|_| now);
+    }
+
+    pub fn deadline(&self) -> Option<Time> {
+        self.until
+    }
+
+    /// Returns what to arm the queues for.
+    pub fn tick(&mut self, now: Time) -> Wake {
+        self.until.take_if(|until| *until <= now);
+        self.fixed.unwrap_or(match self.until {
+            Some(_) => Wake::Solicited,
+            None => Wake::Any,
+        })
+    }
+}
