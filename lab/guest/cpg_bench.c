@@ -5,8 +5,9 @@
  *   cpg_bench NODES
  *
  * It prints "ready" once NODES clients are in its group, and then answers each command
- *   run BYTES IN_FLIGHT MILLISECONDS
- * with one JSON object. With an IN_FLIGHT of 0 it only receives.
+ *   run BYTES IN_FLIGHT MILLISECONDS MARGIN_MILLISECONDS
+ * with one JSON object. The load also runs for the margin on both sides of the measurement. With
+ * an IN_FLIGHT of 0 it only receives.
  */
 #define _GNU_SOURCE
 #include <err.h>
@@ -22,8 +23,6 @@
 #include <corosync/cpg.h>
 
 #define GROUP "totemiba-bench"
-/* Load runs for this long on both sides of the measurement, since the nodes start apart. */
-#define MARGIN_S 0.3
 #define SAMPLES_MAX 200000
 
 static cpg_handle_t cpg;
@@ -107,12 +106,12 @@ static int ascending(const void *left, const void *right)
 	return (a > b) - (a < b);
 }
 
-static void run(size_t bytes, unsigned int wanted, double seconds)
+static void run(size_t bytes, unsigned int wanted, double seconds, double margin)
 {
 	delivered = samples = 0;
-	start = now() + MARGIN_S;
+	start = now() + margin;
 	end = start + seconds;
-	while (now() < end + MARGIN_S) {
+	while (now() < end + margin) {
 		while (in_flight < wanted && send_one(bytes)) {
 		}
 		dispatch(-1, in_flight < wanted ? 1 : 100);
@@ -151,16 +150,16 @@ int main(int argc, char **argv)
 	puts("ready");
 
 	for (;;) {
-		unsigned int wanted, ms;
+		unsigned int wanted, ms, margin_ms;
 		size_t bytes;
 
 		while (!dispatch(STDIN_FILENO, -1)) {
 		}
 		if (!fgets(command, sizeof(command), stdin))
 			return 0;
-		if (sscanf(command, "run %zu %u %u", &bytes, &wanted, &ms) != 3 ||
+		if (sscanf(command, "run %zu %u %u %u", &bytes, &wanted, &ms, &margin_ms) != 4 ||
 		    bytes < sizeof(double) || bytes > sizeof(payload))
 			errx(2, "bad command: %s", command);
-		run(bytes, wanted, ms / 1e3);
+		run(bytes, wanted, ms / 1e3, margin_ms / 1e3);
 	}
 }

@@ -10,8 +10,8 @@ use crate::dialogue::{Dialogue, Machine};
 use crate::shell::quote;
 use crate::{Fault, Lab};
 
-/// A client sends for this much longer than it measures.
-const MARGINS: Duration = Duration::from_millis(600);
+/// The load runs for this long on both sides of a measurement, since the nodes start apart.
+const MARGIN: Duration = Duration::from_millis(300);
 
 /// A benchmark client on each node of a ring.
 pub struct Meter {
@@ -55,14 +55,15 @@ impl Meter {
     /// The fault ends with the measurement, as the last messages might never get through it.
     pub fn saturate_under(
         &self,
-        (lab, fault): (&Lab, Fault),
+        lab: &Lab,
+        fault: Fault,
         bytes: usize,
         in_flight: u32,
         time: Duration,
     ) -> Result<Reading> {
         lab.inject(fault)?;
         self.begin(bytes, in_flight, in_flight, time)?;
-        lab.endure(time + MARGINS);
+        lab.endure(time + 2 * MARGIN);
         lab.heal()?;
         self.finish()
     }
@@ -75,9 +76,10 @@ impl Meter {
 
     fn begin(&self, bytes: usize, last: u32, others: u32, time: Duration) -> Result<()> {
         let count = self.clients.len();
+        let [ms, margin_ms] = [time, MARGIN].map(|time| time.as_millis());
         for (number, client) in (1..).zip(&self.clients) {
             let in_flight = if number == count { last } else { others };
-            client.say(&format!("run {bytes} {in_flight} {}", time.as_millis()))?;
+            client.say(&format!("run {bytes} {in_flight} {ms} {margin_ms}"))?;
         }
         Ok(())
     }

@@ -1,5 +1,6 @@
 //! CPG throughput and latency through whole daemons.
 
+use std::fmt::Display;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -17,30 +18,44 @@ pub const IN_FLIGHT: u32 = 4;
 const TURN: Duration = Duration::from_secs(2);
 pub const THREE: &[u8] = &[1, 2, 3];
 
-/// Its name, and how its daemons start.
-pub type Entrant = (String, Launch);
+pub struct Entrant {
+    pub name: String,
+    transport: Transport,
+    is_rival: bool,
+    launch: Launch,
+}
 
-fn entrant(name: &str, install: &Install, config: Config) -> Entrant {
-    (name.to_owned(), Launch::new(install.clone(), config))
+impl Entrant {
+    fn new(install: &Install, transport: Transport) -> Self {
+        let is_rival = transport != Transport::Iba;
+        Self {
+            name: if is_rival { transport.name() } else { "ours" }.into(),
+            transport,
+            is_rival,
+            launch: Launch::new(install.clone(), Config::new(transport)),
+        }
+    }
+
+    fn set(mut self, key: &str, value: impl Display) -> Self {
+        self.launch.config = self.launch.config.set(key, value);
+        self
+    }
 }
 
 fn plain(install: &Install) -> Vec<Entrant> {
-    [
-        ("ours", Transport::Iba),
-        ("knet", Transport::Knet),
-        ("udp", Transport::Udp),
-    ]
-    .map(|(name, transport)| entrant(name, install, Config::new(transport)))
-    .into()
+    [Transport::Iba, Transport::Knet, Transport::Udp]
+        .map(|transport| Entrant::new(install, transport))
+        .into()
 }
 
 /// Starts a ring of `members`, measures it and stops it.
 pub fn turn(
     lab: &Lab,
-    (name, launch): &Entrant,
+    entrant: &Entrant,
     members: &[u8],
     measure: impl FnOnce(&Meter) -> Result<()>,
 ) -> Result<()> {
+    let Entrant { name, launch, .. } = entrant;
     progress::note(format!(
         "{name} on corosync {}, {} nodes",
         launch.install.version(),
@@ -55,14 +70,14 @@ pub fn turn(
     };
     // corosync on udp can abort while a ring forms. A failure of ours gets no second try.
     match form() {
-        Err(error) if !name.starts_with("ours") => {
+        Err(error) if entrant.is_rival => {
             progress::note(format!("{name} formed no ring, and tries again: {error:#}"));
             cluster.ask(members, Node::kill)?;
             form()?
         }
         outcome => outcome?,
     };
-    if name.starts_with("knet") {
+    if entrant.transport == Transport::Knet {
         // It sends small datagrams until it has probed the path's MTU.
         cluster.ask(members, |node| node.expect_log("PMTUD link change"))?;
     }
@@ -73,29 +88,25 @@ pub fn turn(
 /// The entrants that are compared with each other, and what they have in common.
 pub fn heats(lab: &Lab, hosts: &Hosts) -> Result<Vec<(String, Vec<Entrant>)>> {
     let current = &hosts.current;
-    Cluster::of(lab, &plain(current)[0].1).install_key()?;
+    Cluster::of(lab, &plain(current)[0].launch).install_key()?;
     let encrypted = |transport| {
-        Config::new(transport)
+        Entrant::new(current, transport)
             .set("totem.crypto_cipher", "aes256")
             .set("totem.crypto_hash", "sha256")
     };
-    let sealed = vec![
-        entrant("ours", current, encrypted(Transport::Iba)),
-        entrant("knet", current, encrypted(Transport::Knet)),
-    ];
+    let sealed = vec![encrypted(Transport::Iba), encrypted(Transport::Knet)];
     let mut heats = vec![
         (current.version().to_owned(), plain(current)),
         (format!("{}, encrypted", current.version()), sealed),
     ];
     if let Some((ours, upstream)) = hosts.old_ours.as_ref().zip(hosts.upstream.as_ref()) {
-        let iba = || Config::new(Transport::Iba);
-        heats.push((
-            ours.version().to_owned(),
-            vec![
-                entrant("ours", ours, iba()),
-                entrant("upstream's C", upstream, iba()),
-            ],
-        ));
+        let upstream = Entrant {
+            name: "upstream's C".into(),
+            is_rival: true,
+            ..Entrant::new(upstream, Transport::Iba)
+        };
+        let entrants = vec![Entrant::new(ours, Transport::Iba), upstream];
+        heats.push((ours.version().to_owned(), entrants));
     }
     Ok(heats)
 }
@@ -112,7 +123,7 @@ pub fn three_nodes(hosts: &Hosts, rounds: u32, results: &mut Results) -> Result<
                             results.add(
                                 &format!("{heat}, {size}: {measure}"),
                                 unit,
-                                &entrant.0,
+                                &entrant.name,
                                 value,
                             )
                         };
@@ -149,7 +160,7 @@ pub fn scale(hosts: &Hosts, rounds: u32, results: &mut Results) -> Result<()> {
             turn(&lab, entrant, &members, |meter| {
                 for (size, bytes) in &SIZES[1..] {
                     let rate = meter.saturate(*bytes, IN_FLIGHT, TURN)?.per_second;
-                    results.add(&format!("{nodes} nodes, {size}"), RATE, &entrant.0, rate);
+                    results.add(&format!("{nodes} nodes, {size}"), RATE, &entrant.name, rate);
                 }
                 Ok(())
             })?;
@@ -164,30 +175,27 @@ pub fn frames(hosts: &Hosts, rounds: u32, results: &mut Results) -> Result<()> {
             .guests(3)
             .link_mtu(link_mtu)
             .boot()?;
-        let ours = [16, 4, 1].map(|datagrams| {
-            let config = Config::new(Transport::Iba).set("totem.netmtu", datagrams * port_mtu);
-            entrant(
-                &format!("ours, frames of {datagrams}"),
-                &hosts.current,
-                config,
-            )
+        let ours = [16, 4, 1].map(|datagrams| Entrant {
+            name: format!("ours, frames of {datagrams}"),
+            ..Entrant::new(&hosts.current, Transport::Iba).set("totem.netmtu", datagrams * port_mtu)
         });
-        let entrants = [&ours[..], &plain(&hosts.current)[1..2]].concat();
+        let knet = Entrant::new(&hosts.current, Transport::Knet);
+        let entrants: Vec<_> = ours.into_iter().chain([knet]).collect();
         for entrant in (0..rounds).flat_map(|_| &entrants) {
             turn(&lab, entrant, THREE, |meter| {
                 let name = format!("64 KB, port MTU {port_mtu}");
                 results.add(
                     &name,
                     RATE,
-                    &entrant.0,
+                    &entrant.name,
                     meter.saturate(LARGE, IN_FLIGHT, TURN)?.per_second,
                 );
-                let loss = (&lab, Fault::on_fabric(0).percent(5));
+                let loss = Fault::on_fabric(0).percent(5);
                 // A lost token stops the ring for most of a second, so a short turn is all luck.
                 let rate = meter
-                    .saturate_under(loss, LARGE, IN_FLIGHT, 4 * TURN)?
+                    .saturate_under(&lab, loss, LARGE, IN_FLIGHT, 4 * TURN)?
                     .per_second;
-                results.add(&format!("{name}, 5% loss"), RATE, &entrant.0, rate);
+                results.add(&format!("{name}, 5% loss"), RATE, &entrant.name, rate);
                 Ok(())
             })?;
         }
