@@ -20,8 +20,8 @@ pub const BURST: u32 = 17;
 pub enum Contender {
     /// `target/release/libtotemiba.a`, as corosync 2 or 3 runs it.
     Ours { major: u8 },
-    /// Raw verbs.
-    Floor,
+    /// Raw verbs, which wake for any frame or only at the end of a burst.
+    Floor { wakes_for_any: bool },
     /// The transport of a corosync 2.x.
     Installed(Install),
 }
@@ -87,10 +87,12 @@ impl Plan<'_> {
         let (group, port) = (Ipv4Addr::new(239, 78, 0, number), 7400 + u16::from(number));
         let program = quote(self.compile()?);
         let (window, burst) = (50 * self.window_factor, BURST * self.window_factor);
-        let major = if let Contender::Ours { major } = self.contender {
-            *major
-        } else {
-            2
+        let major = match self.contender {
+            Contender::Ours { major } => *major,
+            Contender::Floor {
+                wakes_for_any: false,
+            } => 3,
+            Contender::Floor { .. } | Contender::Installed(_) => 2,
         };
         let start = |index: usize, wrapper| {
             let (local, peer) = (
@@ -116,7 +118,7 @@ impl Plan<'_> {
     fn compile(&self) -> Result<PathBuf> {
         let root = Path::new(env!("CARGO_MANIFEST_DIR"));
         let (name, include, library) = match self.contender {
-            Contender::Floor => ("floor", None, None),
+            Contender::Floor { .. } => ("floor", None, None),
             Contender::Ours { .. } => (
                 "ours",
                 Some(root.join("../include")),

@@ -2,6 +2,8 @@
  * The floor: the least that verbs allow, with no checks and no recovery. One queue pair, one
  * chained post for each visit, few signalled sends, an inline token, and a completion queue that
  * is armed only when there is nothing left to do.
+ *
+ * As corosync 3 it wakes only for a burst's last frame and for the token, as our transport does.
  */
 #include <err.h>
 #include <rdma/rdma_cma.h>
@@ -61,7 +63,9 @@ int totemiba_token_send(void *unused, const void *msg, unsigned int msg_len)
 
 	(void)unused;
 	last->next = NULL;
-	last->send_flags |= IBV_SEND_INLINE;
+	last->send_flags |= IBV_SEND_INLINE | IBV_SEND_SOLICITED;
+	if (last > chain)
+		last[-1].send_flags |= IBV_SEND_SOLICITED;
 	staged = 0;
 	MUST(ibv_post_send(id->qp, chain, &refused) == 0);
 	return 0;
@@ -110,6 +114,11 @@ static void drain(void)
 	}
 }
 
+static void arm(void)
+{
+	MUST(ibv_req_notify_cq(cq, options.dialect == 3) == 0);
+}
+
 static void on_notification(void)
 {
 	void *unused;
@@ -117,7 +126,7 @@ static void on_notification(void)
 	MUST(ibv_get_cq_event(cq->channel, &cq, &unused) == 0);
 	ibv_ack_cq_events(cq, 1);
 	drain();
-	MUST(ibv_req_notify_cq(cq, 0) == 0);
+	arm();
 	drain();
 }
 
@@ -145,7 +154,7 @@ static void open_transport(void)
 	MUST(mr = ibv_reg_mr(id->pd, &slab, sizeof(slab), IBV_ACCESS_LOCAL_WRITE));
 	for (int slot = 0; slot < SLOTS; slot++)
 		post_receive(slot);
-	MUST(ibv_req_notify_cq(cq, 0) == 0);
+	arm();
 	MUST(rdma_join_multicast(id, (struct sockaddr *)&address, NULL) == 0);
 	MUST(group.ah = ibv_create_ah(id->pd, &id->event->param.ud.ah_attr));
 	group.qpn = id->event->param.ud.qp_num;

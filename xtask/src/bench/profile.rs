@@ -4,13 +4,16 @@ use std::time::Duration;
 
 use anyhow::Result;
 use totemiba_lab::Lab;
+use totemiba_lab::table_ring::BURST;
 
 use super::cluster::{self, IN_FLIGHT, SIZES, THREE};
 use super::{Hosts, Results, sampling, transport};
 use crate::packages;
 
 const SAMPLED: Duration = Duration::from_secs(5);
-const ROTATIONS: u32 = 3000;
+/// Each load's name, its frames for a visit, and enough rotations to fill about that time.
+const RING_LOADS: [(&str, u32, u32); 2] =
+    [("17 frames a visit", BURST, 600), ("Token alone", 0, 3000)];
 
 /// Shares need no rounds.
 pub fn run(hosts: &Hosts, _rounds: u32, results: &mut Results) -> Result<()> {
@@ -30,13 +33,15 @@ pub fn run(hosts: &Hosts, _rounds: u32, results: &mut Results) -> Result<()> {
 
     let pair = [lab.guest(1) as _, lab.guest(2) as _];
     for (name, ring) in transport::start_rings(pair, lab.dir(), hosts.upstream.clone())? {
-        profile("Token alone", name, &|| ring.run(0, ROTATIONS).map(drop))?;
+        for (load, frames, rotations) in RING_LOADS {
+            profile(load, name, &|| ring.run(frames, rotations).map(drop))?;
+        }
     }
     for (heat, entrants) in cluster::heats(&lab, hosts)? {
         for entrant in &entrants {
             cluster::turn(&lab, entrant, THREE, |meter| {
                 for (size, bytes) in [SIZES[0], SIZES[2]] {
-                    profile(&format!("{heat}, {size}"), &entrant.0, &|| {
+                    profile(&format!("{heat}, {size}"), &entrant.name, &|| {
                         meter.saturate(bytes, IN_FLIGHT, SAMPLED).map(drop)
                     })?;
                 }

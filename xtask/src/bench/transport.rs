@@ -13,8 +13,8 @@ use totemiba_lab::{Cluster, Config, Install, Lab, Launch, Node, Transport};
 use super::{Hosts, Results};
 
 /// Short turns, and many, so that a slow moment of the machine strikes all alike.
-const TURNS_IN_A_ROUND: u32 = 3;
-const TURN_SECONDS: f64 = 0.6;
+const TURNS_IN_A_ROUND: u32 = 10;
+const TURN_SECONDS: f64 = 0.3;
 
 pub fn in_guests(hosts: &Hosts, rounds: u32, results: &mut Results) -> Result<()> {
     let lab = Lab::named("bench-transport").guests(2).boot()?;
@@ -48,10 +48,12 @@ pub fn start_rings(
     dir: &Path,
     upstream: Option<Install>,
 ) -> Result<Vec<(&'static str, TableRing)>> {
+    let floor = |wakes_for_any| Some(Contender::Floor { wakes_for_any });
     let contenders = [
         ("ours, as in 2.x", Some(Contender::Ours { major: 2 })),
         ("ours, as in 3.x", Some(Contender::Ours { major: 3 })),
-        ("raw verbs", Some(Contender::Floor)),
+        ("raw verbs", floor(true)),
+        ("raw verbs, waking as we do", floor(false)),
         ("upstream's C", upstream.map(Contender::Installed)),
     ];
     let mut rings = Vec::new();
@@ -82,7 +84,7 @@ fn compare(
         for (_, ring) in &rings {
             warm_ups.push(ring.run(frames, 100)?);
         }
-        let rotations = (TURN_SECONDS * rate(&warm_ups[0])).max(100.0) as u32;
+        let rotations = (TURN_SECONDS * rate(&warm_ups[0])).max(30.0) as u32;
         for turn in 0..rounds * TURNS_IN_A_ROUND {
             for (name, ring) in &rings {
                 let mut add = |measure, unit, value| {
