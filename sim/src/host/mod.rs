@@ -66,9 +66,10 @@ pub struct SimHost {
     pub received: RefCell<Vec<(Time, Message)>>,
     /// Also only for a scripted host: the receive slots that the ring said it held.
     pub slots_held_at_delivery: Cell<usize>,
-    /// These two count calls.
+    /// These three count calls.
     pub wakes: Cell<u64>,
     pub timers_set: Cell<u64>,
+    pub timers_fired: Cell<u64>,
     pub joined_at: Cell<Option<Time>>,
     /// The source that came with the last frame from another node.
     pub last_source: Cell<Option<IpAddr>>,
@@ -109,6 +110,7 @@ impl SimHost {
             slots_held_at_delivery: Cell::new(0),
             wakes: Cell::new(0),
             timers_set: Cell::new(0),
+            timers_fired: Cell::new(0),
             received: RefCell::default(),
             has_alternate: member.alternate.is_some(),
             joined_at: Cell::new(None),
@@ -148,6 +150,7 @@ impl SimHost {
             .set(self.alarm.get().filter(|alarm| *alarm > now));
         if self.timer.get().is_some_and(|due| due <= now) {
             self.timer.set(None);
+            self.timers_fired.update(|count| count + 1);
             driver.on_timer();
         }
         self.totem().run_timers();

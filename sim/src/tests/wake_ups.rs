@@ -87,3 +87,16 @@ fn nothing_waits_on_one_of_two_rings() {
     (0..2).for_each(|_| visit(&mut story, A, 4));
     assert_ms(delay(&mut story), ..=1);
 }
+
+#[test]
+fn the_timer_of_a_busy_ring_never_fires_and_is_seldom_moved() {
+    let mut story = mixed(false);
+    (0..2).for_each(|_| visit(&mut story, A, 4));
+    story.host(B).timers_set.take();
+    story.host(B).timers_fired.take();
+
+    (0..210).for_each(|_| visit(&mut story, A, 4));
+
+    let host = story.host(B);
+    assert_eq!((host.timers_fired.get(), host.timers_set.get()), (0, 8));
+}
