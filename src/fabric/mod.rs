@@ -147,6 +147,8 @@ pub trait Fabric {
 pub trait ReceiveSlots: Clone {
     /// All [`SLOT_BYTES`] of a slot, which must not be posted while the borrow lasts.
     fn slot(&self, slot: u16) -> &[u8];
+    /// A copy of the start of a slot that is not posted.
+    fn route_header(&self, slot: u16) -> [u8; GRH_BYTES];
 }
 
 /// A copy of an rdma_cm event, and the duty to acknowledge the original.

@@ -1,10 +1,11 @@
 //! Everything that a path has on its port, and the data path through it.
 
+mod inbound;
 mod outbound;
 
-use std::net::{IpAddr, Ipv6Addr};
 use std::time::Duration;
 
+pub(super) use self::inbound::{Arrival, Station};
 use super::context::Context;
 use super::group::Group;
 use super::job::Worker;
@@ -17,40 +18,10 @@ use super::reply::Reply;
 use super::resources::{Base, Resources};
 use super::send_queue::SendQueue;
 use super::{Time, earliest};
-use crate::fabric::{
-    Completion, Fabric, GRH_BYTES, Gid, LinkLayer, MTU_MAX, Origin, ReceiveSlots, Result,
-};
-use crate::wire::grh;
+use crate::fabric::{Fabric, LinkLayer, Result};
 
 /// A queue pair that fails again and again must not keep the loop busy.
 const REVIVAL_INTERVAL: Duration = Duration::from_millis(50);
-
-/// A sender, named the same in its unicast and its multicast.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Station {
-    address: StationAddress,
-    pub qpn: u32,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum StationAddress {
-    /// InfiniBand unicast carries no GID.
-    Lid(u16),
-    Gid(Gid),
-}
-
-/// A datagram, in a slot that is the receiver's to release.
-pub(super) struct Arrival {
-    pub slot: u16,
-    pub len: usize,
-    pub station: Station,
-    /// Only Ethernet tells it, or a seal.
-    pub source: Option<IpAddr>,
-    /// A fresh hello goes no further, but shows that a peer's multicast arrives.
-    pub is_hello: bool,
-    gid: Option<Gid>,
-    pub origin: Origin,
-}
 
 /// In the order of destruction: memberships, queue pairs, address handles, completion queues,
 /// memory, and the ids last. The send queue holds the last handle of the queue pair that sends.
@@ -124,55 +95,6 @@ impl<F: Fabric> Endpoint<F> {
         self.receives.repost(fabric, &mut self.slab);
     }
 
-    /// The next frame, and a view of its slot that can outlive the endpoint.
-    pub fn next_arrival(&mut self, fabric: &F) -> Option<(Arrival, F::ReceiveSlots)> {
-        loop {
-            let next = self.receives.next(fabric);
-            let (slot, completion) = self.require(next)??;
-            let view = self.received.clone();
-            match self.identify(slot, view.slot(slot), completion) {
-                Some(arrival) => return Some((arrival, view)),
-                None => self.receives.release(slot),
-            }
-        }
-    }
-
-    /// Whether this is our own multicast, which some fabrics echo.
-    pub fn sent(&self, arrival: &Arrival) -> bool {
-        arrival.station.qpn == self.qpn && arrival.gid == Some(self.base.port.binding.gid)
-    }
-
-    /// `None` for a length that no datagram can have.
-    fn identify(&self, slot: u16, bytes: &[u8], completion: Completion) -> Option<Arrival> {
-        let Completion {
-            byte_len, sender, ..
-        } = completion;
-        let len = (byte_len as usize).checked_sub(GRH_BYTES)?;
-        let header = *bytes.first_chunk()?;
-        let ethernet = self.base.port.link_layer == LinkLayer::Ethernet;
-        let gid = sender.has_grh.then(|| grh::source_gid(&header, ethernet));
-        if len > MTU_MAX {
-            return None;
-        }
-        let ethernet_gid = gid.filter(|_| ethernet);
-        let address = ethernet_gid.map_or(StationAddress::Lid(sender.lid), StationAddress::Gid);
-        Some(Arrival {
-            slot,
-            len,
-            station: Station {
-                address,
-                qpn: sender.qpn,
-            },
-            is_hello: false,
-            gid,
-            source: ethernet_gid.map(|gid| Ipv6Addr::from(gid).to_canonical()),
-            origin: Origin {
-                sender,
-                grh: header,
-            },
-        })
-    }
-
     pub fn deadline(&self) -> Option<Time> {
         earliest([
             (self.broken.is_some() || self.sends.can_post()).then_some(Time::ZERO),
@@ -231,13 +153,5 @@ impl<F: Fabric> Endpoint<F> {
             self.convalescent = true;
             self.check.request();
         }
-    }
-}
-
-#[cfg(test)]
-impl Station {
-    pub fn numbered(qpn: u32) -> Self {
-        let address = StationAddress::Lid(1);
-        Self { address, qpn }
     }
 }

@@ -10,7 +10,6 @@ use std::time::Duration;
 use super::context::Context;
 use super::endpoint::{Arrival, Endpoint};
 use super::guard::Guard;
-use super::inbox::Slots;
 use super::job::{Garbage, Outcome, Task, Worker};
 use super::nodelist::Nodelist;
 use super::notice::Notice;
@@ -223,7 +222,8 @@ impl<W: Worker> Path<W> {
         any
     }
 
-    pub fn next_arrival(&mut self) -> Option<(Arrival, Slots<W>)> {
+    #[inline]
+    pub fn next_arrival(&mut self) -> Option<Arrival> {
         self.endpoint.as_mut()?.next_arrival(self.cx.fabric())
     }
 

@@ -242,11 +242,13 @@ impl<W: Worker> Paths<W> {
         }
     }
 
-    /// Whether the datagram is our own multicast. With both paths on one fabric it can come back
-    /// through either.
-    pub fn is_own_echo(&self, arrival: &Arrival) -> bool {
-        let mut endpoints = self.all.iter().filter_map(|path| path.endpoint.as_ref());
-        endpoints.any(|endpoint| endpoint.sent(arrival))
+    /// With both paths on one fabric, our own multicast can come back through the other.
+    pub fn is_echo_of_other_path(&self, path: usize, arrival: &Arrival) -> bool {
+        let other = self
+            .all
+            .get(1 - path)
+            .and_then(|path| path.endpoint.as_ref());
+        other.is_some_and(|endpoint| endpoint.sent(&arrival.origin))
     }
 
     /// Returns whether the frame is a peer's probe, and counts.

@@ -16,11 +16,10 @@ pub fn source_gid(grh: &[u8; 40], ethernet: bool) -> [u8; 16] {
     std::array::from_fn(|index| grh[8 + index])
 }
 
+/// The sum modulo 0xFFFF is zero in either byte order, and in words of any even size.
 fn checksum_holds(header: &[u8]) -> bool {
-    let words = header
-        .chunks_exact(2)
-        .map(|word| u16::from_be_bytes([word[0], word[1]]));
-    words.map(u32::from).sum::<u32>() % 0xFFFF == 0
+    let words = header.as_chunks().0.iter().copied().map(u32::from_ne_bytes);
+    words.map(u64::from).sum::<u64>() % 0xFFFF == 0
 }
 
 #[cfg(test)]

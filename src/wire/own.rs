@@ -34,6 +34,7 @@ pub fn is_ours(frame: &[u8]) -> bool {
 }
 
 impl Kind {
+    /// In the order of their numbers.
     const ALL: [Self; 8] = [
         Self::Beacon,
         Self::Question,
@@ -55,8 +56,7 @@ impl Kind {
     /// `None` also for another cluster's frame: the port is no part of a group's identity.
     pub fn of(frame: &[u8], port: u16) -> Option<Self> {
         let header = field(frame, 0)?;
-        Self::ALL
-            .into_iter()
-            .find(|kind| kind.header(port) == header)
+        let kind = *Self::ALL.get(usize::from(header[0].checked_sub(*KINDS.start())?))?;
+        (kind.header(port) == header).then_some(kind)
     }
 }

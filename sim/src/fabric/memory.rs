@@ -150,6 +150,19 @@ impl ReceiveSlots {
             lent: FrozenVec::new(),
         }
     }
+
+    fn page(&self, slot: u16) -> Page {
+        let slot = &self.slots.borrow()[usize::from(slot)];
+        if slot.posted || slot.page.is_none() {
+            let mut world = self.world.borrow_mut();
+            violation!(
+                world,
+                "{} reads a slot that holds no frame of its own",
+                world.paths[self.path].name
+            );
+        }
+        slot.page.clone().unwrap_or_else(spare_page)
+    }
 }
 
 impl Clone for ReceiveSlots {
@@ -174,17 +187,12 @@ impl Drop for ReceiveSlots {
 
 impl fabric::ReceiveSlots for ReceiveSlots {
     fn slot(&self, slot: u16) -> &[u8] {
-        let slot = &self.slots.borrow()[usize::from(slot)];
-        if slot.posted || slot.page.is_none() {
-            let mut world = self.world.borrow_mut();
-            violation!(
-                world,
-                "{} reads a slot that holds no frame of its own",
-                world.paths[self.path].name
-            );
-        }
-        self.lent
-            .push_get(slot.page.clone().unwrap_or_else(spare_page))
+        self.lent.push_get(self.page(slot))
+    }
+
+    fn route_header(&self, slot: u16) -> [u8; GRH_BYTES] {
+        let page = self.page(slot);
+        *page.first_chunk().expect("a slot has room for it")
     }
 }
 

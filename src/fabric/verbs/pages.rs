@@ -4,7 +4,7 @@ use std::ptr::{self, NonNull};
 use std::slice;
 use std::sync::Arc;
 
-use crate::fabric::{Call, ReceiveSlots, Result, SLOT_BYTES, SlabLayout};
+use crate::fabric::{Call, GRH_BYTES, ReceiveSlots, Result, SLOT_BYTES, SlabLayout};
 
 /// The send slots, then the receive slots.
 pub struct Pages {
@@ -62,6 +62,13 @@ impl ReceiveSlots for Arc<Pages> {
         // SAFETY: the slot lies within the mapping, and the device writes only to posted slots,
         // which the trait forbids to borrow.
         unsafe { slice::from_raw_parts(self.receive_slot(slot), SLOT_BYTES) }
+    }
+
+    fn route_header(&self, slot: u16) -> [u8; GRH_BYTES] {
+        *self
+            .slot(slot)
+            .first_chunk()
+            .expect("a slot has room for it")
     }
 }
 

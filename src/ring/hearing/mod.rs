@@ -173,8 +173,9 @@ impl Hearing {
     /// Whether nobody is heard. It holds just before the host's own token timeout, so that not
     /// even the first join gets out.
     pub fn is_cut_off(&self, now: Time) -> bool {
-        self.withdrawn
-            || now >= self.last_multicast.max(self.last_token) + self.token_timeout * 3 / 4
+        let heard_at = self.last_multicast.max(self.last_token);
+        // Within a token visit no time has passed, which spares each frame the arithmetic.
+        self.withdrawn || now > heard_at && now >= heard_at + self.token_timeout * 3 / 4
     }
 
     /// What a node that is cut off does in place of a multicast.

@@ -16,14 +16,10 @@ impl<W: Worker> Node<W> {
     /// Moves what has arrived into the inbox.
     pub fn harvest(&mut self) {
         for path in 0..self.paths.all.len() {
-            while let Some((mut arrival, slots)) = self.paths.all[path].next_arrival() {
-                let datagram = Message {
-                    storage: Storage::Slot(slots, arrival.slot),
-                    len: arrival.len,
-                };
-                if self.paths.is_own_echo(&arrival) {
-                    self.paths.all[path].recycle(datagram.storage);
-                } else if let Some(message) = self.paths.all[path].unpack(&mut arrival, datagram) {
+            while let Some(mut arrival) = self.paths.all[path].next_arrival() {
+                if self.paths.is_echo_of_other_path(path, &arrival) {
+                    self.paths.all[path].release(arrival.slot);
+                } else if let Some(message) = self.paths.all[path].unpack(&mut arrival) {
                     self.admit(path, &arrival, message);
                 } else if arrival.is_hello {
                     self.on_multicast(&arrival);

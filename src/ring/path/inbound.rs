@@ -22,11 +22,11 @@ type Peeled = Result<bool, DropCause>;
 
 impl<W: Worker> Path<W> {
     /// `None` if the datagram completes no message. A sealed one tells `arrival` its source.
-    pub fn unpack(
-        &mut self,
-        arrival: &mut Arrival,
-        mut message: Message<Slots<W>>,
-    ) -> Option<Message<Slots<W>>> {
+    pub fn unpack(&mut self, arrival: &mut Arrival) -> Option<Message<Slots<W>>> {
+        let mut message = Message {
+            storage: Storage::Slot(self.endpoint.as_ref()?.receive_slots(), arrival.slot),
+            len: arrival.len,
+        };
         self.cx.counters.frames_received += 1;
         match self.peel(arrival, &mut message) {
             Ok(true) => return Some(message),
@@ -43,9 +43,21 @@ impl<W: Worker> Path<W> {
         {
             return Ok(false);
         }
-        if !self.is_sealed(message.bytes())? {
-            return self.reassemble(arrival, Origin::Plain(arrival.station), message);
+        let is_required = self.cx.config.protection == Protection::Require;
+        let frame = message.bytes();
+        if !own::is_ours(frame) && !is_required {
+            return Ok(true);
         }
+        match Kind::of(frame, self.cx.config.port) {
+            Some(Kind::Sealed) => self.peel_sealed(arrival, message),
+            None if own::is_ours(frame) => Err(DropCause::Foreign),
+            _ if is_required => Err(DropCause::Plaintext),
+            _ => self.reassemble(arrival, Origin::Plain(arrival.station), message),
+        }
+    }
+
+    #[inline(never)]
+    fn peel_sealed(&mut self, arrival: &mut Arrival, message: &mut Message<Slots<W>>) -> Peeled {
         let Opened::Content { envelope, sender } = self.unseal(arrival, message)? else {
             arrival.is_hello = true;
             return Ok(false);
@@ -71,15 +83,6 @@ impl<W: Worker> Path<W> {
                 Ok(false)
             }
             Admission::Unlisted => Err(DropCause::Unlisted),
-        }
-    }
-
-    fn is_sealed(&self, frame: &[u8]) -> Result<bool, DropCause> {
-        match Kind::of(frame, self.cx.config.port) {
-            Some(Kind::Sealed) => Ok(true),
-            None if own::is_ours(frame) => Err(DropCause::Foreign),
-            _ if self.cx.config.protection == Protection::Require => Err(DropCause::Plaintext),
-            _ => Ok(false),
         }
     }
 
@@ -148,10 +151,15 @@ impl<W: Worker> Path<W> {
     }
 
     pub fn recycle(&mut self, storage: Storage<Slots<W>>) {
-        match (storage, &mut self.endpoint) {
-            (Storage::Heap(buffer), _) => self.pool.give_back(buffer),
-            (Storage::Slot(_, slot), Some(endpoint)) => endpoint.receives.release(slot),
-            (Storage::Slot(..), None) => {}
+        match storage {
+            Storage::Heap(buffer) => self.pool.give_back(buffer),
+            Storage::Slot(_, slot) => self.release(slot),
+        }
+    }
+
+    pub fn release(&mut self, slot: u16) {
+        if let Some(endpoint) = &mut self.endpoint {
+            endpoint.receives.release(slot);
         }
     }
 }
