@@ -86,6 +86,27 @@ fn mixed_ring(name: &str, first: Launch, second: Launch) -> Result<()> {
     Ok(())
 }
 
+/// Node 2 has its token from one of ours, so it sleeps through upstream's unmarked frames.
+#[test]
+fn upstream_joins_a_busy_ring_of_ours_and_is_heard_in_it() -> Result<()> {
+    let ours = ours()?;
+    let lab = boot("busy", &ours, 3, 1)?;
+    let cluster = Cluster::of(&lab, &ours);
+    let (all, bursts) = (&[1, 2, 3], Load::steady().size(20_000));
+    cluster.ask(BOTH, Node::start)?;
+    cluster.expect_ring(BOTH)?;
+    cluster.start_load(BOTH, bursts)?;
+
+    cluster.node(3).start_with(upstream()?)?;
+    cluster.expect_ring(all)?;
+    cluster.stop_load(BOTH)?;
+    let changes = cluster.ask(all, Node::membership_changes)?;
+    cluster.exchange(all, Load::messages(200).size(20_000))?;
+
+    assert_eq!(cluster.ask(all, Node::membership_changes)?, changes);
+    Ok(())
+}
+
 #[test]
 fn upstream_is_unharmed_by_every_kind_of_our_frames() -> Result<()> {
     let (ours, upstream) = (ours()?, upstream()?);
