@@ -185,6 +185,12 @@ impl Host for &'static Services {
         }
     }
 
+    fn wake_after(&self, delay: Duration) {
+        if let Some(poller) = self.poller() {
+            poller.wake_after(delay);
+        }
+    }
+
     fn set_timer(&self, delay: Option<Duration>) {
         if self.timer_pending.swap(false, Ordering::Relaxed) {
             // SAFETY: promised to `new`; the timer is pending.

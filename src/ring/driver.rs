@@ -23,9 +23,6 @@ use crate::wire::path_set::PathSet;
 const MULTICAST_BUDGET: usize = 256;
 /// A steady stream of completions keeps other events waiting for at most this many turns.
 const GUESSES_MAX: u8 = 8;
-/// A timer that is no longer needed is moved once it is this near. To let it fire would cost a turn,
-/// and libqb spins through its last millisecond.
-const TIMER_NEAR: Duration = Duration::from_millis(25);
 /// Finalizing waits this long, this many times, for the leave message to be on the wire.
 const LINGER_STEP: Duration = Duration::from_millis(1);
 const LINGER_STEPS: u32 = 250;
@@ -54,12 +51,6 @@ enum Found {
     Messages,
     /// It has been taken, and came with nothing for the host.
     Notification,
-}
-
-/// What the host must be told at the end of a turn.
-enum NextTurn {
-    Now,
-    Timer(Option<Time>),
 }
 
 impl<W: Worker, H: Host> Driver<W, H> {
@@ -319,16 +310,26 @@ impl<W: Worker, H: Host> Driver<W, H> {
 
     fn end_turn(&self) {
         let now = self.host.now();
-        let next = self.step(|state| {
+        let mut alarm = None;
+        let deadline = self.step(|state| {
             state.node.advance(now);
-            state.node.end_turn();
+            alarm = state.node.end_turn();
             // Under the lock, so that another thread's send is either seen here or wakes the loop.
             self.in_turn.store(false, Ordering::Relaxed);
-            state.plan_next_turn(now)
+            let deadline = state.unmet_deadline()?;
+            if deadline <= now {
+                state.woken = true;
+            } else {
+                state.timer = Some(deadline);
+            }
+            Some(deadline)
         });
-        match next.flatten() {
-            Some(NextTurn::Now) => self.host.wake(),
-            Some(NextTurn::Timer(at)) => self.host.set_timer(at.map(|at| at - now)),
+        if let Some(delay) = alarm {
+            self.host.wake_after(delay);
+        }
+        match deadline.flatten() {
+            Some(deadline) if deadline <= now => self.host.wake(),
+            Some(deadline) => self.host.set_timer(Some(deadline - now)),
             None => {}
         }
     }
@@ -367,8 +368,7 @@ impl<W: Worker, H: Host> Driver<W, H> {
                 state.node.advance(now);
             }
             let result = action(&mut state.node);
-            let wake =
-                !self.in_turn.load(Ordering::Relaxed) && !state.is_met(state.node.deadline());
+            let wake = !self.in_turn.load(Ordering::Relaxed) && state.unmet_deadline().is_some();
             state.woken |= wake;
             (result, wake)
         })?;
@@ -427,24 +427,9 @@ impl<W: Worker> State<W> {
         Some(found)
     }
 
-    /// Whether the loop will call by then anyway.
-    fn is_met(&self, deadline: Option<Time>) -> bool {
-        self.woken || deadline.is_none_or(|due| self.timer.is_some_and(|timer| timer <= due))
-    }
-
-    /// `None` if the host has been told enough.
-    fn plan_next_turn(&mut self, now: Time) -> Option<NextTurn> {
-        let deadline = self.node.deadline();
-        let is_near = |time: Option<Time>| time.is_some_and(|time| time <= now + TIMER_NEAR);
-        let timer_is_needless = is_near(self.timer) && !is_near(deadline);
-        if self.is_met(deadline) && !timer_is_needless {
-            return None;
-        }
-        if deadline.is_some_and(|due| due <= now) {
-            self.woken = true;
-            return Some(NextTurn::Now);
-        }
-        self.timer = deadline;
-        Some(NextTurn::Timer(deadline))
+    /// The node's deadline, unless the loop will call by then anyway.
+    fn unmet_deadline(&self) -> Option<Time> {
+        let deadline = self.node.deadline()?;
+        (!self.woken && self.timer.is_none_or(|timer| deadline < timer)).then_some(deadline)
     }
 }

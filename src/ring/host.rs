@@ -20,6 +20,9 @@ pub trait Host {
     fn on_loop_thread(&self) -> bool;
     /// Makes the loop call [`Driver::on_readable`](super::Driver::on_readable) soon, from any thread.
     fn wake(&self);
+    /// As `wake`, after `delay` and in place of the last such request. It allocates nothing, which
+    /// the host's timers do.
+    fn wake_after(&self, delay: Duration);
     /// Replaces or cancels the one call of [`Driver::on_timer`](super::Driver::on_timer) that is
     /// pending. Only called on the loop's thread.
     fn set_timer(&self, delay: Option<Duration>);

@@ -14,7 +14,7 @@ use crate::wire::totem::Dialect;
 
 /// With fewer data frames in a rotation there is nothing to save.
 const BUSY_FRAMES: u32 = 4;
-/// As long as Totem waits before it repeats a join. Each time it runs out costs a wake-up.
+/// As long as Totem waits before it repeats a join.
 const PATIENCE: Duration = Duration::from_millis(50);
 
 pub(super) struct Moderation {
@@ -27,6 +27,8 @@ pub(super) struct Moderation {
     frames_since_token: u32,
     /// Until when only marks wake the loop. Only a tick ends that, as arming follows each.
     until: Option<Time>,
+    /// When the loop will be woken, marks or none.
+    alarm: Time,
 }
 
 impl Moderation {
@@ -43,6 +45,7 @@ impl Moderation {
             predecessor_is_ours: false,
             frames_since_token: 0,
             until: None,
+            alarm: Time::ZERO,
         }
     }
 
@@ -67,16 +70,22 @@ impl Moderation {
         self.until = self.until.map(|_| now);
     }
 
-    pub fn deadline(&self) -> Option<Time> {
-        self.until
+    /// The alarm sees to an end that is still to come.
+    pub fn deadline(&self, now: Time) -> Option<Time> {
+        self.until.filter(|until| *until <= now)
     }
 
-    /// Returns what to arm the queues for.
-    pub fn tick(&mut self, now: Time) -> Wake {
+    /// Returns what to arm the queues for, and the alarm's delay if that is to be set anew.
+    pub fn tick(&mut self, now: Time) -> (Wake, Option<Duration>) {
         self.until.take_if(|until| *until <= now);
-        self.fixed.unwrap_or(match self.until {
-            Some(_) => Wake::Solicited,
-            None => Wake::Any,
-        })
+        let Some(until) = self.until else {
+            return (self.fixed.unwrap_or(Wake::Any), None);
+        };
+        // Moving it is a system call, so that waits until it is near.
+        if self.alarm == until || self.alarm > now + PATIENCE / 2 {
+            return (Wake::Solicited, None);
+        }
+        self.alarm = until;
+        (Wake::Solicited, Some(until - now))
     }
 }

@@ -90,14 +90,16 @@ impl<W: Worker> Node<W> {
         identity
     }
 
-    /// The end of a turn: nothing stays unposted, and the next arrival will wake the loop.
-    pub fn end_turn(&mut self) {
+    /// The end of a turn: nothing stays unposted, and the next arrival will wake the loop. If
+    /// only a marked one will, it may return a time after which to wake the loop anyway.
+    pub fn end_turn(&mut self) -> Option<Duration> {
         self.tick();
-        let wake = self.moderation.tick(self.now());
+        let (wake, alarm) = self.moderation.tick(self.now());
         self.paths.all.iter_mut().for_each(|path| path.arm(wake));
         self.harvest();
         self.paths.post();
         self.paths.repost();
+        alarm
     }
 
     fn tick(&mut self) {
@@ -118,7 +120,7 @@ impl<W: Worker> Node<W> {
         earliest([
             self.paths.deadline(),
             self.hearing.deadline(token.is_some()),
-            self.moderation.deadline(),
+            self.moderation.deadline(self.now()),
         ])
     }
 

@@ -130,6 +130,11 @@ impl Host for SimHost {
         self.fabric.world().wake(self.fabric.path);
     }
 
+    fn wake_after(&self, delay: Duration) {
+        self.delayed_wakes.update(|count| count + 1);
+        self.wake_at.set(Some(self.time() + delay));
+    }
+
     fn set_timer(&self, delay: Option<Duration>) {
         self.timers_set.update(|count| count + 1);
         self.judge(self.rules.borrow().on_set_timer(delay.is_some()));

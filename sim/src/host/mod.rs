@@ -8,7 +8,7 @@ use std::net::IpAddr;
 use std::rc::{Rc, Weak};
 use std::time::Duration;
 
-use totemiba::ring::{Driver, Level, Outgoing};
+use totemiba::ring::{Driver, Host, Level, Outgoing};
 
 use self::rules::{Inside, Rules, Verdict};
 use crate::agenda::Time;
@@ -69,7 +69,7 @@ pub struct SimHost {
     /// These three count calls.
     pub wakes: Cell<u64>,
     pub timers_set: Cell<u64>,
-    pub timers_fired: Cell<u64>,
+    pub delayed_wakes: Cell<u64>,
     pub joined_at: Cell<Option<Time>>,
     /// The source that came with the last frame from another node.
     pub last_source: Cell<Option<IpAddr>>,
@@ -82,6 +82,7 @@ pub struct SimHost {
     ledger: Rc<RefCell<Ledger>>,
     rules: RefCell<Rules>,
     timer: Cell<Option<Time>>,
+    wake_at: Cell<Option<Time>>,
     /// The earliest alarm that is on the agenda.
     alarm: Cell<Option<Time>>,
     load: Cell<Option<(Time, Load)>>,
@@ -110,7 +111,7 @@ impl SimHost {
             slots_held_at_delivery: Cell::new(0),
             wakes: Cell::new(0),
             timers_set: Cell::new(0),
-            timers_fired: Cell::new(0),
+            delayed_wakes: Cell::new(0),
             received: RefCell::default(),
             has_alternate: member.alternate.is_some(),
             joined_at: Cell::new(None),
@@ -123,6 +124,7 @@ impl SimHost {
             ledger,
             rules: RefCell::default(),
             timer: Cell::new(None),
+            wake_at: Cell::new(None),
             alarm: Cell::new(None),
             load: Cell::new(None),
             was_stalled: Cell::new(false),
@@ -150,8 +152,11 @@ impl SimHost {
             .set(self.alarm.get().filter(|alarm| *alarm > now));
         if self.timer.get().is_some_and(|due| due <= now) {
             self.timer.set(None);
-            self.timers_fired.update(|count| count + 1);
             driver.on_timer();
+        }
+        if self.wake_at.get().is_some_and(|due| due <= now) {
+            self.wake_at.set(None);
+            self.wake();
         }
         self.totem().run_timers();
         self.act();
@@ -233,7 +238,12 @@ impl SimHost {
         let verdict = self.rules.borrow().at_rest(self.time());
         self.judge(verdict);
         let load = self.load.get().map(|(due, _)| due);
-        let due = [self.timer.get(), self.totem.borrow().next_deadline(), load];
+        let due = [
+            self.timer.get(),
+            self.wake_at.get(),
+            self.totem.borrow().next_deadline(),
+            load,
+        ];
         let due = due.into_iter().flatten().min();
         if let Some(due) = due.filter(|due| self.alarm.get().is_none_or(|alarm| *due < alarm)) {
             self.alarm.set(Some(due));

@@ -1,5 +1,6 @@
 //! When a node of 1.4 or 2.x may sleep through datagrams that are not marked, as upstream's are not.
 
+use std::cell::Cell;
 use std::time::Duration;
 
 use super::prelude::*;
@@ -89,14 +90,20 @@ fn nothing_waits_on_one_of_two_rings() {
 }
 
 #[test]
-fn the_timer_of_a_busy_ring_never_fires_and_is_seldom_moved() {
-    let mut story = mixed(false);
-    (0..2).for_each(|_| visit(&mut story, A, 4));
-    story.host(B).timers_set.take();
-    story.host(B).timers_fired.take();
+fn a_busy_ring_seldom_moves_its_alarm_and_is_woken_on_time_after_any_token() {
+    for (visits, moves) in [(1, 0), (24, 0), (26, 1), (210, 8)] {
+        let mut story = mixed(false);
+        (0..2).for_each(|_| visit(&mut story, A, 4));
+        let take_counts = |story: &Story| {
+            let host = story.host(B);
+            [&host.delayed_wakes, &host.wakes, &host.timers_set].map(Cell::take)
+        };
+        take_counts(&story);
 
-    (0..210).for_each(|_| visit(&mut story, A, 4));
+        (0..visits).for_each(|_| visit(&mut story, A, 4));
 
-    let host = story.host(B);
-    assert_eq!((host.timers_fired.get(), host.timers_set.get()), (0, 8));
+        assert_eq!(take_counts(&story), [moves, 0, 0]);
+        story.run(48);
+        assert_ms(delay(&mut story), 1..=3);
+    }
 }

@@ -5,6 +5,7 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 use std::ptr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
 use crate::fabric::Ready;
 
@@ -19,6 +20,8 @@ pub struct Poller {
     epoll: OwnedFd,
     /// Never read: each write is a new edge, and its 64-bit count does not run out.
     bell: OwnedFd,
+    /// Never read either: each expiry is a new edge.
+    alarm: OwnedFd,
     events_announced: AtomicBool,
     has_callers: AtomicBool,
 }
@@ -34,20 +37,26 @@ pub(super) enum Source {
 
 impl Poller {
     pub fn new() -> io::Result<Self> {
-        // SAFETY: both calls return a new descriptor or -1.
-        let (epoll, bell) = unsafe {
+        // SAFETY: each call returns a new descriptor or -1.
+        let (epoll, bell, alarm) = unsafe {
             (
                 adopt(libc::epoll_create1(libc::EPOLL_CLOEXEC))?,
                 adopt(libc::eventfd(0, libc::EFD_CLOEXEC | libc::EFD_NONBLOCK))?,
+                adopt(libc::timerfd_create(
+                    libc::CLOCK_MONOTONIC,
+                    libc::TFD_CLOEXEC,
+                ))?,
             )
         };
         let poller = Self {
             epoll,
             bell,
+            alarm,
             events_announced: AtomicBool::new(false),
             has_callers: AtomicBool::new(false),
         };
         poller.add(poller.bell.as_raw_fd(), Source::Bell)?;
+        poller.add(poller.alarm.as_raw_fd(), Source::Bell)?;
         Ok(poller)
     }
 
@@ -55,6 +64,21 @@ impl Poller {
     pub fn wake(&self) {
         // SAFETY: the descriptor is an open eventfd. The only failure is a full count.
         unsafe { libc::eventfd_write(self.bell.as_raw_fd(), 1) };
+    }
+
+    /// Makes the descriptor readable after `delay`, in place of the last such request.
+    pub fn wake_after(&self, delay: Duration) {
+        let timespec = |time: Duration| libc::timespec {
+            tv_sec: time.as_secs() as _,
+            tv_nsec: time.subsec_nanos() as _,
+        };
+        let setting = libc::itimerspec {
+            it_interval: timespec(Duration::ZERO),
+            // Zero would disarm it.
+            it_value: timespec(delay.max(Duration::from_nanos(1))),
+        };
+        // SAFETY: `setting` outlives the call. It is valid and the timer is open, so this succeeds.
+        unsafe { libc::timerfd_settime(self.alarm.as_raw_fd(), 0, &setting, ptr::null_mut()) };
     }
 
     /// Takes what has happened since the last call. It is not reported again.
@@ -192,13 +216,17 @@ mod tests {
     use super::*;
 
     fn is_readable(poller: &Poller) -> bool {
+        is_readable_within(poller, 0)
+    }
+
+    fn is_readable_within(poller: &Poller, ms: i32) -> bool {
         let mut watched = libc::pollfd {
             fd: poller.as_raw_fd(),
             events: libc::POLLIN,
             revents: 0,
         };
         // SAFETY: one structure is passed and one is declared.
-        unsafe { libc::poll(&mut watched, 1, 0) == 1 }
+        unsafe { libc::poll(&mut watched, 1, ms) == 1 }
     }
 
     #[test]
@@ -209,6 +237,19 @@ mod tests {
             poller.wake();
             assert!(is_readable(&poller) && is_readable(&poller));
             assert_eq!(poller.ready(), Ready::default());
+        }
+    }
+
+    #[test]
+    fn the_last_alarm_that_was_set_wakes_once() {
+        let poller = Poller::new().unwrap();
+        for delay in [Duration::ZERO, Duration::from_millis(1)] {
+            poller.wake_after(Duration::from_secs(3600));
+            assert!(!is_readable(&poller));
+            poller.wake_after(delay);
+            assert!(is_readable_within(&poller, 60_000));
+            assert_eq!(poller.ready(), Ready::default());
+            assert!(!is_readable(&poller));
         }
     }
 
