@@ -89,3 +89,63 @@ impl Moderation {
         (Wake::Solicited, Some(until - now))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const NOW: Time = Duration::from_secs(1);
+
+    fn moderation(dialect: Dialect) -> Moderation {
+        let address = [10, 0, 0, 1].into();
+        Moderation::new(&Config::new(dialect, address, address, 5405))
+    }
+
+    /// Frames from these queue pairs, then a token from the first queue pair.
+    fn rotation(moderation: &mut Moderation, senders: &[u32]) {
+        for &qpn in senders {
+            moderation.on_data(Station::numbered(qpn));
+        }
+        moderation.on_token(Station::numbered(1), NOW);
+    }
+
+    fn busy() -> Moderation {
+        let mut moderation = moderation(Dialect::V2);
+        (0..2).for_each(|_| rotation(&mut moderation, &[1; 4]));
+        assert_eq!(moderation.tick(NOW), (Wake::Solicited, Some(PATIENCE)));
+        moderation
+    }
+
+    #[test]
+    fn corosync_3_always_waits_for_marks_and_needs_no_alarm() {
+        let mut moderation = moderation(Dialect::V3);
+        for senders in [&[][..], &[1; 4], &[]] {
+            rotation(&mut moderation, senders);
+            assert_eq!(moderation.tick(NOW), (Wake::Solicited, None));
+        }
+    }
+
+    #[test]
+    fn a_predecessor_that_has_nothing_to_send_is_still_ours() {
+        let mut moderation = busy();
+        rotation(&mut moderation, &[2; 4]);
+        assert_eq!(moderation.tick(NOW), (Wake::Solicited, None));
+    }
+
+    #[test]
+    fn a_quiet_rotation_that_is_read_after_arming_asks_for_another_turn() {
+        let mut moderation = busy();
+        assert_eq!(moderation.deadline(NOW), None);
+        rotation(&mut moderation, &[]);
+        assert_eq!(moderation.deadline(NOW), Some(NOW));
+        assert_eq!(moderation.tick(NOW), (Wake::Any, None));
+        assert_eq!(moderation.deadline(NOW), None);
+    }
+
+    #[test]
+    fn an_alarm_that_is_right_is_not_set_again() {
+        let mut moderation = busy();
+        assert_eq!(moderation.tick(NOW + PATIENCE / 2), (Wake::Solicited, None));
+        assert_eq!(moderation.tick(NOW + PATIENCE), (Wake::Any, None));
+    }
+}
