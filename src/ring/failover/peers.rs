@@ -16,8 +16,10 @@ use crate::wire::totem::NODES_MAX;
 
 /// How far a path may fall behind. The laggard gets one more interval on top of it.
 const MISSED_ROUNDS: i32 = 3;
-/// A probe this far behind is not late, but from a peer that has restarted.
+/// A probe this far behind an earlier one on its own path is from a peer that has restarted.
 const RESTART_ROUNDS: i32 = 16;
+/// A silent path is kept this far behind, or the counter's wrap would put it ahead in three years.
+const MAX_LAG: i32 = 1 << 20;
 
 pub(super) struct Peer {
     pub alternate: Option<IpAddr>,
@@ -66,6 +68,13 @@ impl Peer {
         self.theirs.unicast & self.up
     }
 
+    /// Lagging behind the other path is no sign of it: a path can hold probes back for seconds.
+    /// Nor is unicast, which the kernel keeps until the neighbour answers, however old it is.
+    fn has_restarted(&self, probe: &Probe, lane: Lane) -> bool {
+        let latest = self.rounds[lane as usize][probe.path];
+        lane == Lane::Multicast && lead(latest, probe.round) > RESTART_ROUNDS
+    }
+
     fn judge(&mut self) {
         let keeps_up = |lane: Lane| {
             PathSet::matching(|path| {
@@ -77,6 +86,11 @@ impl Peer {
             unicast: keeps_up(Lane::Unicast),
         };
         self.reference_round = self.latest_round;
+        for round in self.rounds.as_flattened_mut() {
+            if lead(self.latest_round, *round) > MAX_LAG {
+                *round = self.latest_round.wrapping_sub(MAX_LAG.cast_unsigned());
+            }
+        }
     }
 }
 
@@ -104,7 +118,7 @@ impl Peers {
             .peers
             .entry(probe.node)
             .or_insert_with(|| Peer::new(probe, now));
-        if lead(peer.latest_round, probe.round) > RESTART_ROUNDS {
+        if peer.has_restarted(probe, lane) {
             *peer = Peer::new(probe, now);
         }
         let round = &mut peer.rounds[lane as usize][probe.path];

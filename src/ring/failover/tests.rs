@@ -82,6 +82,10 @@ impl Bench {
     }
 
     fn hear(&mut self, other: Other, path: usize) -> bool {
+        self.hear_by(Lane::Multicast, other, path)
+    }
+
+    fn hear_by(&mut self, lane: Lane, other: Other, path: usize) -> bool {
         let probe = Probe {
             path,
             up: other.up,
@@ -102,13 +106,8 @@ impl Bench {
             &mut frame,
         );
         let probe = Probe::decode(&frame, 1).unwrap();
-        self.failover.on_probe(
-            path,
-            Lane::Multicast,
-            station(other.node, path),
-            probe,
-            self.now,
-        )
+        self.failover
+            .on_probe(path, lane, station(other.node, path), probe, self.now)
     }
 
     fn tick(&mut self) -> Verdict {
@@ -228,6 +227,47 @@ fn a_late_probe_changes_nothing_but_a_restarted_peers_does() {
         bench.failover.peers.judge(bench.now, ROUND);
         assert_eq!(bench.paths_to(1), paths, "{behind} behind");
     }
+}
+
+#[test]
+fn probes_that_a_path_has_held_back_are_no_restart() {
+    let half_heard = Other {
+        heard: only(0),
+        ..healthy(1)
+    };
+    for lane in Lane::BOTH {
+        let mut bench = Bench::after(5, &[healthy(1)]);
+        bench.rounds(25, &[half_heard]);
+        let before = bench.reports();
+        bench.round -= 24;
+        bench.hear_by(lane, only_on(1, 1), 1);
+        assert_eq!(bench.reports(), before, "{lane:?}");
+        assert_eq!(bench.paths_to(1), only(0), "{lane:?}");
+    }
+}
+
+#[test]
+fn unicast_from_before_a_peer_was_known_is_no_restart() {
+    let mut bench = Bench::after(5, &[healthy(1)]);
+    bench.round -= 50;
+    bench.hear_by(Lane::Unicast, only_on(1, 1), 1);
+    assert_eq!(bench.paths_to(1), BOTH);
+}
+
+#[test]
+fn a_path_that_is_silent_for_years_stays_failed_until_it_is_heard() {
+    let half_heard = Other {
+        heard: only(0),
+        ..healthy(1)
+    };
+    let mut bench = Bench::after(5, &[healthy(1)]);
+    for _ in 0..6 {
+        bench.round += 1 << 29;
+        bench.rounds(2, &[half_heard]);
+        assert_eq!(bench.paths_to(1), only(0), "in round {}", bench.round);
+    }
+    bench.rounds(1, &[healthy(1)]);
+    assert_eq!(bench.paths_to(1), BOTH);
 }
 
 #[test]
