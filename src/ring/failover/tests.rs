@@ -53,6 +53,13 @@ fn only_on(node: u32, path: usize) -> Other {
     }
 }
 
+fn heard_on(node: u32, path: usize) -> Other {
+    Other {
+        heard: only(path),
+        ..healthy(node)
+    }
+}
+
 struct Bench {
     failover: Failover,
     up: PathSet,
@@ -173,10 +180,7 @@ fn only_news_is_acted_on_before_the_next_round_and_only_our_own_is_told() {
 #[test]
 fn a_path_fails_when_it_is_three_rounds_behind_and_one_more_has_passed() {
     let mut bench = Bench::after(5, &[healthy(1)]);
-    let half_heard = [Other {
-        heard: only(1),
-        ..healthy(1)
-    }];
+    let half_heard = [heard_on(1, 1)];
     bench.rounds(3, &half_heard);
     assert_eq!(bench.paths_to(1), BOTH);
     bench.rounds(1, &half_heard);
@@ -231,10 +235,7 @@ fn a_late_probe_changes_nothing_but_a_restarted_peers_does() {
 
 #[test]
 fn probes_that_a_path_has_held_back_are_no_restart() {
-    let half_heard = Other {
-        heard: only(0),
-        ..healthy(1)
-    };
+    let half_heard = heard_on(1, 0);
     for lane in Lane::BOTH {
         let mut bench = Bench::after(5, &[healthy(1)]);
         bench.rounds(25, &[half_heard]);
@@ -256,10 +257,7 @@ fn unicast_from_before_a_peer_was_known_is_no_restart() {
 
 #[test]
 fn a_path_that_is_silent_for_years_stays_failed_until_it_is_heard() {
-    let half_heard = Other {
-        heard: only(0),
-        ..healthy(1)
-    };
+    let half_heard = heard_on(1, 0);
     let mut bench = Bench::after(5, &[healthy(1)]);
     for _ in 0..6 {
         bench.round += 1 << 29;
