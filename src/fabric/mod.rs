@@ -5,6 +5,7 @@
 
 mod error;
 mod fanout;
+mod partition;
 mod types;
 pub mod verbs;
 
@@ -13,6 +14,7 @@ use std::time::Duration;
 
 pub use error::{Call, Error, Result};
 pub use fanout::{Fanout, Subscriber};
+pub use partition::partition_entry;
 pub use types::*;
 
 /// The calls for one path.
@@ -20,8 +22,8 @@ pub use types::*;
 /// Dropping the last handle of an object destroys it. Every object keeps its parents alive: an id
 /// its channel, a domain its id, and everything else what it was made from.
 ///
-/// Calls marked **slow** can block for seconds, and so can every destruction but that of a
-/// [`Fabric::Request`]. Those belong in a [`crate::ring::Job`], never on the host's loop.
+/// Calls marked **slow** can block for seconds, and so can every destruction, that of a
+/// [`Fabric::Request`] included. Those belong in a [`crate::ring::Job`], never on the host's loop.
 pub trait Fabric {
     /// An rdma_cm event channel.
     type Channel;
@@ -81,8 +83,19 @@ pub trait Fabric {
     fn resolve_route(&self, id: &Self::Id, timeout: Duration) -> Result<()>;
     /// Sends a SIDR request on an id whose route is resolved.
     fn connect(&self, id: &Self::Id, private_data: &[u8]) -> Result<()>;
-    /// Answers a SIDR request with `qpn`, and destroys its id.
+    /// **Slow.** Answers a SIDR request with `qpn`, and destroys its id.
     fn accept(&self, request: Self::Request, qpn: u32, private_data: &[u8]) -> Result<()>;
+    /// Answers a SIDR request with `qpn`, and hands its id back for a job to destroy. A failure is
+    /// not reported, since the peer asks again.
+    fn answer(
+        &self,
+        request: Self::Request,
+        qpn: u32,
+        private_data: &[u8],
+    ) -> Option<Self::Request> {
+        _ = self.accept(request, qpn, private_data);
+        None
+    }
     /// A copy of the next event. It may yield nothing while a job is running, so ask again after
     /// each. Readiness is reported once for each new event, so read until there is none.
     fn next_cm_event(&self, channel: &Self::Channel) -> Result<Option<Fetched<Self>>>;
@@ -105,9 +118,9 @@ pub trait Fabric {
     /// **Slow.** The queue pair starts in [`QpState::Reset`].
     fn create_qp(&self, domain: &Self::Domain, parts: QpParts<'_, Self>) -> Result<Self::Qp>;
     fn qp_number(&self, qp: &Self::Qp) -> u32;
-    /// Asks the device, not the library's stale copy.
+    /// **Slow.** Asks the device, not the library's stale copy.
     fn qp_state(&self, qp: &Self::Qp) -> Result<QpState>;
-    /// One transition. Port, P_Key and Q_Key are those of the id that the domain was made from.
+    /// **Slow.** One transition. Port, P_Key and Q_Key are those of the domain's id.
     fn modify_qp(&self, qp: &Self::Qp, from: QpState, to: QpState) -> Result<()>;
     /// **Slow.** Attachments are not counted: drop one before making another to the same GID.
     fn attach(&self, qp: &Self::Qp, route: &Route) -> Result<Self::Attachment>;

@@ -131,6 +131,16 @@ impl Fabric for Verbs {
         request.accept(qpn, private_data)
     }
 
+    fn answer(
+        &self,
+        request: Self::Request,
+        qpn: u32,
+        private_data: &[u8],
+    ) -> Option<Self::Request> {
+        _ = request.accept(qpn, private_data);
+        Some(request)
+    }
+
     fn next_cm_event(&self, channel: &Self::Channel) -> Result<Option<Fetched<Self>>> {
         Ok(channel.fetch()?.map(|(tag, event)| Fetched {
             tag,

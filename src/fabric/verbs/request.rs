@@ -25,8 +25,8 @@ impl Request {
         }
     }
 
-    /// The reply leaves inside the call and nothing acknowledges it, so the id can go at once.
-    pub(super) fn accept(self, qpn: u32, private_data: &[u8]) -> Result<()> {
+    /// The reply leaves inside the call and nothing acknowledges it, so the id can go at any time.
+    pub(super) fn accept(&self, qpn: u32, private_data: &[u8]) -> Result<()> {
         let mut reply = sidr_parameters(Call::Accept, private_data)?;
         reply.qp_num = qpn;
         // SAFETY: the id is alive, and the private data outlives the call.
