@@ -1,9 +1,9 @@
 //! Frames that a fabric drops silently.
 //!
-//! They are dropped on the bridge, because Soft-RoCE takes a drop inside the sending guest for a
+//! They are dropped on the bridge or switch, because Soft-RoCE takes a drop inside the sending guest for a
 //! failed send.
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
 use crate::network::{self, Link};
@@ -14,11 +14,18 @@ use crate::tool;
 #[derive(Clone, Copy, Debug)]
 #[must_use = "a fault does nothing until it is given to `Lab::inject`"]
 pub struct Fault {
-    fabric: u8,
+    pub(crate) fabric: u8,
     from: Option<u8>,
     to: Option<u8>,
-    multicast_only: bool,
+    traffic: Traffic,
     percent: Option<u8>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Traffic {
+    All,
+    Multicast,
+    Administration,
 }
 
 impl Fault {
@@ -27,7 +34,7 @@ impl Fault {
             fabric,
             from: None,
             to: None,
-            multicast_only: false,
+            traffic: Traffic::All,
             percent: None,
         }
     }
@@ -51,7 +58,15 @@ impl Fault {
     /// Only IP multicast. Address resolution goes on working.
     pub fn multicast_only(self) -> Self {
         Self {
-            multicast_only: true,
+            traffic: Traffic::Multicast,
+            ..self
+        }
+    }
+
+    /// Only InfiniBand's subnet administration, so that joins and path queries go unanswered.
+    pub fn administration_only(self) -> Self {
+        Self {
+            traffic: Traffic::Administration,
             ..self
         }
     }
@@ -64,6 +79,16 @@ impl Fault {
         }
     }
 
+    pub(crate) fn switch_command(self) -> String {
+        let traffic = match self.traffic {
+            Traffic::All => "all",
+            Traffic::Multicast => "multicast",
+            Traffic::Administration => "administration",
+        };
+        let (from, to) = (self.from.unwrap_or(0), self.to.unwrap_or(0));
+        format!("drop {from} {to} {traffic} {}", self.percent.unwrap_or(100))
+    }
+
     fn rule(self) -> String {
         let fabric = self.fabric;
         let taps = |guest: Option<u8>| match guest {
@@ -71,7 +96,7 @@ impl Fault {
             None => network::all_taps(fabric),
         };
         let mut rule = format!("iifname {:?} oifname {:?}", taps(self.from), taps(self.to));
-        if self.multicast_only {
+        if self.traffic == Traffic::Multicast {
             // Neighbour solicitations are IPv6 multicast too, hence the test for UDP.
             rule += " ether daddr { 01:00:5e:00:00:00/24, 33:33:00:00:00:00/16 } meta l4proto udp";
         }
@@ -86,6 +111,10 @@ const CHAIN: &str = "add table bridge lab
 add chain bridge lab faults { type filter hook forward priority 0; }";
 
 pub fn inject(sandbox: &Sandbox, fault: Fault) -> Result<()> {
+    ensure!(
+        fault.traffic != Traffic::Administration,
+        "RoCE has no subnet administration"
+    );
     nft(
         sandbox,
         &format!("add rule bridge lab faults {}", fault.rule()),

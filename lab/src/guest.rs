@@ -8,10 +8,11 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use serde_json::json;
 
+use crate::infiniband::Switch;
 use crate::machine::agent::Agent;
 use crate::machine::monitor;
 use crate::machine::qemu::{SHARE_TAG, Template};
-use crate::network::Link;
+use crate::network::{Link, LinkLayer};
 use crate::port::Port;
 use crate::process::{Output, Process};
 use crate::sandbox::Sandbox;
@@ -22,12 +23,19 @@ use crate::shell::quote;
 pub enum Piece {
     /// The RDMA kernel modules. Without them there are no devices either.
     Module,
-    /// A Soft-RoCE device on each port.
+    /// A Soft-RoCE device on each port, or the InfiniBand adapter.
     Device,
-    /// An IP address on each port.
+    /// An IP address on each port. On InfiniBand there is none without the adapter.
     Address,
     /// A cable in each port.
     Carrier,
+}
+
+/// A guest's part of the InfiniBand fabrics.
+pub(crate) struct InfiniBand {
+    pub load_adapter: String,
+    /// By fabric.
+    pub switches: Vec<Arc<Switch>>,
 }
 
 /// It sees the machine's files at their own paths. What it writes stays in its memory, except
@@ -36,6 +44,7 @@ pub struct Guest {
     number: u8,
     dir: PathBuf,
     links: Vec<Link>,
+    infiniband: Option<InfiniBand>,
     agent: Arc<Agent>,
 }
 
@@ -46,6 +55,7 @@ impl Guest {
         template: &Template,
         number: u8,
         fabrics: u8,
+        infiniband: Option<InfiniBand>,
     ) -> Result<Self> {
         let dir = template.share.join(format!("node{number}"));
         fs::create_dir(&dir)?;
@@ -62,6 +72,7 @@ impl Guest {
             number,
             dir,
             links,
+            infiniband,
             agent,
         })
     }
@@ -73,6 +84,10 @@ impl Guest {
             self.ports().try_for_each(Port::pull_cable)?;
         }
         let share = quote(&template.share);
+        let (provider, pieces) = match self.link_layer() {
+            LinkLayer::Roce => ("rxe", [Piece::Address, Piece::Module, Piece::Device]),
+            LinkLayer::InfiniBand => ("ipathverbs", [Piece::Module, Piece::Device, Piece::Address]),
+        };
         let mut script = vec![
             format!("echo {} > /proc/sys/kernel/hostname", self.name()),
             // The usual mount is set-uid, and seen from a user namespace its owner is not root.
@@ -84,21 +99,37 @@ impl Guest {
                 quote(template.kernel.modules_dir())
             ),
             // Each provider takes an emulated guest a tenth of a second to load.
-            "rm /etc/libibverbs.d/[!r]*".to_owned(),
+            format!(
+                "rm /etc/libibverbs.d/*; echo driver {provider} > /etc/libibverbs.d/lab.driver"
+            ),
             "ip link set lo up".to_owned(),
         ];
         script.extend(
             self.ports()
-                .map(|p| format!("ip link set {} mtu {mtu} up", p.interface())),
+                .map(|p| format!("ip link set {} mtu {mtu} up", p.link.ethernet())),
         );
-        let pieces = [Piece::Address, Piece::Module, Piece::Device];
-        let lacks = |piece| {
-            missing.contains(&piece) || (piece == Piece::Device && missing.contains(&Piece::Module))
+        let lacks = |piece| missing.contains(&piece);
+        let lacks_device = lacks(Piece::Module) || lacks(Piece::Device);
+        let is_present = |&piece: &Piece| match piece {
+            Piece::Device => !lacks_device,
+            Piece::Address if self.infiniband.is_some() => !lacks_device && !lacks(piece),
+            _ => !lacks(piece),
         };
-        for piece in pieces.into_iter().filter(|&piece| !lacks(piece)) {
+        for piece in pieces.into_iter().filter(is_present) {
             script.extend(self.commands_for(piece));
         }
         self.run(&script.join("\n")).map(drop)
+    }
+
+    pub fn link_layer(&self) -> LinkLayer {
+        match self.infiniband {
+            Some(_) => LinkLayer::InfiniBand,
+            None => LinkLayer::Roce,
+        }
+    }
+
+    pub(crate) fn switch(&self, fabric: u8) -> Option<&Switch> {
+        Some(&self.infiniband.as_ref()?.switches[usize::from(fabric)])
     }
 
     /// Its number, from 1.
@@ -124,10 +155,7 @@ impl Guest {
     }
 
     pub fn ports(&self) -> impl Iterator<Item = Port<'_>> {
-        self.links.iter().map(|&link| Port {
-            link,
-            guest_dir: &self.dir,
-        })
+        self.links.iter().map(|&link| Port { link, guest: self })
     }
 
     /// Adds a piece that it booted without.
@@ -182,23 +210,40 @@ impl Guest {
 
     fn commands_for(&self, piece: Piece) -> Vec<String> {
         let on_each_port = |command: fn(Port) -> String| self.ports().map(command).collect();
-        match piece {
-            Piece::Module => vec!["modprobe --all crc32_generic rdma_rxe rdma_ucm".to_owned()],
-            Piece::Device => on_each_port(|port| {
+        match (piece, &self.infiniband) {
+            (Piece::Module, Some(_)) => vec![
+                "modprobe --all rdmavt ib_uverbs ib_umad rdma_ucm ib_ipoib".to_owned(),
+                // rdmavt waits for RCU as it frees a region, and corosync's own transport frees many.
+                "echo 1 > /sys/kernel/rcu_expedited".to_owned(),
+            ],
+            (Piece::Device, Some(infiniband)) => vec![infiniband.load_adapter.clone()],
+            (Piece::Address, Some(_)) => on_each_port(|port| {
+                let (ipv4, ipv6) = (port.address_with_prefix(), port.ipv6_address());
+                let interface = port.interface();
+                format!(
+                    "ip address add {ipv4} dev {interface}
+                    ip address add {ipv6}/64 dev {interface} nodad
+                    ip link set {interface} up"
+                )
+            }),
+            (Piece::Module, None) => {
+                vec!["modprobe --all crc32_generic rdma_rxe rdma_ucm".to_owned()]
+            }
+            (Piece::Device, None) => on_each_port(|port| {
                 format!(
                     "rdma link add {} type rxe netdev {}",
                     port.device(),
                     port.interface()
                 )
             }),
-            Piece::Address => on_each_port(|port| {
+            (Piece::Address, None) => on_each_port(|port| {
                 format!(
                     "ip address add {} dev {}",
                     port.address_with_prefix(),
                     port.interface()
                 )
             }),
-            Piece::Carrier => Vec::new(),
+            (Piece::Carrier, _) => Vec::new(),
         }
     }
 }

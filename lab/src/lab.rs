@@ -1,27 +1,34 @@
 //! A set of guests and the fabrics between them.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 
 use crate::fault::{self, Fault};
-use crate::guest::{Guest, Piece};
+use crate::guest::{self, Guest, Piece};
+use crate::infiniband::{self, Adapter, Fabric, OpenSm, Subnet, Switch};
 use crate::lock::MachineLock;
 use crate::machine::Kernel;
 use crate::machine::qemu::Template;
+use crate::network::{Link, LinkLayer};
 use crate::process::Output;
 use crate::sandbox::Sandbox;
 use crate::{network, paths, tool};
 
-/// Describes a lab. By default it has one guest on one fabric.
+/// Describes a lab. By default it has one guest on one RoCE fabric.
 #[must_use]
 pub struct LabBuilder {
     name: String,
     guests: u8,
     fabrics: u8,
+    link_layer: LinkLayer,
+    adapters: BTreeMap<u8, Adapter>,
+    opensm: Option<OpenSm>,
     link_mtu: u32,
     memory_mib: u32,
     kernel: Option<Kernel>,
@@ -36,6 +43,26 @@ impl LabBuilder {
     /// Every guest gets a port on each fabric.
     pub fn fabrics(self, fabrics: u8) -> Self {
         Self { fabrics, ..self }
+    }
+
+    /// On InfiniBand each fabric is a subnet, and each guest has one adapter with a port on each.
+    pub fn link_layer(self, link_layer: LinkLayer) -> Self {
+        Self { link_layer, ..self }
+    }
+
+    pub fn infiniband(self) -> Self {
+        self.link_layer(LinkLayer::InfiniBand)
+    }
+
+    /// Changes one guest's InfiniBand adapter.
+    pub fn adapter(mut self, guest: u8, adapter: Adapter) -> Self {
+        self.adapters.insert(guest, adapter);
+        self
+    }
+
+    /// Changes or leaves out the OpenSM that guest 1 runs on each subnet from the start.
+    pub fn subnet_manager(self, opensm: Option<OpenSm>) -> Self {
+        Self { opensm, ..self }
     }
 
     /// The Ethernet MTU. The default, 4500, gives a port MTU of 4096; 1500 gives 1024.
@@ -69,7 +96,13 @@ impl LabBuilder {
         let dir = paths::run(&format!("{}-linux-{}", self.name, kernel.series()));
         tool::fresh_dir(&dir)?;
         let sandbox = Sandbox::create()?;
-        network::create(&sandbox, self.guests, self.fabrics, self.link_mtu)?;
+        network::create(
+            &sandbox,
+            self.link_layer,
+            self.guests,
+            self.fabrics,
+            self.link_mtu,
+        )?;
         let template = Template::prepare(&sandbox, kernel, self.memory_mib, &dir)?;
         eprintln!(
             "lab: {}; logs are in {}",
@@ -77,16 +110,59 @@ impl LabBuilder {
             dir.display()
         );
 
-        let guests = (1..=self.guests)
-            .map(|number| Guest::launch(&sandbox, &template, number, self.fabrics))
-            .collect::<Result<Vec<_>>>()?;
+        let (subnets, module) = match self.link_layer {
+            LinkLayer::Roce => (Vec::new(), None),
+            LinkLayer::InfiniBand => (
+                self.start_switches(&sandbox, &dir)?,
+                Some(infiniband::build_module(&template.kernel)?),
+            ),
+        };
+        let launch = |number| {
+            let infiniband = module.as_ref().map(|module| guest::InfiniBand {
+                load_adapter: self.load_adapter(number, module),
+                switches: subnets.iter().map(|s| Arc::clone(&s.switch)).collect(),
+            });
+            Guest::launch(&sandbox, &template, number, self.fabrics, infiniband)
+        };
+        let guests = (1..=self.guests).map(launch).collect::<Result<Vec<_>>>()?;
         self.set_up_together(&guests, &template)?;
-        Ok(Lab {
+        let lab = Lab {
             guests,
+            subnets,
             dir,
             sandbox,
             _lock: lock,
-        })
+        };
+        if let (LinkLayer::InfiniBand, Some(opensm)) = (self.link_layer, &self.opensm) {
+            self.bring_subnets_up(&lab, opensm)?;
+        }
+        Ok(lab)
+    }
+
+    fn start_switches(&self, sandbox: &Sandbox, dir: &Path) -> Result<Vec<Fabric>> {
+        ensure!(
+            self.fabrics <= infiniband::MAX_PORTS,
+            "an InfiniBand lab has at most {} fabrics",
+            infiniband::MAX_PORTS
+        );
+        let mtu = infiniband::port_mtu(self.link_mtu);
+        let start = |fabric| Fabric::new(Switch::start(sandbox, dir, fabric, self.guests, mtu)?);
+        (0..self.fabrics).map(start).collect()
+    }
+
+    fn load_adapter(&self, guest: u8, module: &Path) -> String {
+        let cable = |fabric| Link { guest, fabric }.ethernet();
+        let cables: Vec<_> = (0..self.fabrics).map(cable).collect();
+        let adapter = self.adapters.get(&guest).copied().unwrap_or_default();
+        adapter.load_command(module, &cables, infiniband::port_mtu(self.link_mtu))
+    }
+
+    fn bring_subnets_up(&self, lab: &Lab, opensm: &OpenSm) -> Result<()> {
+        let is_whole = |number: &u8| self.missing.iter().all(|(guest, _)| guest != number);
+        let whole: Vec<_> = (1..=self.guests).filter(is_whole).collect();
+        let subnets = || (0..self.fabrics).map(|fabric| lab.subnet(fabric));
+        subnets().try_for_each(|subnet| subnet.start_master(1, opensm.clone()))?;
+        subnets().try_for_each(|subnet| subnet.expect_ipoib(&whole))
     }
 
     fn set_up_together(&self, guests: &[Guest], template: &Template) -> Result<()> {
@@ -107,6 +183,8 @@ impl LabBuilder {
 /// Running guests. Dropping it ends them all, and leaves the logs.
 pub struct Lab {
     guests: Vec<Guest>,
+    /// Empty on RoCE.
+    subnets: Vec<Fabric>,
     dir: PathBuf,
     // Dropped in this order, so that the next lab starts only when these guests have gone.
     sandbox: Sandbox,
@@ -120,6 +198,9 @@ impl Lab {
             name: name.to_owned(),
             guests: 1,
             fabrics: 1,
+            link_layer: LinkLayer::Roce,
+            adapters: BTreeMap::new(),
+            opensm: Some(OpenSm::default()),
             link_mtu: 4500,
             memory_mib: 768,
             kernel: None,
@@ -137,6 +218,16 @@ impl Lab {
         &self.guests
     }
 
+    /// An InfiniBand fabric, counted from 0.
+    pub fn subnet(&self, number: u8) -> Subnet<'_> {
+        let fabric = self.subnets.get(usize::from(number));
+        Subnet {
+            lab: self,
+            number,
+            fabric: fabric.expect("the lab has no such InfiniBand fabric"),
+        }
+    }
+
     /// The log directory. Guests share it, writable, by the same path.
     pub fn dir(&self) -> &Path {
         &self.dir
@@ -144,7 +235,10 @@ impl Lab {
 
     /// Starts dropping frames, on top of any faults already there.
     pub fn inject(&self, fault: Fault) -> Result<()> {
-        fault::inject(&self.sandbox, fault)
+        match self.subnets.get(usize::from(fault.fabric)) {
+            Some(subnet) => subnet.switch.command(&fault.switch_command()).map(drop),
+            None => fault::inject(&self.sandbox, fault),
+        }
     }
 
     /// Drops everything to and from a guest on one fabric, while it keeps its carrier.
@@ -161,12 +255,25 @@ impl Lab {
 
     /// Ends every injected fault. Pulled cables stay out.
     pub fn heal(&self) -> Result<()> {
-        fault::clear(&self.sandbox)
+        if self.subnets.is_empty() {
+            return fault::clear(&self.sandbox);
+        }
+        let heal = |subnet: &Fabric| subnet.switch.command("heal").map(drop);
+        self.subnets.iter().try_for_each(heal)
     }
 
     /// How many frames the present faults have dropped: the proof that they bite.
     pub fn dropped_frames(&self) -> Result<u64> {
-        fault::dropped_frames(&self.sandbox)
+        if self.subnets.is_empty() {
+            return fault::dropped_frames(&self.sandbox);
+        }
+        let dropped = |subnet: &Fabric| {
+            let state = subnet.switch.command("show")?;
+            state["faulted"]
+                .as_u64()
+                .context("the switch gave no count")
+        };
+        self.subnets.iter().map(dropped).sum()
     }
 
     /// A command that runs on the machine, among the bridges `fabric0`, `fabric1` and so on.

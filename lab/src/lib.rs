@@ -1,11 +1,13 @@
-//! A test bed of virtual machines with Soft-RoCE, so that real programs run on real verbs on a
-//! machine with no RDMA adapter. `docs/testing.md` is the guide.
+//! A test bed of virtual machines with Soft-RoCE or software InfiniBand, so that real programs run
+//! on real verbs on a machine with no RDMA adapter. `docs/testing.md` is the guide.
 
 mod cluster;
+mod debian;
 pub mod dialogue;
 mod fault;
 pub mod figure;
 mod guest;
+mod infiniband;
 mod lab;
 mod lock;
 mod machine;
@@ -26,8 +28,10 @@ pub use cluster::{
 };
 pub use fault::Fault;
 pub use guest::{Guest, Piece};
+pub use infiniband::{Adapter, OpenSm, Speed, Subnet};
 pub use lab::{Lab, LabBuilder, run_in_guest};
 pub use machine::Kernel;
+pub use network::LinkLayer;
 pub use port::Port;
 pub use process::{Output, Process, Signal};
 pub use tool::compile_c;

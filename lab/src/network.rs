@@ -1,6 +1,6 @@
-//! The fabrics: a bridge for each, and a tap on it for each guest.
+//! The fabrics' cables: a tap for each guest, which on RoCE is part of the fabric's bridge.
 
-use std::net::Ipv4Addr;
+use std::net::{Ipv4Addr, Ipv6Addr};
 
 use anyhow::{Context, Result};
 
@@ -8,6 +8,15 @@ use crate::sandbox::Sandbox;
 use crate::tool;
 
 pub const PREFIX_LENGTH: u8 = 24;
+
+/// What a lab's fabrics are made of.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum LinkLayer {
+    /// Soft-RoCE on Ethernet bridges.
+    Roce,
+    /// The software adapter and switch of `softib/`.
+    InfiniBand,
+}
 
 /// One guest's connection to one fabric.
 #[derive(Clone, Copy)]
@@ -25,6 +34,20 @@ impl Link {
         format!("52:54:00:77:{:02x}:{:02x}", self.fabric, self.guest)
     }
 
+    /// The guest's end of the cable.
+    pub fn ethernet(self) -> String {
+        format!("eth{}", self.fabric)
+    }
+
+    /// softib makes it of the guest's first MAC and the port's number.
+    pub fn port_guid(self) -> u64 {
+        0x5254_0077_0000_0000 | u64::from(self.guest) << 16 | u64::from(self.fabric + 1)
+    }
+
+    pub fn ipv6_address(self) -> Ipv6Addr {
+        Ipv6Addr::new(0xfd77, self.fabric.into(), 0, 0, 0, 0, 0, self.guest.into())
+    }
+
     pub fn address(self) -> Ipv4Addr {
         Ipv4Addr::new(10, 77, self.fabric, self.guest)
     }
@@ -35,20 +58,31 @@ pub fn all_taps(fabric: u8) -> String {
     format!("f{fabric}g*")
 }
 
-pub fn create(sandbox: &Sandbox, guests: u8, fabrics: u8, mtu: u32) -> Result<()> {
+pub fn create(
+    sandbox: &Sandbox,
+    layer: LinkLayer,
+    guests: u8,
+    fabrics: u8,
+    mtu: u32,
+) -> Result<()> {
     let mut batch = Vec::new();
     for fabric in 0..fabrics {
-        // There is no querier, so a snooping bridge would lose multicast.
-        let bridge = format!("fabric{fabric}");
-        batch.push(format!("link add {bridge} type bridge mcast_snooping 0"));
-        let mut devices = vec![bridge.clone()];
+        let attachment = match layer {
+            LinkLayer::Roce => {
+                // There is no querier, so a snooping bridge would lose multicast.
+                batch.push(format!(
+                    "link add fabric{fabric} up type bridge mcast_snooping 0"
+                ));
+                format!("master fabric{fabric}")
+            }
+            // InfiniBand drops nothing for lack of room.
+            LinkLayer::InfiniBand => "txqueuelen 10000".to_owned(),
+        };
         for guest in 1..=guests {
             let tap = Link { guest, fabric }.tap();
             batch.push(format!("tuntap add {tap} mode tap"));
-            batch.push(format!("link set {tap} mtu {mtu} master {bridge}"));
-            devices.push(tap);
+            batch.push(format!("link set {tap} mtu {mtu} {attachment} up"));
         }
-        batch.extend(devices.iter().map(|name| format!("link set {name} up")));
     }
     tool::filter(
         sandbox.command("ip").args(["-batch", "-"]),

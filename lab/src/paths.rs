@@ -11,6 +11,11 @@ pub fn guest_source(name: &str) -> PathBuf {
     crate_dir().join("guest").join(name)
 }
 
+/// The sources of the software InfiniBand adapter and switch.
+pub fn softib() -> PathBuf {
+    crate_dir().join("softib")
+}
+
 pub fn target() -> PathBuf {
     crate_dir().with_file_name("target")
 }

@@ -1,29 +1,49 @@
 //! A guest's port on one fabric.
 
-use std::net::Ipv4Addr;
-use std::path::{Path, PathBuf};
+use std::net::{Ipv4Addr, Ipv6Addr};
+use std::path::PathBuf;
 
 use anyhow::Result;
 use serde_json::json;
 
 use crate::machine::monitor;
 use crate::network::{Link, PREFIX_LENGTH};
+use crate::{Guest, LinkLayer};
 
 #[derive(Clone, Copy)]
 pub struct Port<'guest> {
     pub(crate) link: Link,
-    pub(crate) guest_dir: &'guest Path,
+    pub(crate) guest: &'guest Guest,
 }
 
 impl Port<'_> {
     /// The network interface in the guest.
     pub fn interface(self) -> String {
-        format!("eth{}", self.link.fabric)
+        match self.guest.link_layer() {
+            LinkLayer::Roce => self.link.ethernet(),
+            LinkLayer::InfiniBand => format!("ib{}", self.link.fabric),
+        }
     }
 
-    /// The Soft-RoCE device in the guest.
+    /// The RDMA device in the guest.
     pub fn device(self) -> String {
-        format!("rxe{}", self.link.fabric)
+        match self.guest.link_layer() {
+            LinkLayer::Roce => format!("rxe{}", self.link.fabric),
+            LinkLayer::InfiniBand => "softib0".to_owned(),
+        }
+    }
+
+    /// Its number on that device, from 1.
+    pub fn number(self) -> u8 {
+        match self.guest.link_layer() {
+            LinkLayer::Roce => 1,
+            LinkLayer::InfiniBand => self.link.fabric + 1,
+        }
+    }
+
+    /// Only InfiniBand ports are given it.
+    pub fn ipv6_address(self) -> Ipv6Addr {
+        self.link.ipv6_address()
     }
 
     pub fn address(self) -> Ipv4Addr {
@@ -44,6 +64,18 @@ impl Port<'_> {
         self.set_link(true)
     }
 
+    /// Makes the IPoIB child interface of a partition, and moves the IPv4 address there.
+    pub fn move_to_partition(self, pkey: u16) -> Result<()> {
+        let (parent, address) = (self.interface(), self.address_with_prefix());
+        let child = format!("{parent}.{pkey:04x}");
+        let script = format!(
+            "ip link add link {parent} name {child} up type ipoib pkey {pkey:#x}
+            ip address del {address} dev {parent}
+            ip address add {address} dev {child}"
+        );
+        self.guest.run(&script).map(drop)
+    }
+
     /// From now on, writes every frame through this port to the returned pcap file.
     pub fn capture(self) -> Result<PathBuf> {
         let file = format!("{}.pcap", self.interface());
@@ -51,12 +83,18 @@ impl Port<'_> {
         let filter = json!({
             "qom-type": "filter-dump", "id": format!("capture-{tap}"), "netdev": tap, "file": file,
         });
-        monitor::execute(self.guest_dir, "object-add", filter)?;
-        Ok(self.guest_dir.join(file))
+        monitor::execute(self.guest.dir(), "object-add", filter)?;
+        Ok(self.guest.dir().join(file))
     }
 
     fn set_link(self, up: bool) -> Result<()> {
+        if let Some(switch) = self.guest.switch(self.link.fabric) {
+            let verb = if up { "plug" } else { "pull" };
+            return switch
+                .command(&format!("{verb} {}", self.link.guest))
+                .map(drop);
+        }
         let arguments = json!({ "name": self.link.tap(), "up": up });
-        monitor::execute(self.guest_dir, "set_link", arguments)
+        monitor::execute(self.guest.dir(), "set_link", arguments)
     }
 }

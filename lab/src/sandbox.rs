@@ -3,6 +3,7 @@
 //! Process 1 of the PID namespace only reads a pipe from us. However our process ends, the pipe
 //! closes, process 1 exits, and the kernel kills every guest and removes the network.
 
+use std::ffi::OsStr;
 use std::io::{BufRead, BufReader};
 use std::process::{Child, Command, Stdio};
 
@@ -47,7 +48,7 @@ impl Sandbox {
     }
 
     /// A command that runs inside, and cannot outlive the sandbox.
-    pub fn command(&self, program: &str) -> Command {
+    pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
         let namespaces = format!("/proc/{}/ns", self.holder.id());
         let mut nsenter = tool::command("nsenter");
         if needs_user_namespace() {

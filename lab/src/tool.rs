@@ -71,6 +71,16 @@ pub fn compile_c(sources: &[PathBuf], output: &Path, flags: &[OsString]) -> Resu
     Ok(())
 }
 
+/// The files in `dir` that have this extension.
+pub fn files(dir: &Path, extension: &str) -> Result<Vec<PathBuf>> {
+    let mut files = Vec::new();
+    for entry in fs::read_dir(dir)? {
+        files.push(entry?.path());
+    }
+    files.retain(|path| path.extension().is_some_and(|found| found == extension));
+    Ok(files)
+}
+
 /// Makes `dir` exist and be empty.
 pub fn fresh_dir(dir: &Path) -> Result<()> {
     match fs::remove_dir_all(dir) {

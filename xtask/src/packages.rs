@@ -39,6 +39,7 @@ pub const LAB: &[&str] = &[
     "ibverbs-utils",
     "iproute2",
     "kmod",
+    "libelf1",
     "libqb-dev",
     "nftables",
     "qemu-system-x86",

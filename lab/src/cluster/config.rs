@@ -1,10 +1,10 @@
 //! corosync.conf, in the dialect of each family.
 
 use std::fmt::Display;
-use std::net::Ipv4Addr;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use super::Family;
-use crate::{Guest, Lab};
+use crate::{Guest, Lab, LinkLayer, Port};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Transport {
@@ -33,6 +33,7 @@ pub struct Config {
     links: u8,
     listed: Option<Vec<u8>>,
     by_name: bool,
+    ipv6: bool,
     edits: Vec<(String, Option<String>)>,
 }
 
@@ -43,6 +44,7 @@ impl Config {
             links: 1,
             listed: None,
             by_name: false,
+            ipv6: false,
             edits: Vec::new(),
         }
     }
@@ -68,6 +70,11 @@ impl Config {
         }
     }
 
+    /// Uses the ports' IPv6 addresses, and an IPv6 group. Only for corosync 3.
+    pub fn ipv6(self) -> Self {
+        Self { ipv6: true, ..self }.set("totem.ip_version", "ipv6")
+    }
+
     /// Asks for a cipher and a hash. The nodes need a key.
     pub fn protected(self) -> Self {
         self.set("totem.secauth", "on")
@@ -91,6 +98,10 @@ impl Config {
         if family != Family::V1 {
             file.add("nodelist", self.nodelist(lab));
             file.set("quorum.provider", "corosync_votequorum");
+        }
+        if family == Family::V3 && guest.link_layer() == LinkLayer::InfiniBand {
+            // On a guest's only CPU, a real-time daemon would starve OpenSM.
+            file.set("system.sched_rr", "no");
         }
         file.set("logging.to_stderr", "yes");
         file.set("logging.to_syslog", "no");
@@ -138,7 +149,7 @@ impl Config {
             interface.set("bindnetaddr", Ipv4Addr::new(a, b, c, 0));
         }
         if matches!(self.transport, Transport::Iba | Transport::Udp) {
-            interface.set("mcastaddr", Ipv4Addr::new(239, 77, link, 1));
+            interface.set("mcastaddr", self.group(link));
         }
         interface.set("mcastport", 5405 + 2 * u16::from(link));
         if family == Family::V1 && self.transport == Transport::Udpu {
@@ -149,6 +160,22 @@ impl Config {
             }
         }
         interface
+    }
+
+    fn group(&self, link: u8) -> IpAddr {
+        if self.ipv6 {
+            Ipv6Addr::new(0xff15, 0, 0, 0, 0, 0x77, link.into(), 1).into()
+        } else {
+            Ipv4Addr::new(239, 77, link, 1).into()
+        }
+    }
+
+    fn address(&self, port: Port) -> IpAddr {
+        if self.ipv6 {
+            port.ipv6_address().into()
+        } else {
+            port.address().into()
+        }
     }
 
     fn nodelist(&self, lab: &Lab) -> Section {
@@ -163,7 +190,7 @@ impl Config {
             node.set("name", guest.name());
             node.set("nodeid", guest.number());
             for link in 0..self.links {
-                node.set(&format!("ring{link}_addr"), guest.port(link).address());
+                node.set(&format!("ring{link}_addr"), self.address(guest.port(link)));
             }
             if self.by_name {
                 node.set("ring0_addr", guest.name());

@@ -4,6 +4,7 @@ use std::ffi::OsStr;
 use std::path::Path;
 
 use super::{Config, Family, Install};
+use crate::LinkLayer;
 use crate::shell::quote;
 
 #[derive(Clone, Debug)]
@@ -45,13 +46,19 @@ impl Launch {
         self
     }
 
-    pub(super) fn script(&self, config_file: &Path) -> String {
+    pub(super) fn script(&self, config_file: &Path, layer: LinkLayer) -> String {
         let (prefix, config_file) = (quote(self.install.prefix()), quote(config_file));
         let (variable, option) = match self.install.family() {
             Family::V3 => (String::new(), format!("-c {config_file}")),
             _ => (
                 format!("COROSYNC_MAIN_CONFIG_FILE={config_file}"),
-                String::new(),
+                // `-p` is the older releases' `sched_rr: no`, which OpenSM needs.
+                if layer == LinkLayer::InfiniBand {
+                    "-p"
+                } else {
+                    ""
+                }
+                .to_owned(),
             ),
         };
         let (wrapper, variables) = (&self.wrapper, self.variables.join(" "));

@@ -59,9 +59,8 @@ impl<'lab> Node<'lab> {
         );
         self.launch.borrow_mut().clone_from(&launch);
         self.write_config(&launch.config)?;
-        let daemon = self
-            .guest
-            .spawn("corosync", &launch.script(&self.config_file()))?;
+        let script = launch.script(&self.config_file(), self.guest.link_layer());
+        let daemon = self.guest.spawn("corosync", &script)?;
         self.daemon.replace(Some(daemon));
         self.client
             .replace(Some(Client::start(self.lab, self.guest, &launch.install)?));

@@ -13,6 +13,7 @@ const BOOT_MODULES: &[&str] = &[
     "virtio_pci",
     "virtio_console",
     "virtio_net",
+    "virtio_rng",
     "9pnet_virtio",
     "9p",
     "overlay",

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 
-use crate::{paths, tool};
+use crate::{debian, tool};
 
 const VARIABLE: &str = "TOTEMIBA_LAB_KERNEL";
 
@@ -50,18 +50,46 @@ pub struct KernelFiles {
 impl KernelFiles {
     /// From the cache, which is filled on first use.
     pub fn get(kernel: Kernel) -> Result<Self> {
-        let root = paths::cache().join(format!("linux-{}", kernel.series()));
-        if !root.exists() {
-            download(kernel, &root).with_context(|| {
+        let name = format!("linux-{}", kernel.series());
+        let image = || debian::dependencies(kernel.metapackage(), &["linux-image-"]);
+        let root = debian::unpacked(&name, image, |tree| Self::at(tree.to_owned())?.depmod())
+            .with_context(|| {
                 format!("cannot get Linux {}; try `apt-get update`", kernel.series())
             })?;
-        }
         Self::at(root)
     }
 
     fn at(root: PathBuf) -> Result<Self> {
         let release = only_entry(&root.join("lib/modules"))?;
         Ok(Self { root, release })
+    }
+
+    fn depmod(&self) -> Result<()> {
+        let mut depmod = tool::command("depmod");
+        tool::run(depmod.arg("--basedir").arg(&self.root).arg(&self.release)).map(drop)
+    }
+
+    /// The directory against which modules are built. It is downloaded on first use.
+    pub fn headers(&self) -> Result<PathBuf> {
+        let name = format!("linux-headers-{}", self.release);
+        let dir = Path::new("usr/src").join(&name);
+        let packages = || {
+            let mut packages = debian::dependencies(&name, &["linux-headers-", "linux-kbuild-"])?;
+            packages.push(name.clone());
+            Ok(packages)
+        };
+        // The top Makefile names the common headers by the path at which they would be installed.
+        let relocate = |tree: &Path| {
+            let makefile = tree.join(&dir).join("Makefile");
+            let beside = "$(dir $(lastword $(MAKEFILE_LIST)))../";
+            let text = fs::read_to_string(&makefile)?.replace("/usr/src/", beside);
+            Ok(fs::write(makefile, text)?)
+        };
+        let root = debian::unpacked(&name, packages, relocate).with_context(|| {
+            let stale = self.root.display();
+            format!("cannot get {name}; try `apt-get update`, and remove {stale} if Debian has dropped that kernel")
+        })?;
+        Ok(root.join(dir))
     }
 
     pub fn image(&self) -> PathBuf {
@@ -94,38 +122,6 @@ impl KernelFiles {
         }
         Ok(files)
     }
-}
-
-fn download(kernel: Kernel, root: &Path) -> Result<()> {
-    let dependencies = tool::run(
-        tool::command("apt-cache")
-            .env("LC_ALL", "C")
-            .args(["depends", kernel.metapackage()]),
-    )?;
-    let package = dependencies
-        .lines()
-        .filter_map(|line| line.trim().strip_prefix("Depends: "))
-        .find(|package| package.starts_with("linux-image-"))
-        .with_context(|| format!("{} names no kernel", kernel.metapackage()))?;
-    eprintln!("lab: downloading {package} for the guests");
-
-    // Only a finished tree gets the cache's name, so an interrupted download is repeated.
-    let staging = paths::cache().join("download");
-    tool::fresh_dir(&staging)?;
-    let in_staging = |program, arguments: &[&str]| {
-        tool::run(tool::command(program).current_dir(&staging).args(arguments))
-    };
-    in_staging("apt-get", &["download", package])?;
-    in_staging("dpkg-deb", &["--extract", &only_entry(&staging)?, "tree"])?;
-    let files = KernelFiles::at(staging.join("tree"))?;
-    tool::run(
-        tool::command("depmod")
-            .arg("--basedir")
-            .arg(&files.root)
-            .arg(&files.release),
-    )?;
-    fs::rename(&files.root, root)?;
-    Ok(fs::remove_dir_all(&staging)?)
 }
 
 fn only_entry(dir: &Path) -> Result<String> {

@@ -7,4 +7,4 @@ mod kernel;
 pub mod monitor;
 pub mod qemu;
 
-pub use kernel::Kernel;
+pub use kernel::{Kernel, KernelFiles};

@@ -70,6 +70,8 @@ impl Template {
         qemu.args(["-chardev", "stdio,id=agent,signal=off"]);
         qemu.args(["-device", "virtio-serial-pci"]);
         qemu.args(["-device", "virtserialport,chardev=agent"]);
+        // Without entropy, a fresh guest's first call of getrandom() stands still for seconds.
+        qemu.args(["-device", "virtio-rng-pci"]);
 
         let share = self.share.to_string_lossy().replace(',', ",,");
         for export in [

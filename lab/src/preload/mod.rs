@@ -6,7 +6,6 @@ mod report;
 
 use std::cell::Cell;
 use std::ffi::OsString;
-use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
@@ -98,11 +97,7 @@ fn beneath(launch: Launch, library: &Path, from_the_start: &[Command]) -> Launch
 fn compile(lab: &Lab) -> Result<PathBuf> {
     let library = lab.dir().join("preload.so");
     if !library.exists() {
-        let mut sources = Vec::new();
-        for entry in fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("preload"))? {
-            sources.push(entry?.path());
-        }
-        sources.retain(|path| path.extension().is_some_and(|extension| extension == "c"));
+        let sources = tool::files(&Path::new(env!("CARGO_MANIFEST_DIR")).join("preload"), "c")?;
         let flags = [
             "-D_GNU_SOURCE",
             "-shared",
