@@ -33,7 +33,7 @@ impl Default for Settings {
             large_frames: None,
             link_mode: None,
             mtu: 4096,
-            pin_broadcast: false,
+            pin_broadcast: true,
             protection: None,
         }
     }
@@ -209,12 +209,12 @@ mod tests {
     #[test]
     fn the_usual_spellings_are_read() {
         for (text, pinned) in [
-            ("", false),
-            ("iba_pin_broadcast: yes", true),
-            ("\u{FEFF}# pin\r\n\r\n  IBA_Pin_Broadcast = On \r\n", true),
-            ("# pin\rtotem.iba_pin_broadcast:\t\"1\" # why\r", true),
-            ("totem {\n\tiba_pin_broadcast: TRUE\n}\n", true),
-            ("iba_pin_broadcast: yes\niba_pin_broadcast: off\n", false),
+            ("", true),
+            ("iba_pin_broadcast: no", false),
+            ("\u{FEFF}# pin\r\n\r\n  IBA_Pin_Broadcast = Off \r\n", false),
+            ("# pin\rtotem.iba_pin_broadcast:\t\"0\" # why\r", false),
+            ("totem {\n\tiba_pin_broadcast: FALSE\n}\n", false),
+            ("iba_pin_broadcast: no\niba_pin_broadcast: On\n", true),
         ] {
             assert_eq!(
                 Settings::parse(text.as_bytes()),
@@ -231,7 +231,7 @@ mod tests {
     fn every_key_reaches_its_field() {
         let text = "iba_alternate_addr: fd00::7\niba_block_unlisted: no\niba_failback_ms: 100\n\
                     iba_large_frames: yes\niba_link_mode: Active\niba_mtu: 1024\n\
-                    iba_pin_broadcast: yes\niba_protection: Send";
+                    iba_pin_broadcast: no\niba_protection: Send";
         let expected = Settings {
             alternate_addr: "fd00::7".parse().ok(),
             block_unlisted: Some(false),
@@ -239,7 +239,7 @@ mod tests {
             large_frames: Some(true),
             link_mode: Some(LinkMode::Active),
             mtu: 1024,
-            pin_broadcast: true,
+            pin_broadcast: false,
             protection: Some(Protection::Send),
         };
         assert_eq!(Settings::parse(text.as_bytes()).as_ref(), Ok(&expected));

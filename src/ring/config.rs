@@ -57,7 +57,7 @@ impl Config {
             net_mtu: 1500 - 2 * dialect.data_header_bytes(),
             window_size: 50,
             max_messages: 17,
-            pin_broadcast: false,
+            pin_broadcast: true,
             large_frames: false,
             mtu_limit: MTU_MAX as u16,
             protection: Protection::Off,
