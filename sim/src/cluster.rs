@@ -13,7 +13,7 @@ use crate::fabric::{Event, InterfaceId, MachineId, PathId, Shared, World, trace,
 use crate::host::{Ledger, Load, SimHost};
 use crate::process::Process;
 use crate::setup::{Cabling, Setup};
-use crate::totem::{NodeId, State};
+use crate::totem::{NodeId, Nodes, State};
 
 /// Each ring has its own range of ring ids, as it would have its own addresses in them.
 pub(crate) const RING_SEQS: u64 = 1 << 32;
@@ -129,6 +129,36 @@ impl Cluster {
         self.owners.extend(member.interfaces.iter().map(|_| id));
         let ledger = self.ledgers[member.ring].clone();
         self.members[id].process = Some(Process::start(&self.world, &self.setup, member, ledger));
+    }
+
+    /// Its next start has the right `mcastport` again.
+    pub fn start_on_wrong_port(&mut self, id: MemberId) {
+        let shift = |member: &mut Member, by: i16| {
+            let alternate = member.alternate.as_mut().map(|it| &mut it.port);
+            for port in [&mut member.config.port].into_iter().chain(alternate) {
+                *port = port.wrapping_add_signed(by);
+            }
+        };
+        self.announce(id, "GETS A WRONG PORT");
+        shift(&mut self.members[id], 100);
+        self.start(id);
+        shift(&mut self.members[id], -100);
+    }
+
+    /// A reload on the other nodes takes the member off their nodelists, or puts it back.
+    pub fn list(&mut self, id: MemberId, listed: bool) {
+        self.announce(id, if listed { "IS LISTED" } else { "IS UNLISTED" });
+        let Member { ring, node, .. } = self.members[id];
+        let unlisted = self.ledgers[ring].borrow().unlisted;
+        self.ledgers[ring].borrow_mut().unlisted = match listed {
+            true => unlisted - Nodes::only(node),
+            false => unlisted | Nodes::only(node),
+        };
+        for other in self.everyone() {
+            if let Some(process) = &self.members[other].process {
+                process.driver.reload();
+            }
+        }
     }
 
     pub fn start_all(&mut self) {

@@ -60,7 +60,7 @@ impl Process {
         let alternate = member.alternate.zip(workers.get(1).cloned());
         let (driver, _) = workers[0].blocking(|| {
             Rc::new_cyclic(|driver| {
-                let host = SimHost::new(fabric.clone(), driver.clone(), *setup, member, ledger);
+                let host = SimHost::new(workers.clone(), driver.clone(), *setup, member, ledger);
                 Driver::new(config, workers[0].clone(), alternate, host).expect("there is a key")
             })
         });
@@ -136,7 +136,13 @@ impl Process {
             self.fabric
                 .world()
                 .require_acknowledged(path, "the end of a turn");
-            self.check_buffers(path, status.buffers);
+            // The ring learns of a reset from the job's result.
+            let mut world = self.fabric.world();
+            world.paths[path].was_reset &= !self.workers[index].is_idle();
+            if !world.paths[path].was_reset {
+                drop(world);
+                self.check_buffers(path, status.buffers);
+            }
         }
         let now = self.fabric.world().now;
         if std::mem::replace(&mut self.frames_seen, frames) != frames

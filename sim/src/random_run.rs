@@ -62,6 +62,8 @@ fn perform(cluster: &mut Cluster, act: Act) {
         Act::Heal(fault) => cluster.world().heal(fault),
         Act::Cause(mishap) => cluster.world().cause(mishap),
         Act::Start(id) => cluster.start(id),
+        Act::StartOnWrongPort(id) => cluster.start_on_wrong_port(id),
+        Act::List(id, listed) => cluster.list(id, listed),
         Act::ShutDown(id) => drop(cluster.shut_down(id)),
         Act::Kill(id) => cluster.kill(id),
         Act::Stall(id, duration) => cluster.stall(id, duration),

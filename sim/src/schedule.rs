@@ -9,7 +9,7 @@ use totemiba::wire::seal::Protection;
 
 use crate::agenda::{Time, ms, us};
 use crate::cluster::{Cluster, MemberId};
-use crate::fabric::{Fault, InterfaceId, Mishap, Personality, Traits};
+use crate::fabric::{Fault, InterfaceId, Mishap, Personality, QpNumbers, Traits};
 use crate::host::Load;
 use crate::setup::{Cabling, Layout, LinkId, Setup};
 use crate::totem::{Family, Tuning};
@@ -48,7 +48,8 @@ pub const FALLIBLE_CALLS: [Call; 26] = {
         Arm,
     ]
 };
-const BLOCKING_CALLS: [Call; 6] = [
+const BLOCKING_CALLS: [Call; 7] = [
+    Call::ModifyQp,
     Call::CreateAh,
     Call::ResolveRoute,
     Call::Join,
@@ -72,6 +73,10 @@ pub enum Act {
     Heal(Fault),
     Cause(Mishap),
     Start(MemberId),
+    /// It starts with another `mcastport` than the rest.
+    StartOnWrongPort(MemberId),
+    /// The other nodes' nodelists lose it, or have it again.
+    List(MemberId, bool),
     ShutDown(MemberId),
     Kill(MemberId),
     Stall(MemberId, Duration),
@@ -98,6 +103,10 @@ pub fn draw_setup(rng: &mut Rng) -> Setup {
         always_grh: is_hardware && rng.u8(..4) == 0,
         stalls_when_down: is_hardware && rng.bool(),
         reset_purges: is_hardware && rng.bool(),
+        qp_numbers: pick(
+            rng,
+            &[QpNumbers::Equal, QpNumbers::Shifted, QpNumbers::Reused],
+        ),
     };
     let nodes = pick(rng, &[1, 2, 2, 2, 3, 3, 3, 3, 4, 5]);
     let layout = match rng.u8(..20) {
@@ -238,7 +247,9 @@ impl Author<'_> {
                 | Fault::SubnetManagerDown(_)
                 | Fault::SidrDelayed(..),
             )
-            | Act::Cause(Mishap::NewSubnetManager(_)) => cabling != Some(Cabling::OneFabric),
+            | Act::Cause(Mishap::NewSubnetManager(_) | Mishap::LidsReassigned(..)) => {
+                cabling != Some(Cabling::OneFabric)
+            }
             Act::Inject(
                 Fault::ModuleMissing(_)
                 | Fault::LockedMemoryLimit(..)
@@ -279,7 +290,7 @@ impl Author<'_> {
                 Mishap::QpFatal(it),
             ],
         );
-        match rng.u8(..49) {
+        match rng.u8(..56) {
             0 | 1 => lasting(Fault::CableOut(it)),
             2 => lasting(Fault::InterfaceDown(it)),
             3 => lasting(Fault::AddressRemoved(it)),
@@ -337,6 +348,14 @@ impl Author<'_> {
             }
             47 => provoked(Fault::SidrDead(it), provocation),
             46 => once(Mishap::BroadcastError(it, pick(rng, &REFUSALS))),
+            48 | 49 => once(Mishap::LidsReassigned(subnet, rng.usize(1..5))),
+            50 => once(Mishap::GidReplaced(it)),
+            51 => provoked(Fault::SlowLink(it), provocation),
+            52 | 53 => (
+                vec![Act::Kill(id), Act::StartOnWrongPort(id)],
+                vec![Act::Kill(id), Act::Start(id)],
+            ),
+            54 => (vec![Act::List(id, false)], vec![Act::List(id, true)]),
             45 => once(Mishap::StrangerAsks(it)),
             _ => (
                 vec![Act::Stranger(

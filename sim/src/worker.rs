@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use totemiba::ring::{Finished, Job, Worker};
 
-use crate::agenda::ms;
+use crate::agenda::{Time, ms};
 use crate::fabric::{Caller, Event, SimFabric, violation};
 
 /// How long shutting down waits for blocked calls.
@@ -31,6 +31,8 @@ struct Queue {
     in_flight: Option<Finished<SimFabric>>,
     finished: VecDeque<Finished<SimFabric>>,
     is_scheduled: bool,
+    /// When the running job returns.
+    busy_until: Time,
 }
 
 impl SimWorker {
@@ -60,6 +62,7 @@ impl SimWorker {
             Duration::ZERO
         };
         let end = world.now + blocked + preempted;
+        queue.busy_until = end;
         world.schedule(end, Event::Work(path));
     }
 
@@ -108,6 +111,7 @@ impl Worker for SimWorker {
             waiting,
             in_flight,
             finished,
+            busy_until,
             ..
         } = self.queue.take();
         let ((), blocked) = self.blocking(|| {
@@ -116,6 +120,6 @@ impl Worker for SimWorker {
                 .into_iter()
                 .for_each(|job| drop(job.run(&self.fabric)));
         });
-        blocked < PATIENCE
+        busy_until.saturating_sub(self.fabric.world().now) + blocked < PATIENCE
     }
 }

@@ -237,10 +237,7 @@ impl<W: Worker, H: Host> Driver<W, H> {
     /// a late completion from a current one, whereas a late token is harmless. With no address,
     /// tokens are dropped.
     pub fn set_target(&self, target: Option<IpAddr>) -> bool {
-        let token_timeout = self.host.token_timeout();
-        let open = self
-            .call(|node| node.set_target(target, token_timeout))
-            .is_some();
+        let open = self.call(|node| node.set_target(target)).is_some();
         if open {
             self.host.target_set_completed();
         }
@@ -274,8 +271,10 @@ impl<W: Worker, H: Host> Driver<W, H> {
     }
 
     fn full_turn(&self, ready: Ready, now: Time) {
+        let token_timeout = self.host.token_timeout();
         let wants = self.step(|state| {
             state.woken = false;
+            state.node.set_token_timeout(token_timeout);
             state.node.advance(now);
             let paths = &state.node.paths.all;
             [0, 1].map(|path| {

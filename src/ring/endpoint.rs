@@ -2,26 +2,22 @@
 
 mod inbound;
 mod outbound;
-
-use std::time::Duration;
+mod revival;
 
 pub(super) use self::inbound::{Arrival, Station};
 use super::context::Context;
 use super::group::Group;
-use super::job::Worker;
-use super::notice::{Breakage, Failure, Notice};
+use super::job::{Task, Worker};
+use super::notice::{Breakage, Notice};
 use super::pin::Pin;
 use super::port_check::PortCheck;
-use super::queue_pair::{self, Revival};
-use super::receive_queue::{Lane, ReceiveQueue};
+use super::receive_queue::ReceiveQueue;
 use super::reply::Reply;
+use super::requests::Requests;
 use super::resources::{Base, Resources};
-use super::send_queue::SendQueue;
+use super::send_queue::{SendQueue, To};
 use super::{Time, earliest};
 use crate::fabric::{Fabric, LinkLayer, Result};
-
-/// A queue pair that fails again and again must not keep the loop busy.
-const REVIVAL_INTERVAL: Duration = Duration::from_millis(50);
 
 /// In the order of destruction: memberships, queue pairs, address handles, completion queues,
 /// memory, and the ids last. The send queue holds the last handle of the queue pair that sends.
@@ -32,6 +28,7 @@ pub(super) struct Endpoint<F: Fabric> {
     pub sends: SendQueue<F>,
     received: F::ReceiveSlots,
     slab: F::Slab,
+    pub requests: Requests<F>,
     pub base: Base<F>,
     pub check: PortCheck,
     pub reply: Reply,
@@ -40,6 +37,8 @@ pub(super) struct Endpoint<F: Fabric> {
     pub broken: Option<Breakage>,
     /// The device has reported the port down, and no look at it has ended since.
     pub doubted: bool,
+    /// The port's GID table has changed since the address handles were made.
+    pub gids_changed: bool,
     messages_split: u32,
     next_revival: Time,
     /// A queue pair was revived, and no send has succeeded since.
@@ -66,10 +65,12 @@ impl<F: Fabric> Endpoint<F> {
             received: cx.fabric().receive_slots(&slab),
             slab,
             check: PortCheck::new(cx, &base.port),
+            requests: Requests::new(),
             base,
             reply: Reply::default(),
             broken: None,
             doubted: false,
+            gids_changed: false,
             messages_split: 0,
             next_revival: cx.now,
             convalescent: false,
@@ -112,46 +113,18 @@ impl<F: Fabric> Endpoint<F> {
         self.group.tick(cx, &self.base);
         self.pin.tick(cx, &mut self.base, self.group.is_joined());
         self.check.tick(cx, &self.base);
+        self.requests.tick(cx);
         self.say_hello(cx);
     }
 
-    fn needs_revival(&self) -> bool {
-        self.sends.failure.is_some()
-            || Lane::BOTH
-                .iter()
-                .any(|&lane| self.receives.lane(lane).failure.is_some())
-    }
-
-    /// Revives each queue pair that is in doubt.
-    pub fn revive<W: Worker<Fabric = F>>(&mut self, cx: &mut Context<W>) {
-        for lane in Lane::BOTH {
-            let sending = lane == Lane::Unicast;
-            if sending && self.needs_revival() {
-                // The failed send is the cause, and the flushed receives only its effect.
-                self.reap(cx);
+    /// A handle dies with its source GID, even if the same GID is back at the same index.
+    pub fn renew_handles<W: Worker<Fabric = F>>(&mut self, cx: &mut Context<W>) {
+        self.reply.forget();
+        for to in [To::Group, To::Target] {
+            if let Some(remote) = self.sends.remote(to) {
+                let domain = self.base.domain.clone();
+                cx.submit(Task::RenewAh { domain, to, remote });
             }
-            let send_failure = self.sends.failure.take_if(|_| sending);
-            let receive_failure = self.receives.lane_mut(lane).failure.take();
-            let Some(failure) = send_failure.or(receive_failure) else {
-                continue;
-            };
-            self.next_revival = cx.now + REVIVAL_INTERVAL;
-            let qp = &self.receives.lane(lane).qp;
-            let revival = queue_pair::revive(cx.fabric(), qp, failure == Failure::Stalled);
-            match self.require(revival) {
-                None | Some(Revival::Unneeded) => continue,
-                Some(Revival::Resumed) => {}
-                Some(Revival::Reset) => {
-                    self.receives.forget_posted(lane);
-                    if sending {
-                        self.sends.forget_posted();
-                    }
-                }
-            }
-            cx.counters.queue_pairs_revived += 1;
-            cx.report(Notice::QueuePairFailed(failure));
-            self.convalescent = true;
-            self.check.request();
         }
     }
 }

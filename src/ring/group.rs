@@ -11,7 +11,7 @@ use super::job::{Attached, Garbage, Task, Worker};
 use super::notice::{Cause, Notice};
 use super::resources::Base;
 use super::send_queue::{Destination, SendQueue, To};
-use crate::fabric::{Fabric, Remote, Result};
+use crate::fabric::{Fabric, LinkLayer, Remote, Result, partition_entry};
 use crate::wire::seal::Stream;
 
 /// Also the pause after leaving, without which the kernel would answer the next join by itself.
@@ -20,7 +20,10 @@ const RETRY_INTERVAL: Duration = Duration::from_millis(100);
 const QUICK_REFUSALS: u32 = 200;
 const SLOW_RETRY_INTERVAL: Duration = Duration::from_secs(1);
 /// Longer than the kernel waits for the subnet administrator. A join can yield no event at all.
-const JOIN_LIMIT: Duration = Duration::from_secs(4);
+pub(super) const JOIN_LIMIT: Duration = Duration::from_secs(4);
+/// After this many rejections in a row the port is taken to be unfit for the group. The kernel
+/// gives the same status for up to 3 s while IPoIB waits for its broadcast record.
+const REJECTIONS_UNTIL_UNFIT: u32 = 40;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Phase {
@@ -43,6 +46,8 @@ pub(super) struct Group<F: Fabric> {
     /// The record that a job is making usable, unless it has been voided meanwhile.
     entering: Option<Remote>,
     refusals: u32,
+    /// Failures in a row with the status that stands for any rejection by the subnet administrator.
+    rejections: u32,
 }
 
 impl<F: Fabric> Group<F> {
@@ -52,6 +57,7 @@ impl<F: Fabric> Group<F> {
             phase: Phase::Waiting { until: now },
             entering: None,
             refusals: 0,
+            rejections: 0,
         }
     }
 
@@ -85,6 +91,7 @@ impl<F: Fabric> Group<F> {
     pub fn on_join_requested<W: Worker<Fabric = F>>(
         &mut self,
         cx: &mut Context<W>,
+        base: &Base<F>,
         result: Result<()>,
     ) {
         if self.phase != Phase::Requesting {
@@ -95,7 +102,7 @@ impl<F: Fabric> Group<F> {
                 until: cx.now + JOIN_LIMIT,
             },
             Err(error) => {
-                self.report(cx, Cause::Call(error));
+                self.report(cx, base, Cause::Call(error));
                 Phase::Waiting {
                     until: cx.now + RETRY_INTERVAL,
                 }
@@ -141,7 +148,7 @@ impl<F: Fabric> Group<F> {
                 );
                 if self.phase == Phase::Entering {
                     self.phase = Phase::Joined;
-                    self.refusals = 0;
+                    (self.refusals, self.rejections) = (0, 0);
                     cx.counters.joins += 1;
                     if let Some(guard) = cx.guard.as_mut().filter(|_| cx.config.seals()) {
                         guard.introduce(cx.now);
@@ -178,7 +185,7 @@ impl<F: Fabric> Group<F> {
     ) {
         if self.rejoin(cx, base) {
             self.refusals = self.refusals.saturating_add(1);
-            self.report(cx, cause);
+            self.report(cx, base, cause);
         }
     }
 
@@ -217,12 +224,26 @@ impl<F: Fabric> Group<F> {
         self.rejoin(cx, base);
     }
 
-    fn report<W: Worker<Fabric = F>>(&self, cx: &mut Context<W>, cause: Cause) {
-        let bridged = self.attached.is_some();
-        cx.report(Notice::GroupLost {
-            group: cx.config.group,
-            cause,
-            bridged,
+    fn report<W: Worker<Fabric = F>>(&mut self, cx: &mut Context<W>, base: &Base<F>, cause: Cause) {
+        let is_rejection =
+            cause == Cause::Event(-libc::EINVAL) && base.port.link_layer == LinkLayer::InfiniBand;
+        self.rejections = if is_rejection {
+            self.rejections.saturating_add(1)
+        } else {
+            0
+        };
+        let group = cx.config.group;
+        cx.report(if self.rejections >= REJECTIONS_UNTIL_UNFIT {
+            Notice::GroupRefused {
+                group,
+                entry: partition_entry(&group, &base.port),
+            }
+        } else {
+            Notice::GroupLost {
+                group,
+                cause,
+                bridged: self.attached.is_some(),
+            }
         });
     }
 }

@@ -3,7 +3,12 @@
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
+use super::notice::Failure;
+use super::queue_pair::{self, Revival};
+use super::receive_queue::Lane;
+use super::resolver::Client;
 use super::resources::{Plan, Resources};
+use super::send_queue::To;
 use crate::fabric::{Fabric, Origin, Port, Remote, Result, Route};
 
 /// How long the kernel may look for a peer's address, and then for a route.
@@ -54,11 +59,13 @@ pub(super) enum Task<F: Fabric> {
         local: IpAddr,
     },
     ResolveAddress {
+        client: Client,
         id: F::Id,
         local: IpAddr,
         peer: SocketAddr,
     },
     ResolveRoute {
+        client: Client,
         id: F::Id,
     },
     CreateTargetAh {
@@ -69,6 +76,17 @@ pub(super) enum Task<F: Fabric> {
         domain: F::Domain,
         origin: Origin,
     },
+    RenewAh {
+        domain: F::Domain,
+        to: To,
+        remote: Remote,
+    },
+    Revive {
+        qp: F::Qp,
+        lane: Lane,
+        failure: Failure,
+    },
+    DestroyRequests(Vec<F::Request>),
     Release(Garbage<F>),
 }
 
@@ -82,18 +100,29 @@ pub(super) enum Outcome<F: Fabric> {
         ah: Result<F::Ah>,
     },
     PinRequested(Result<()>),
-    ResolutionRequested(Result<()>),
+    ResolutionRequested(Client, Result<()>),
     TargetAh(Result<F::Ah>),
     ReplyAh(Result<F::Ah>),
+    RenewedAh(To, Remote, Result<F::Ah>),
+    Revived(Lane, Failure, Result<Revival>),
+    RequestsDestroyed,
 }
 
 impl<F: Fabric> Outcome<F> {
     /// Whether a call has failed that traffic depends on, and that would merely be retried.
     pub fn is_failure(&self) -> bool {
         match self {
-            Self::JoinRequested(result) | Self::ResolutionRequested(result) => result.is_err(),
-            Self::Entered { ah, .. } | Self::TargetAh(ah) | Self::ReplyAh(ah) => ah.is_err(),
-            Self::Opened(_) | Self::Checked(_) | Self::Left(_) | Self::PinRequested(_) => false,
+            Self::JoinRequested(result) | Self::ResolutionRequested(_, result) => result.is_err(),
+            Self::Entered { ah, .. }
+            | Self::TargetAh(ah)
+            | Self::ReplyAh(ah)
+            | Self::RenewedAh(_, _, ah) => ah.is_err(),
+            Self::Opened(_)
+            | Self::Checked(_)
+            | Self::Left(_)
+            | Self::PinRequested(_)
+            | Self::Revived(..)
+            | Self::RequestsDestroyed => false,
         }
     }
 }
@@ -137,17 +166,34 @@ impl<F: Fabric> Job<F> {
                     .bind(&id, (local, 0).into())
                     .and_then(|()| fabric.join_broadcast(&id, local)),
             ),
-            Task::ResolveAddress { id, local, peer } => Outcome::ResolutionRequested(
+            Task::ResolveAddress {
+                client,
+                id,
+                local,
+                peer,
+            } => Outcome::ResolutionRequested(
+                client,
                 fabric.resolve_address(&id, local, peer, RESOLVE_TIMEOUT),
             ),
-            Task::ResolveRoute { id } => {
-                Outcome::ResolutionRequested(fabric.resolve_route(&id, RESOLVE_TIMEOUT))
+            Task::ResolveRoute { client, id } => {
+                Outcome::ResolutionRequested(client, fabric.resolve_route(&id, RESOLVE_TIMEOUT))
             }
             Task::CreateTargetAh { domain, route } => {
                 Outcome::TargetAh(fabric.create_ah(&domain, &route))
             }
             Task::CreateReplyAh { domain, origin } => {
                 Outcome::ReplyAh(fabric.create_reply_ah(&domain, &origin))
+            }
+            Task::RenewAh { domain, to, remote } => {
+                Outcome::RenewedAh(to, remote, fabric.create_ah(&domain, &remote.route))
+            }
+            Task::Revive { qp, lane, failure } => {
+                let revival = queue_pair::revive(fabric, &qp, failure == Failure::Stalled);
+                Outcome::Revived(lane, failure, revival)
+            }
+            Task::DestroyRequests(requests) => {
+                drop(requests);
+                Outcome::RequestsDestroyed
             }
             Task::Release(garbage) => {
                 drop(garbage);

@@ -2,6 +2,7 @@
 
 mod receiving;
 mod sending;
+mod vetting;
 
 use std::net::IpAddr;
 use std::time::Duration;
@@ -10,11 +11,13 @@ pub use self::sending::Outgoing;
 use super::hearing::{Duties, Hearing};
 use super::inbox::{Delivery, Inbox, Slots};
 use super::job::Worker;
+use super::membership::Membership;
 use super::moderation::Moderation;
 use super::path::Path;
 use super::paths::Paths;
 use super::pool::Pool;
 use super::send_queue::To;
+use super::sizes::TOKEN_RESERVE;
 use super::token_filter::TokenFilter;
 use super::{Config, Status, Time, earliest};
 use crate::fabric::Ready;
@@ -31,6 +34,7 @@ pub(super) struct Node<W: Worker> {
     inbox: Inbox<Slots<W>>,
     /// For this node's own messages, which it hears without the fabric.
     copies: Pool,
+    membership: Membership,
     hearing: Hearing,
     moderation: Moderation,
     token_filter: TokenFilter,
@@ -49,7 +53,8 @@ impl<W: Worker> Node<W> {
             .min(MAX_COPIES);
         Self {
             inbox: Inbox::new(copies + paths.all.len() * usize::from(cx.sizes.slab.receive_slots)),
-            copies: Pool::new(copies, MAX_COPIES, cx.sizes.frame_bytes),
+            copies: Pool::new(copies, MAX_COPIES + TOKEN_RESERVE, cx.sizes.frame_bytes),
+            membership: Membership::new(cx.config.dialect, cx.config.ring_number),
             hearing: Hearing::new(token_timeout, cx.now),
             moderation: Moderation::new(&cx.config),
             token_filter: TokenFilter::default(),
@@ -68,11 +73,14 @@ impl<W: Worker> Node<W> {
         &self.paths.preferred().cx.config
     }
 
-    /// Threads read the clock before they have the lock, so they can bring an earlier time.
     pub fn advance(&mut self, now: Time) {
-        for path in &mut self.paths.all {
-            path.cx.now = path.cx.now.max(now);
-        }
+        self.paths.all.iter_mut().for_each(|path| path.advance(now));
+    }
+
+    /// A reload can change it, and corosync 2 does not tell the transport.
+    pub fn set_token_timeout(&mut self, token_timeout: Duration) {
+        self.hearing.token_timeout = token_timeout;
+        self.paths.all[0].screening.token_timeout = token_timeout;
     }
 
     /// The start of a turn. Returns this node's identity if the host is now to be started.
@@ -108,6 +116,7 @@ impl<W: Worker> Node<W> {
         if let Some(closed) = self.paths.tick().any() {
             self.inbox.forget_slots(closed);
         }
+        self.release_screened();
         self.paths.post();
     }
 
@@ -119,6 +128,7 @@ impl<W: Worker> Node<W> {
         }
         earliest([
             self.paths.deadline(),
+            self.paths.preferred().screening.release_deadline(),
             self.hearing.deadline(token.is_some()),
             self.moderation.deadline(self.now()),
         ])
@@ -126,7 +136,7 @@ impl<W: Worker> Node<W> {
 
     fn perform(&mut self, duties: Duties) {
         if let Some(notice) = duties.notice {
-            self.paths.all[0].cx.report(notice);
+            self.paths.report(notice);
         }
         if duties.beacon {
             self.paths.signal(PathSet::BOTH, To::Group, Signal::Beacon);
@@ -144,9 +154,8 @@ impl<W: Worker> Node<W> {
     }
 
     /// `None` for a node whose address is not known.
-    pub fn set_target(&mut self, target: Option<IpAddr>, token_timeout: Duration) {
+    pub fn set_target(&mut self, target: Option<IpAddr>) {
         self.end_ring();
-        self.hearing.token_timeout = token_timeout;
         self.target_is_self = target.is_some() && target == self.paths.identity();
         self.paths.post();
         self.paths
@@ -154,7 +163,10 @@ impl<W: Worker> Node<W> {
         self.doubt_nodelists();
     }
 
+    /// The host says this when its commit token has gone round.
     pub fn set_ring_size(&mut self, size: u32) {
+        let Path { cx, screening, .. } = &mut self.paths.all[0];
+        screening.on_ring_formed(cx, |node| self.membership.has(node));
         self.hearing.ring_size = size;
         self.paths.set_ring_size(size);
     }
@@ -207,6 +219,8 @@ impl<W: Worker> Node<W> {
     pub fn status(&self, path: usize) -> Option<Status> {
         let mut status = self.paths.all.get(path)?.status();
         status.buffers.receive_held = self.inbox.slots_held(path) + self.slots_lent[path];
+        let faults = [status.last_error, self.paths.journal.last_fault()];
+        status.last_error = faults.into_iter().flatten().max_by_key(|(_, at)| *at);
         status.cut_off = self.hearing.is_known_deaf();
         Some(status)
     }

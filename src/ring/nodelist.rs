@@ -20,7 +20,8 @@ pub struct Listed {
 #[derive(Default)]
 pub(super) struct Nodelist {
     addresses: Vec<IpAddr>,
-    node_ids: Vec<u32>,
+    /// In the order of their ids.
+    nodes: Vec<Listed>,
     pub stale: bool,
     read_at: Time,
 }
@@ -35,19 +36,24 @@ pub(super) enum Admission {
 impl Nodelist {
     pub fn replace(&mut self, nodes: &[Listed], now: Time) {
         self.addresses = nodes.iter().map(|node| node.address).collect();
-        self.node_ids = nodes.iter().map(|node| node.node_id).collect();
+        self.nodes = nodes.to_vec();
         self.addresses.sort_unstable();
-        self.node_ids.sort_unstable();
+        self.nodes.sort_unstable_by_key(|node| node.node_id);
         (self.stale, self.read_at) = (false, now);
+    }
+
+    pub fn address_of(&self, id: u32) -> Option<IpAddr> {
+        let index = self.nodes.binary_search_by_key(&id, |node| node.node_id);
+        Some(self.nodes[index.ok()?].address)
     }
 
     /// With no list, everyone is listed.
     pub fn admit(&mut self, sender: ClaimedSender, now: Time) -> Admission {
         let found = match sender {
-            ClaimedSender::Address(address) => self.addresses.binary_search(&address),
-            ClaimedSender::NodeId(id) => self.node_ids.binary_search(&id),
+            ClaimedSender::Address(address) => self.addresses.binary_search(&address).is_ok(),
+            ClaimedSender::NodeId(id) => self.address_of(id).is_some(),
         };
-        if found.is_ok() || self.addresses.is_empty() {
+        if found || self.addresses.is_empty() {
             return Admission::Listed;
         }
         self.stale |= now >= self.read_at + REFRESH_INTERVAL;

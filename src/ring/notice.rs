@@ -25,6 +25,7 @@ pub(super) enum Topic {
     Group,
     Pin,
     Target,
+    Peers,
     QueuePair,
     FrameSize,
     Strangers,
@@ -73,6 +74,11 @@ pub(super) enum Notice {
         cause: Cause,
         bridged: bool,
     },
+    GroupRefused {
+        group: IpAddr,
+        /// For OpenSM's partition file.
+        entry: String,
+    },
     Joined {
         group: IpAddr,
     },
@@ -83,6 +89,13 @@ pub(super) enum Notice {
         cause: Cause,
     },
     TargetResolved {
+        peer: IpAddr,
+    },
+    PeerRefuses {
+        peer: IpAddr,
+        port: u16,
+    },
+    PeerAnswers {
         peer: IpAddr,
     },
     QueuePairFailed(Failure),
@@ -115,6 +128,7 @@ pub(super) enum Refusal {
     Malformed,
     Foreign,
     Unlisted,
+    StrayToken,
     Plaintext,
     Sealed,
     Forged,
@@ -179,13 +193,17 @@ impl Notice {
             | Self::PortDown { .. }
             | Self::Rebuilding(_)
             | Self::PortReady { .. } => Topic::Port,
-            Self::GroupLost { .. } | Self::Joined { .. } => Topic::Group,
+            Self::GroupLost { .. } | Self::GroupRefused { .. } | Self::Joined { .. } => {
+                Topic::Group
+            }
             Self::PinLost(_) | Self::Pinned => Topic::Pin,
             Self::TargetUnresolved { .. } | Self::TargetResolved { .. } => Topic::Target,
+            Self::PeerRefuses { .. } | Self::PeerAnswers { .. } => Topic::Peers,
             Self::QueuePairFailed(_) | Self::QueuePairWorks => Topic::QueuePair,
             Self::Oversize { .. } | Self::MtuMismatch { .. } => Topic::FrameSize,
             Self::Refused {
-                reason: Refusal::Malformed | Refusal::Foreign | Refusal::Unlisted,
+                reason:
+                    Refusal::Malformed | Refusal::Foreign | Refusal::Unlisted | Refusal::StrayToken,
                 ..
             } => Topic::Strangers,
             Self::Refused { .. } => Topic::Keys,
@@ -201,6 +219,8 @@ impl Notice {
             Self::NoAddress { .. }
             | Self::CannotOpen { .. }
             | Self::PortDown { .. }
+            | Self::GroupRefused { .. }
+            | Self::PeerRefuses { .. }
             | Self::Oversize { .. }
             | Self::MtuMismatch { .. }
             | Self::NoMulticast
@@ -216,6 +236,7 @@ impl Notice {
             | Self::Joined { .. }
             | Self::Pinned
             | Self::TargetResolved { .. }
+            | Self::PeerAnswers { .. }
             | Self::QueuePairWorks
             | Self::PathArmed
             | Self::Migrated { .. }
@@ -288,6 +309,13 @@ impl fmt::Display for Notice {
                     "not in multicast group {group} ({cause}); joining again{meanwhile}. {remedy}"
                 )
             }
+            Self::GroupRefused { group, entry } => write!(
+                f,
+                "multicast group {group} refuses this port; joining again. The first port to join \
+                 fixed its rate and MTU, and this one is probably slower or smaller (OpenSM logs \
+                 ERR 1B12). Have the group made beforehand: add {entry} to the partition in \
+                 OpenSM's partition file, and restart OpenSM"
+            ),
             Self::Joined { group } => write!(f, "joined multicast group {group}"),
             Self::PinLost(cause) => write!(
                 f,
@@ -301,6 +329,12 @@ impl fmt::Display for Notice {
                 cause.remedy("Check that corosync runs there, with the same mcastport")
             ),
             Self::TargetResolved { peer } => write!(f, "the token's target {peer} is resolved"),
+            Self::PeerRefuses { peer, port } => write!(
+                f,
+                "{peer} is heard in the group, but takes no tokens on port {port}; leaving it out \
+                 of the membership. Give every node the same mcastport"
+            ),
+            Self::PeerAnswers { peer } => write!(f, "{peer} takes tokens now"),
             Self::QueuePairFailed(failure) => write!(
                 f,
                 "a queue pair failed ({failure}); reviving it. If this repeats, check the link \
@@ -450,6 +484,10 @@ impl fmt::Display for Refusal {
             }
             Self::Unlisted => {
                 "the sender is not in the nodelist. Add it, or give its cluster another mcastaddr"
+            }
+            Self::StrayToken => {
+                "they are tokens for another node. That passes once their sender has found its \
+                 new address, as after a subnet manager has reassigned LIDs"
             }
             Self::Plaintext => {
                 "they are not sealed, and this node requires protection. Turn it on there too"

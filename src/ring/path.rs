@@ -7,6 +7,7 @@ mod inbound;
 use std::net::IpAddr;
 use std::time::Duration;
 
+use self::events::Handlers;
 use super::context::Context;
 use super::endpoint::{Arrival, Endpoint};
 use super::guard::Guard;
@@ -16,7 +17,9 @@ use super::notice::Notice;
 use super::pool::Pool;
 use super::reassembly::{self, Reassembly};
 use super::resources::{Plan, Resources};
+use super::screening::Screening;
 use super::send_queue::To;
+use super::sizes::TOKEN_RESERVE;
 use super::target::Target;
 use super::{Buffers, DropCause, Link, Status, Time, earliest};
 use crate::fabric::{Fabric, MTU_MAX, Ready, Result, Wake};
@@ -29,12 +32,17 @@ const MIN_LIFETIME: Duration = Duration::from_millis(100);
 /// Switches and peers get this long to answer a join before it is doubted.
 const MIN_MEMBERSHIP: Duration = Duration::from_millis(400);
 
+/// The buffers that multicasts which wait for the host leave to reassembly and to tokens.
+const POOL_RESERVE: usize = reassembly::ALL_PLACES + TOKEN_RESERVE;
+
 pub(super) struct Path<W: Worker> {
     pub cx: Context<W>,
     /// The node's identity, so once found it never changes.
     pub local: Option<IpAddr>,
     pub endpoint: Option<Box<Endpoint<W::Fabric>>>,
     pub target: Target<W::Fabric>,
+    /// Only path 0's is used, since Totem names a node by its address there.
+    pub screening: Screening<W::Fabric>,
     pub nodelist: Nodelist,
     /// For received messages that were sealed or split.
     pub pool: Pool,
@@ -57,11 +65,12 @@ impl<W: Worker> Path<W> {
         } = &cx;
         let window = (config.window_size as usize).min(sizes.slab.receive_slots.into());
         let in_daily_use = guard.is_some() || sizes.frame_bytes > MTU_MAX;
-        let at_most = 2 * (window + reassembly::PLACES.iter().sum::<usize>());
+        let at_most = 2 * window + reassembly::ALL_PLACES + POOL_RESERVE;
         Self {
             local,
             endpoint: None,
             target: Target::new(),
+            screening: Screening::new(),
             nodelist: Nodelist::default(),
             pool: Pool::new(
                 if in_daily_use { window } else { 0 },
@@ -75,6 +84,14 @@ impl<W: Worker> Path<W> {
             next_opening: *now,
             alone: false,
             cx,
+        }
+    }
+
+    /// Threads read the clock before they have the lock, so they can bring an earlier time.
+    pub fn advance(&mut self, now: Time) {
+        self.cx.now = self.cx.now.max(now);
+        if let Some(endpoint) = &mut self.endpoint {
+            endpoint.sends.on_clock(self.cx.now);
         }
     }
 
@@ -98,6 +115,7 @@ impl<W: Worker> Path<W> {
             Some(endpoint) => earliest([
                 endpoint.deadline(),
                 self.target.deadline(),
+                self.screening.deadline(),
                 self.cx.guard.as_ref().and_then(Guard::deadline),
             ]),
             None => (!self.opening).then_some(self.next_opening),
@@ -112,6 +130,7 @@ impl<W: Worker> Path<W> {
             endpoint.group.deadline(),
             endpoint.check.deadline(),
             self.target.deadline(),
+            self.screening.last_deadline(),
         ];
         parts.into_iter().flatten().max()
     }
@@ -128,6 +147,7 @@ impl<W: Worker> Path<W> {
                 endpoint.check.alone = self.alone;
                 endpoint.tick(&mut self.cx);
                 self.target.tick(&mut self.cx, endpoint);
+                self.screening.tick(&mut self.cx, &mut endpoint.base);
             }
             (None, Some(local)) if !self.opening && self.cx.now >= self.next_opening => {
                 self.opening = true;
@@ -191,10 +211,17 @@ impl<W: Worker> Path<W> {
             self.take_notification();
         }
         if self.collect_jobs() || ready.events || self.unread_events {
-            let endpoint = self.endpoint.as_deref_mut();
-            self.unread_events = endpoint
-                .is_some_and(|endpoint| events::read(&mut self.cx, endpoint, &mut self.target));
+            self.unread_events = self.handlers().is_some_and(Handlers::read_events);
         }
+    }
+
+    fn handlers(&mut self) -> Option<Handlers<'_, W>> {
+        Some(Handlers {
+            cx: &mut self.cx,
+            endpoint: self.endpoint.as_deref_mut()?,
+            target: &mut self.target,
+            screening: &mut self.screening,
+        })
     }
 
     /// Returns whether the completion queue had raised one.
@@ -210,11 +237,9 @@ impl<W: Worker> Path<W> {
         let mut any = false;
         while let Some(finished) = self.cx.worker.take_finished() {
             any = true;
-            match (finished.0, &mut self.endpoint) {
+            match (finished.0, self.handlers()) {
                 (Outcome::Opened(result), _) => self.on_opened(result),
-                (outcome, Some(endpoint)) => {
-                    events::on_outcome(&mut self.cx, endpoint, &mut self.target, outcome);
-                }
+                (outcome, Some(mut handlers)) => handlers.on_outcome(outcome),
                 // Jobs end in order, so all those of an old endpoint do before a new one opens.
                 (outcome, None) => self.cx.release(Garbage::Outcome(outcome)),
             }
@@ -302,11 +327,12 @@ impl<W: Worker> Path<W> {
 
     /// Pushes the last sends out. Returns true when they have left, or cannot.
     pub fn drain_sends(&mut self) -> bool {
+        self.collect_jobs();
         self.endpoint.as_mut().is_none_or(|endpoint| {
             endpoint.reap(&mut self.cx);
             endpoint.revive(&mut self.cx);
             endpoint.post(&mut self.cx);
-            endpoint.sends.is_settled() || endpoint.broken.is_some()
+            endpoint.sends.is_empty() || endpoint.broken.is_some()
         })
     }
 
@@ -357,6 +383,7 @@ impl<W: Worker> Path<W> {
 
     pub fn close(&mut self) {
         self.target.detach(&mut self.cx);
+        self.screening.detach(&mut self.cx);
         if let Some(endpoint) = self.endpoint.take() {
             self.cx.release(Garbage::Endpoint(endpoint));
         }

@@ -7,6 +7,8 @@ use super::config::FailoverConfig;
 use super::endpoint::{Arrival, Station};
 use super::failover::{Failover, Verdict};
 use super::job::Worker;
+use super::journal::Journal;
+use super::notice::Notice;
 use super::path::Path;
 use super::receive_queue::Lane;
 use super::send_queue::To;
@@ -25,6 +27,8 @@ pub(super) struct Paths<W: Worker> {
     pub all: Vec<Path<W>>,
     /// There once the ring has started, if it has two paths.
     pub failover: Option<Failover>,
+    /// For what concerns the ring as a whole.
+    pub journal: Journal,
     failover_config: Option<FailoverConfig>,
     started: bool,
     start_by: Option<Time>,
@@ -41,6 +45,7 @@ impl<W: Worker> Paths<W> {
         Self {
             all: [preferred].into_iter().chain(alternate).collect(),
             failover: None,
+            journal: Journal::default(),
             failover_config,
             started: false,
             start_by: None,
@@ -301,20 +306,27 @@ impl<W: Worker> Paths<W> {
         self.all.iter_mut().for_each(Path::repost);
     }
 
+    /// Reports what is no single path's.
+    pub fn report(&mut self, notice: Notice) {
+        self.journal.report(notice, self.now());
+    }
+
     pub fn has_lines(&self) -> bool {
-        self.all.iter().any(|path| path.cx.journal.has_lines())
+        self.journal.has_lines() || self.all.iter().any(|path| path.cx.journal.has_lines())
     }
 
     pub fn take_lines(&mut self) -> Vec<(Level, String)> {
-        if let [only] = &mut self.all[..] {
-            return only.cx.journal.take_lines();
-        }
-        let mut labelled = Vec::new();
+        let is_labelled = self.all.len() > 1;
+        let mut lines = Vec::new();
         for (index, path) in self.all.iter_mut().enumerate() {
-            for (level, line) in path.cx.journal.take_lines() {
-                labelled.push((level, format!("path {index}: {line}")));
+            for (level, mut line) in path.cx.journal.take_lines() {
+                if is_labelled {
+                    line.insert_str(0, &format!("path {index}: "));
+                }
+                lines.push((level, line));
             }
         }
-        labelled
+        lines.append(&mut self.journal.take_lines());
+        lines
     }
 }

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use super::Time;
 use super::context::Context;
+use super::group::JOIN_LIMIT;
 use super::job::{Garbage, Task, Worker};
 use super::notice::{Cause, Notice};
 use super::resources::Base;
@@ -18,6 +19,8 @@ pub(super) struct Pin<F: Fabric> {
     member: Option<(Tag, F::Id)>,
     requesting: bool,
     held: bool,
+    /// When a request that has had no answer is given up.
+    answer_by: Time,
     /// `None` if no pin is wanted.
     not_before: Option<Time>,
 }
@@ -28,6 +31,7 @@ impl<F: Fabric> Pin<F> {
             member: None,
             requesting: false,
             held: false,
+            answer_by: Time::ZERO,
             not_before: wanted.then_some(Time::ZERO),
         }
     }
@@ -42,8 +46,11 @@ impl<F: Fabric> Pin<F> {
 
     /// Only our own join shows that there is a record to pin.
     pub fn deadline(&self, group_joined: bool) -> Option<Time> {
-        self.not_before
-            .filter(|_| group_joined && self.member.is_none() && !self.requesting)
+        match self.member {
+            _ if self.requesting || self.held => None,
+            Some(_) => Some(self.answer_by),
+            None => self.not_before.filter(|_| group_joined),
+        }
     }
 
     pub fn tick<W: Worker<Fabric = F>>(
@@ -54,6 +61,9 @@ impl<F: Fabric> Pin<F> {
     ) {
         if self.deadline(group_joined).is_none_or(|due| cx.now < due) {
             return;
+        }
+        if self.member.is_some() {
+            return self.fail(cx, Cause::NoAnswer);
         }
         match base.fresh_id(cx.fabric(), PortSpace::Ipoib) {
             Ok((tag, id)) => {
@@ -70,6 +80,7 @@ impl<F: Fabric> Pin<F> {
 
     pub fn on_requested<W: Worker<Fabric = F>>(&mut self, cx: &mut Context<W>, result: Result<()>) {
         self.requesting = false;
+        self.answer_by = cx.now + JOIN_LIMIT;
         if let Err(error) = result {
             self.fail(cx, Cause::Call(error));
         }

@@ -45,6 +45,11 @@ impl Pool {
         Some(buffer)
     }
 
+    /// How many more buffers can be taken.
+    pub fn available(&self) -> usize {
+        self.spare.len() + self.allowance
+    }
+
     pub fn give_back(&mut self, buffer: Vec<u8>) {
         self.spare.push(buffer);
     }
@@ -64,6 +69,7 @@ mod tests {
         );
         assert!(pool.take(1).is_none());
         pool.give_back(large);
+        assert_eq!(pool.available(), 1);
         assert_eq!(pool.take(1).map(|buffer| buffer.len()), Some(5000));
     }
 }

@@ -1,4 +1,5 @@
-//! Brings a queue pair into service, and back into it after an error.
+//! Brings a queue pair into service, and back into it after an error. Both can wait for the
+//! adapter's firmware, so they run as jobs.
 
 use crate::fabric::{Fabric, QpState, Result};
 

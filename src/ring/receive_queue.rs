@@ -30,6 +30,8 @@ pub(super) struct LaneQueue<F: Fabric> {
     free: Vec<u16>,
     /// While this is set nothing is posted, since it would only be flushed.
     pub failure: Option<Failure>,
+    /// Nor while the worker is reviving the queue pair.
+    pub paused: bool,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -55,6 +57,7 @@ impl<F: Fabric> ReceiveQueue<F> {
             qp,
             free: free.collect(),
             failure: None,
+            paused: false,
         };
         Self {
             lanes: [
@@ -118,7 +121,7 @@ impl<F: Fabric> ReceiveQueue<F> {
     /// Posts each lane's free slots as one chain.
     pub fn repost(&mut self, fabric: &F, slab: &mut F::Slab) {
         for lane in &mut self.lanes {
-            if lane.free.is_empty() || lane.failure.is_some() {
+            if lane.free.is_empty() || lane.failure.is_some() || lane.paused {
                 continue;
             }
             let chain = lane.free.iter().map(|&slot| {

@@ -56,6 +56,11 @@ impl Reply {
         expiry.is_some()
     }
 
+    /// The next question makes a new handle.
+    pub fn forget(&mut self) {
+        self.leads_to = None;
+    }
+
     pub fn on_created<W: Worker>(
         &mut self,
         cx: &mut Context<W>,

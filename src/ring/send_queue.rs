@@ -54,10 +54,14 @@ pub(super) struct SendQueue<F: Fabric> {
     posted: u64,
     /// Frames that are in the slots after `posted`. Each has a destination.
     staged: Vec<(To, u16)>,
-    last_progress: Time,
+    /// Since when no send has completed. `None` until the clock is read again, since the time
+    /// that a turn started with can be long past by its post.
+    waiting_since: Option<Time>,
     completions: Vec<Completion>,
     /// While this is set, frames are staged but not posted.
     pub failure: Option<Failure>,
+    /// Likewise while the worker is reviving the queue pair.
+    pub paused: bool,
 }
 
 impl<F: Fabric> SendQueue<F> {
@@ -71,9 +75,10 @@ impl<F: Fabric> SendQueue<F> {
             completed: 0,
             posted: 0,
             staged: Vec::with_capacity(slots.into()),
-            last_progress: Time::ZERO,
+            waiting_since: None,
             completions: Vec::with_capacity(POLL_BATCH),
             failure: None,
+            paused: false,
         }
     }
 
@@ -108,6 +113,22 @@ impl<F: Fabric> SendQueue<F> {
             destination,
         ));
         self.release_retired(cx);
+    }
+
+    /// Takes a new handle for a destination, unless that has changed meanwhile.
+    pub fn renew<W: Worker<Fabric = F>>(
+        &mut self,
+        cx: &mut Context<W>,
+        to: To,
+        remote: Remote,
+        ah: F::Ah,
+    ) {
+        match self.stream(to).filter(|_| self.remote(to) == Some(remote)) {
+            Some(stream) => {
+                self.set_destination(cx, to, Some(Destination::new(ah, remote, stream)))
+            }
+            None => cx.release(Garbage::Ah(ah)),
+        }
     }
 
     /// Copies a datagram into the next slot. There must be one, and a destination.
@@ -154,7 +175,7 @@ impl<F: Fabric> SendQueue<F> {
             }
         };
         if self.is_settled() {
-            self.last_progress = cx.now;
+            self.waiting_since = None;
         }
         for &(to, _) in self.staged.iter().take(taken) {
             self.posted += 1;
@@ -176,25 +197,31 @@ impl<F: Fabric> SendQueue<F> {
             self.completions.clear();
             cx.fabric().poll(&self.cq, &mut self.completions)?;
             for index in 0..self.completions.len() {
-                succeeded |= self.complete(self.completions[index], cx.now);
+                succeeded |= self.complete(self.completions[index]);
             }
             if self.completions.len() < POLL_BATCH {
                 break;
             }
         }
-        if !self.is_settled() && cx.now >= self.last_progress + STALL_LIMIT {
+        let is_overdue = |since| cx.now >= since + STALL_LIMIT;
+        if !self.is_settled() && self.waiting_since.is_some_and(is_overdue) {
             self.failure = Some(Failure::Stalled);
         }
         self.release_retired(cx);
         Ok(succeeded)
     }
 
-    fn complete(&mut self, completion: Completion, now: Time) -> bool {
+    /// The clock has just been read.
+    pub fn on_clock(&mut self, now: Time) {
+        self.waiting_since.get_or_insert(now);
+    }
+
+    fn complete(&mut self, completion: Completion) -> bool {
         let Some(number) = self.outstanding(completion.wr_id) else {
             return false;
         };
         self.completed = number + 1;
-        self.last_progress = now;
+        self.waiting_since = None;
         if completion.status != 0 {
             self.failure
                 .get_or_insert(Failure::Completion(completion.status));
@@ -226,12 +253,16 @@ impl<F: Fabric> SendQueue<F> {
     }
 
     pub fn can_post(&self) -> bool {
-        !self.staged.is_empty() && self.failure.is_none()
+        !self.staged.is_empty() && self.failure.is_none() && !self.paused
     }
 
     /// Whether everything that was posted has completed.
-    pub fn is_settled(&self) -> bool {
+    fn is_settled(&self) -> bool {
         self.completed == self.posted
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.is_settled() && self.staged.is_empty()
     }
 
     pub fn free_slots(&self) -> usize {

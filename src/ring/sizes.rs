@@ -9,6 +9,9 @@ use crate::wire::seal::{self, Protection};
 /// their own queue pair, so multicast cannot use them up.
 pub(super) const UNICAST_SLOTS: u16 = 128;
 
+/// The send slots, and the buffers of each pool, that the host's multicasts leave for tokens.
+pub(super) const TOKEN_RESERVE: usize = 8;
+
 /// The MTU to expect of a port that is not there yet: RoCE's on plain Ethernet.
 const ASSUMED_MTU: u16 = 1024;
 /// Totem repeats a whole frame when one of its fragments is lost.

@@ -99,7 +99,7 @@ pub enum DropCause {
     NoBuffer,
     /// Not a message that the host can safely be given.
     Malformed,
-    /// One of our own kind, but of another cluster, path or version.
+    /// Meant for another cluster, path, version or node.
     Foreign,
     /// From a node that is not in the nodelist.
     Unlisted,

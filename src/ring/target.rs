@@ -11,17 +11,18 @@ use std::time::Duration;
 use super::acquaintances::Acquaintances;
 use super::context::Context;
 use super::endpoint::Endpoint;
-use super::job::{Garbage, RESOLVE_TIMEOUT, Task, Worker};
+use super::job::{Garbage, Task, Worker};
 use super::notice::{Cause, Notice};
+use super::resolver::{Answer, Client, Failed, Resolver};
 use super::resources::Base;
 use super::send_queue::{Destination, To};
-use super::{DropCause, Time};
-use crate::fabric::{CmEvent, Fabric, LinkLayer, MTU_MAX, PortSpace, Remote, Result, Tag};
+use super::{DropCause, Time, earliest};
+use crate::fabric::{CmEvent, Fabric, LinkLayer, MTU_MAX, Remote, Result, Tag};
 use crate::wire::greeting::Greeting;
 use crate::wire::seal::Stream;
 
 const RETRY_INTERVAL: Duration = Duration::from_millis(100);
-/// How long to wait for a SIDR reply; it doubles each time. The kernel would wait for 65 s.
+/// How long to wait for a SIDR reply; it doubles each time.
 const FIRST_PATIENCE: Duration = Duration::from_millis(200);
 const MAX_PATIENCE: Duration = Duration::from_millis(1600);
 
@@ -29,22 +30,8 @@ const MAX_PATIENCE: Duration = Duration::from_millis(1600);
 /// once, and are no sign of a loss. Its retransmit timer is never shorter than 30 ms.
 const PROMPT_REPEAT: Duration = Duration::from_millis(25);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Stage {
-    Address,
-    Route,
-    /// Waiting until the host wants this peer.
-    Routed,
-    Asking,
-}
-
-struct Attempt<F: Fabric> {
-    id: F::Id,
-    tag: Tag,
-    stage: Stage,
-    /// `None` while a job or the host is awaited.
-    deadline: Option<Time>,
-}
+/// How often a token that found the send queue full tries again. No completion wakes the loop.
+const ROOM_INTERVAL: Duration = Duration::from_millis(5);
 
 pub(super) struct Target<F: Fabric> {
     peer: Option<IpAddr>,
@@ -58,11 +45,11 @@ pub(super) struct Target<F: Fabric> {
     wanted: bool,
     /// Whether a resolution is needed.
     due: bool,
-    attempt: Option<Attempt<F>>,
+    resolver: Resolver<F>,
     /// The answer for which an address handle is being made.
     answer: Option<Remote>,
-    /// No attempt starts until this is zero, so results always belong to the present one.
-    running_jobs: u8,
+    /// No attempt starts meanwhile, so a handle always belongs to the latest answer.
+    creating_ah: bool,
     not_before: Time,
     patience: Duration,
     failed_before: bool,
@@ -74,6 +61,8 @@ pub(super) struct Target<F: Fabric> {
     last_token_since: Time,
     /// Whether `last_token` was held back, or seems to have been lost.
     token_in_doubt: bool,
+    /// When `last_token` looks for room in the send queue again.
+    token_retry: Option<Time>,
 }
 
 impl<F: Fabric> Target<F> {
@@ -85,9 +74,9 @@ impl<F: Fabric> Target<F> {
             answered: false,
             wanted: false,
             due: false,
-            attempt: None,
+            resolver: Resolver::new(Client::Target),
             answer: None,
-            running_jobs: 0,
+            creating_ah: false,
             not_before: Time::ZERO,
             patience: FIRST_PATIENCE,
             failed_before: false,
@@ -96,6 +85,7 @@ impl<F: Fabric> Target<F> {
             last_token: Vec::with_capacity(MTU_MAX),
             last_token_since: Time::ZERO,
             token_in_doubt: false,
+            token_retry: None,
         }
     }
 
@@ -110,6 +100,7 @@ impl<F: Fabric> Target<F> {
     /// Tokens take the other path, so the last one here must never be sent again.
     pub fn forget_token(&mut self) {
         self.last_token.clear();
+        self.token_retry = None;
     }
 
     pub fn met_upstream(&self) -> bool {
@@ -146,13 +137,9 @@ impl<F: Fabric> Target<F> {
     /// The host has given up on its token. What was learnt so far is kept for the next one.
     pub fn suspend<W: Worker<Fabric = F>>(&mut self, cx: &mut Context<W>) {
         self.wanted = false;
-        self.last_token.clear();
+        self.forget_token();
         // The kernel would go on repeating the request.
-        if self
-            .attempt
-            .as_ref()
-            .is_some_and(|attempt| attempt.stage == Stage::Asking)
-        {
+        if self.resolver.is_asking() {
             self.abandon(cx);
         }
     }
@@ -170,12 +157,12 @@ impl<F: Fabric> Target<F> {
 
     /// The endpoint is being destroyed, with the address handle and the results of all jobs.
     pub fn detach<W: Worker<Fabric = F>>(&mut self, cx: &mut Context<W>) {
-        self.abandon(cx);
-        self.running_jobs = 0;
+        self.resolver.detach(cx);
+        (self.answer, self.creating_ah, self.token_retry) = (None, false, None);
         self.due = true;
     }
 
-    /// Sends the token, or holds it until the peer is resolved. False if it is dropped.
+    /// Sends the token, or holds it until the peer is resolved and there is room. False if it is dropped.
     pub fn send<W: Worker<Fabric = F>>(
         &mut self,
         cx: &mut Context<W>,
@@ -202,41 +189,55 @@ impl<F: Fabric> Target<F> {
             self.refresh();
             endpoint.check.request();
         }
-        let staged = endpoint.stage(cx, To::Target, token);
-        self.token_in_doubt = repeated || !staged;
-        staged
+        let taken = self.stage_token(cx, endpoint);
+        self.token_in_doubt = repeated || !taken;
+        taken
+    }
+
+    /// False if the token is dropped.
+    fn stage_token<W: Worker<Fabric = F>>(
+        &mut self,
+        cx: &mut Context<W>,
+        endpoint: &mut Endpoint<F>,
+    ) -> bool {
+        self.token_retry = None;
+        match endpoint.try_stage(cx, To::Target, &self.last_token) {
+            Ok(()) => {}
+            Err(DropCause::SendQueue) => self.token_retry = Some(cx.now + ROOM_INTERVAL),
+            Err(cause) => {
+                cx.counters.drops.count(cause);
+                return false;
+            }
+        }
+        true
     }
 
     pub fn deadline(&self) -> Option<Time> {
-        match &self.attempt {
-            Some(attempt) if attempt.stage == Stage::Routed => self.wanted.then_some(Time::ZERO),
-            Some(attempt) => attempt.deadline,
-            None => (self.peer.is_some() && self.wanted && self.due && self.running_jobs == 0)
-                .then_some(self.not_before),
+        earliest([self.resolution_deadline(), self.token_retry])
+    }
+
+    fn resolution_deadline(&self) -> Option<Time> {
+        if !self.resolver.can_start() {
+            return self.resolver.deadline(self.wanted);
         }
+        (self.peer.is_some() && self.wanted && self.due && !self.creating_ah)
+            .then_some(self.not_before)
     }
 
     pub fn tick<W: Worker<Fabric = F>>(&mut self, cx: &mut Context<W>, endpoint: &mut Endpoint<F>) {
-        if self.deadline().is_none_or(|due| cx.now < due) {
+        if self.token_retry.is_some_and(|due| cx.now >= due) {
+            self.token_in_doubt |= !self.stage_token(cx, endpoint);
+        }
+        if self.resolution_deadline().is_none_or(|due| cx.now < due) {
             return;
         }
-        let result = match &mut self.attempt {
-            None => self.start(cx, endpoint),
-            Some(attempt) if attempt.stage == Stage::Routed => {
-                attempt.stage = Stage::Asking;
-                attempt.deadline = Some(cx.now + self.patience);
-                cx.fabric()
-                    .connect(&attempt.id, &cx.greeting(&endpoint.base.port).encode())
-            }
-            Some(_) => {
-                self.patience = (2 * self.patience).min(MAX_PATIENCE);
-                self.fail(cx, Cause::NoAnswer);
-                self.not_before = cx.now;
-                return;
-            }
+        let result = if self.resolver.can_start() {
+            self.start(cx, endpoint)
+        } else {
+            self.resolver.tick(cx, &endpoint.base, self.patience)
         };
-        if let Err(error) = result {
-            self.fail(cx, Cause::Call(error));
+        if let Err(failed) = result {
+            self.fail(cx, failed);
         }
     }
 
@@ -244,7 +245,7 @@ impl<F: Fabric> Target<F> {
         &mut self,
         cx: &mut Context<W>,
         endpoint: &mut Endpoint<F>,
-    ) -> Result<()> {
+    ) -> Result<(), Failed> {
         let Some(peer) = self.peer else {
             return Ok(());
         };
@@ -253,16 +254,7 @@ impl<F: Fabric> Target<F> {
             self.accept(cx, &endpoint.base, remote);
             return Ok(());
         }
-        let (tag, id) = endpoint.base.fresh_id(cx.fabric(), PortSpace::Udp)?;
-        self.attempt = Some(Attempt {
-            id: id.clone(),
-            tag,
-            stage: Stage::Address,
-            deadline: None,
-        });
-        let (local, peer) = (endpoint.base.local, (peer, cx.config.port).into());
-        self.submit(cx, Task::ResolveAddress { id, local, peer });
-        Ok(())
+        self.resolver.start(cx, &mut endpoint.base, peer)
     }
 
     /// Where a peer that has not answered is, if it is one of ours and that is news.
@@ -295,10 +287,10 @@ impl<F: Fabric> Target<F> {
     ) {
         self.answer = Some(remote);
         let (domain, route) = (base.domain.clone(), remote.route);
-        self.submit(cx, Task::CreateTargetAh { domain, route });
+        self.creating_ah = true;
+        cx.submit(Task::CreateTargetAh { domain, route });
     }
 
-    /// Events for an id that was given up mean nothing.
     pub fn on_event<W: Worker<Fabric = F>>(
         &mut self,
         cx: &mut Context<W>,
@@ -306,30 +298,13 @@ impl<F: Fabric> Target<F> {
         tag: Tag,
         event: CmEvent<F::Request>,
     ) {
-        let Some(attempt) = self.attempt.as_mut().filter(|attempt| attempt.tag == tag) else {
-            return;
-        };
-        match (attempt.stage, event) {
-            (Stage::Address, CmEvent::AddressResolved) => {
-                attempt.stage = Stage::Route;
-                attempt.deadline = None;
-                let id = attempt.id.clone();
-                self.submit(cx, Task::ResolveRoute { id });
-            }
-            (Stage::Route, CmEvent::RouteResolved) => attempt.stage = Stage::Routed,
-            (
-                Stage::Asking,
-                CmEvent::Established {
-                    remote,
-                    private_data,
-                },
-            ) => {
-                self.abandon(cx);
-                self.on_greeting(cx, base, Greeting::decode(&private_data));
+        match self.resolver.on_event(cx, tag, event) {
+            Some(Ok(Answer { remote, greeting })) => {
+                self.on_greeting(cx, base, greeting);
                 self.accept(cx, base, remote);
             }
-            (_, CmEvent::Unresolved { status }) => self.fail(cx, Cause::Event(status)),
-            _ => {}
+            Some(Err(failed)) => self.fail(cx, failed),
+            None => {}
         }
     }
 
@@ -358,14 +333,8 @@ impl<F: Fabric> Target<F> {
         cx: &mut Context<W>,
         result: Result<()>,
     ) {
-        self.running_jobs -= 1;
-        match (&mut self.attempt, result) {
-            (Some(_), Err(error)) => self.fail(cx, Cause::Call(error)),
-            (Some(attempt), Ok(())) if self.running_jobs == 0 => {
-                // Only in case the kernel's own timeout yields no event.
-                attempt.deadline.get_or_insert(cx.now + 2 * RESOLVE_TIMEOUT);
-            }
-            _ => {}
+        if let Err(failed) = self.resolver.on_requested(cx, result) {
+            self.fail(cx, failed);
         }
     }
 
@@ -375,10 +344,10 @@ impl<F: Fabric> Target<F> {
         endpoint: &mut Endpoint<F>,
         ah: Result<F::Ah>,
     ) {
-        self.running_jobs -= 1;
+        self.creating_ah = false;
         match (self.answer.take(), ah) {
             (Some(remote), Ok(ah)) => self.arrive(cx, endpoint, remote, ah),
-            (Some(_), Err(error)) => self.fail(cx, Cause::Call(error)),
+            (Some(_), Err(error)) => self.fail(cx, Failed::before_asking(Cause::Call(error))),
             (None, Ok(ah)) => cx.release(Garbage::Ah(ah)),
             (None, Err(_)) => {}
         }
@@ -401,7 +370,7 @@ impl<F: Fabric> Target<F> {
             Some(Destination::new(ah, remote, Stream::Unicast { to: peer })),
         );
         if (moved || self.token_in_doubt) && !self.last_token.is_empty() {
-            self.token_in_doubt = !endpoint.stage(cx, To::Target, &self.last_token);
+            self.token_in_doubt = !self.stage_token(cx, endpoint);
         }
         self.due = false;
         self.not_before = cx.now + RETRY_INTERVAL;
@@ -410,14 +379,15 @@ impl<F: Fabric> Target<F> {
         cx.report(Notice::TargetResolved { peer });
     }
 
-    fn fail<W: Worker<Fabric = F>>(&mut self, cx: &mut Context<W>, cause: Cause) {
-        let asked = self
-            .attempt
-            .as_ref()
-            .is_some_and(|attempt| attempt.stage == Stage::Asking);
-        self.unanswered = asked && !matches!(cause, Cause::Event(1..));
-        self.abandon(cx);
-        self.not_before = cx.now + RETRY_INTERVAL;
+    fn fail<W: Worker<Fabric = F>>(&mut self, cx: &mut Context<W>, failed: Failed) {
+        let cause = failed.cause;
+        self.unanswered = failed.is_unanswered();
+        if cause == Cause::NoAnswer {
+            self.patience = (2 * self.patience).min(MAX_PATIENCE);
+            self.not_before = cx.now;
+        } else {
+            self.not_before = cx.now + RETRY_INTERVAL;
+        }
         // One lost request is not worth a line.
         if let Some(peer) = self.peer.filter(|_| self.failed_before) {
             cx.report(Notice::TargetUnresolved { peer, cause });
@@ -427,13 +397,6 @@ impl<F: Fabric> Target<F> {
 
     fn abandon<W: Worker<Fabric = F>>(&mut self, cx: &mut Context<W>) {
         self.answer = None;
-        if let Some(attempt) = self.attempt.take() {
-            cx.release(Garbage::Id(attempt.id));
-        }
-    }
-
-    fn submit<W: Worker<Fabric = F>>(&mut self, cx: &mut Context<W>, task: Task<F>) {
-        self.running_jobs += 1;
-        cx.submit(task);
+        self.resolver.abandon(cx);
     }
 }

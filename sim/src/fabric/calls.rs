@@ -40,6 +40,15 @@ impl SimFabric {
         }
     }
 
+    fn reply(&self, request: &mut Request, qpn: u32, private_data: &[u8]) -> Result<()> {
+        if let Some(unanswered) = request.unanswered {
+            self.world()
+                .accept(self.path, unanswered, qpn, private_data)?;
+            request.unanswered = None;
+        }
+        Ok(())
+    }
+
     /// Posts requests until one is refused. It counts as one call.
     fn post_chain<R>(
         &self,
@@ -123,12 +132,12 @@ impl Fabric for SimFabric {
     }
 
     fn accept(&self, mut request: Request, qpn: u32, private_data: &[u8]) -> Result<()> {
-        if let Some(unanswered) = request.unanswered {
-            self.world()
-                .accept(self.path, unanswered, qpn, private_data)?;
-            request.unanswered = None;
-        }
-        Ok(())
+        self.reply(&mut request, qpn, private_data)
+    }
+
+    fn answer(&self, mut request: Request, qpn: u32, private_data: &[u8]) -> Option<Request> {
+        _ = self.reply(&mut request, qpn, private_data);
+        Some(request)
     }
 
     fn next_cm_event(&self, channel: &Self::Channel) -> Result<Option<Fetched<Self>>> {

@@ -18,6 +18,10 @@ pub enum Fault {
     BondFailover(InterfaceId),
     PkeyRemoved(InterfaceId),
     MtuHalved(InterfaceId),
+    /// The link trains to a lower rate than the others'.
+    SlowLink(InterfaceId),
+    /// The port's joins ask for this service level.
+    ServiceLevel(InterfaceId, u8),
     Deaf(InterfaceId),
     DeafToMulticast(InterfaceId),
     DeafToUnicast(InterfaceId),
@@ -60,12 +64,16 @@ pub enum Mishap {
     Eviction(InterfaceId),
     /// A new subnet manager knows no group, and says only that it is new.
     NewSubnetManager(SubnetId),
+    /// A new subnet manager gives each port the LID of the one that is so many places further on.
+    LidsReassigned(SubnetId, usize),
     /// A new LID or MAC. Peers' address handles go stale.
     NewLinkAddress(InterfaceId),
     /// Members of the IPoIB broadcast group get an error with this status.
     BroadcastError(InterfaceId, i32),
     PkeyMoved(InterfaceId),
     GidMoved(InterfaceId),
+    /// The address is removed and added again at once, at the same index.
+    GidReplaced(InterfaceId),
     /// A port event that means nothing.
     FalseAlarm(InterfaceId, PortChange),
     /// A stranger asks each listener on the port for its queue pair.
@@ -111,6 +119,7 @@ impl World {
                 if !self.is_infiniband(port) {
                     // A GID that comes back takes whichever place is free.
                     self.ports[port].gid_index += u8::from(!begins && self.rng.bool());
+                    self.ports[port].gid_generation += 1;
                     self.raise_port(port, PortChange::Gid);
                 } else if fault == Fault::InterfaceDown(interface) {
                     self.ipoib_restart(port);
@@ -204,6 +213,16 @@ impl World {
                         .for_each(|it| self.raise_port(it, PortChange::SubnetManager));
                 }
             }
+            Mishap::LidsReassigned(subnet, by) => {
+                let ports = self.subnets[subnet].ports.clone();
+                if !ports.is_empty() && ports.iter().all(|port| self.is_infiniband(*port)) {
+                    self.evict_all(subnet);
+                    self.rotate_lids(subnet, by);
+                    ports
+                        .into_iter()
+                        .for_each(|it| self.reregister(it, PortChange::Lid));
+                }
+            }
             Mishap::NewLinkAddress(it) => {
                 let port = port_of(self, it);
                 self.renumber(port);
@@ -220,6 +239,11 @@ impl World {
             Mishap::GidMoved(it) => {
                 let port = port_of(self, it);
                 self.ports[port].gid_index += 1;
+                self.raise_port(port, PortChange::Gid);
+            }
+            Mishap::GidReplaced(it) => {
+                let port = port_of(self, it);
+                self.ports[port].gid_generation += u32::from(!self.is_infiniband(port));
                 self.raise_port(port, PortChange::Gid);
             }
             Mishap::BroadcastError(it, status) => self.fail_broadcast(port_of(self, it), status),

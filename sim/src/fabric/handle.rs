@@ -108,8 +108,10 @@ pub struct Request {
 
 impl Drop for Request {
     fn drop(&mut self) {
+        let mut world = self.channel.world.borrow_mut();
+        world.block(self.channel.path, &"the destruction of a request's id");
         if let Some(request) = self.unanswered {
-            self.channel.world.borrow_mut().refuse(request, REFUSED);
+            world.refuse(request, REFUSED);
         }
     }
 }

@@ -260,7 +260,10 @@ impl World {
         }
         // A source GID that is not found is reported with a status of zero.
         let result = result.and_then(|mlid| {
+            let record = self.group_record(place.port, mlid);
             let route = Route {
+                service_level: record.map_or(0, |it| it.service_level),
+                static_rate: record.map_or(0, |it| it.rate as u8),
                 dgid: mgid,
                 dlid: mlid,
                 sgid_index: self.gid_index(place.port).ok_or(0)?,

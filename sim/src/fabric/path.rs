@@ -7,7 +7,7 @@ use totemiba::fabric::{Call, Ready, Result};
 
 use super::fault::Fault;
 use super::memory::SlabKey;
-use super::topology::MachineId;
+use super::topology::{MachineId, PortId};
 use super::world::{Event, Shared, World, trace, violation};
 use crate::agenda::Time;
 
@@ -43,6 +43,10 @@ pub struct Path {
     /// Events that were fetched and not yet acknowledged.
     pub receipts: u32,
     pub job_running: bool,
+    /// Whether a job has reset a queue pair since the worker was last idle.
+    pub was_reset: bool,
+    /// The ports that had no listener for one of its requests.
+    pub(super) refused_by: Vec<PortId>,
     pub(super) slab: Option<SlabKey>,
     /// Every call but those of the data path, and when it was made.
     pub history: Vec<(Time, Call)>,
@@ -68,6 +72,8 @@ impl World {
             objects: 0,
             receipts: 0,
             job_running: false,
+            was_reset: false,
+            refused_by: Vec::new(),
             slab: None,
             history: Vec::new(),
             turned_away: false,

@@ -9,6 +9,7 @@ use super::completion::{CqKey, Entry, FLUSHED, Frees};
 use super::memory::SlabKey;
 use super::path::PathId;
 use super::route::{AhKey, Domain};
+use super::topology::{Device, FIRST_QPN, QpNumbers};
 use super::world::{Step, World, trace, violation};
 
 new_key_type! { pub struct QpKey; }
@@ -91,9 +92,23 @@ impl World {
     }
 
     fn next_qpn(&mut self, domain: &Domain) -> u32 {
-        let device = &mut self.devices[self.ports[domain.place.port].device];
-        device.last_qpn += 1;
-        device.last_qpn
+        let port = domain.place.port;
+        let (device, numbers) = (self.ports[port].device, self.traits(port).qp_numbers);
+        self.devices[device].last_qpn += 1;
+        let Device {
+            last_qpn, machine, ..
+        } = self.devices[device];
+        let is_free = |qpn: &u32| {
+            !self.qps.values().any(|qp| {
+                self.ports[qp.domain.place.port].device == device
+                    && [qp.number, qp.reached_as].contains(qpn)
+            })
+        };
+        match numbers {
+            QpNumbers::Equal => last_qpn,
+            QpNumbers::Shifted => last_qpn + machine as u32,
+            QpNumbers::Reused => (FIRST_QPN..).find(is_free).unwrap_or(last_qpn),
+        }
     }
 
     /// Upstream makes a new queue pair for each request, and the old number stops working.
@@ -128,18 +143,24 @@ impl World {
         }
     }
 
+    /// These are commands to the firmware.
+    fn slow_on_qp(&mut self, qp: QpKey, call: Call) -> Result<()> {
+        self.slow(self.qps[qp].domain.path, call)?;
+        self.quick_on_qp(qp, call)
+    }
+
     fn misuse(&mut self, qp: QpKey, what: &str) {
         violation!(self, "{} {what}", self.paths[self.qps[qp].domain.path].name);
     }
 
     pub(super) fn qp_state(&mut self, qp: QpKey) -> Result<QpState> {
-        self.quick_on_qp(qp, Call::QueryQp)?;
+        self.slow_on_qp(qp, Call::QueryQp)?;
         Ok(self.qps[qp].state)
     }
 
     pub(super) fn modify_qp(&mut self, qp: QpKey, from: QpState, to: QpState) -> Result<()> {
         use QpState::{Error, Init, ReadyToReceive, ReadyToSend, Reset, SendError};
-        self.quick_on_qp(qp, Call::ModifyQp)?;
+        self.slow_on_qp(qp, Call::ModifyQp)?;
         let Qp {
             state,
             number,
@@ -150,9 +171,11 @@ impl World {
             self,
             "{} moves QP {number} from {state:?} to {to:?}", self.paths[domain.path].name
         );
-        self.note(domain.path, Call::ModifyQp);
         match (state, to) {
-            (_, Reset) => self.reset(qp),
+            (_, Reset) => {
+                self.paths[domain.path].was_reset = true;
+                self.reset(qp);
+            }
             (_, Error) => self.break_qp(qp),
             (Reset, Init) | (Init, ReadyToReceive) | (ReadyToReceive | SendError, ReadyToSend)
                 if state == from =>

@@ -32,6 +32,9 @@ pub(super) struct Ah {
     /// The LID, MLID or MAC.
     pub link_address: u16,
     pub sgid_index: u8,
+    /// The handle dies with its source GID, even if another takes that index.
+    pub gid_generation: u32,
+    pub service_level: u8,
     pub is_global: bool,
 }
 
@@ -78,6 +81,7 @@ impl World {
         let Route {
             dgid,
             sgid_index,
+            service_level,
             is_global,
             ..
         } = *route;
@@ -86,6 +90,8 @@ impl World {
             dgid,
             link_address,
             sgid_index,
+            gid_generation: self.ports[port].gid_generation,
+            service_level,
             is_global,
         }))
     }

@@ -17,6 +17,8 @@ const REQUEST_BYTES: usize = 180;
 const REPLY_BYTES: usize = 136;
 const SENDS: u8 = 16;
 const RESEND_INTERVAL: Duration = ms(4096);
+/// The ring's 100 ms, and the longest way of the join.
+const JOIN_LIFETIME: Duration = ms(150);
 const FORGED_QPN: u32 = 0xbad;
 const NO_LISTENER: i32 = 1;
 pub(super) const REFUSED: i32 = 2;
@@ -180,15 +182,25 @@ impl World {
             self,
             "{} sends a SIDR request to {peer}", self.paths[path].name
         );
-        if self.is_upstream(peer_port) && self.paths[path].target != Some(peer) {
+        if self.paths[path].target != Some(peer) && !self.may_be_screened(path, peer_port) {
             let name = &self.paths[path].name;
             violation!(
                 self,
-                "{name} connects to upstream node {peer}, which is not its target"
+                "{name} connects to upstream node {peer}, which is not its target and may have a token"
             );
         }
         self.send_sidr(id, 0);
         Ok(())
+    }
+
+    /// An upstream node has nothing to lose while it sends joins, or to a node that it has refused.
+    fn may_be_screened(&self, asker: PathId, port: PortId) -> bool {
+        let machine = &self.machines[self.devices[self.ports[port].device].machine];
+        !machine.upstream
+            || machine
+                .passing_since
+                .is_none_or(|since| self.now < since + JOIN_LIFETIME)
+            || self.paths[asker].refused_by.contains(&port)
     }
 
     pub(super) fn is_upstream(&self, port: PortId) -> bool {
@@ -308,6 +320,9 @@ impl World {
             .iter()
             .find(|(_, id)| id.listening && id.place.is_some_and(listens));
         let Some((listener, &Id { path, .. })) = listener else {
+            if let Some(requester) = self.ids.get(request.requester) {
+                self.paths[requester.path].refused_by.push(port);
+            }
             return self.refuse(request, NO_LISTENER);
         };
         let resolution = self

@@ -14,11 +14,25 @@ use crate::agenda::{Time, ms};
 /// How long the kernel waits for the subnet administrator.
 const QUERY_TIMEOUT: Duration = ms(3000);
 
+/// A link's speed, numbered as an address handle's static rate.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Rate {
+    Ddr = 6,
+    Qdr = 7,
+}
+
+/// What the first port to join fixes for all. A slower or smaller port is refused.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct GroupRecord {
+    pub mlid: u16,
+    pub rate: Rate,
+    pub service_level: u8,
+    mtu: u16,
+}
+
 pub(super) struct Group {
     mgid: Gid,
-    mlid: u16,
-    /// That of the first member. Weaker ports are refused.
-    mtu: u16,
+    record: GroupRecord,
     members: Vec<PortId>,
 }
 
@@ -104,25 +118,56 @@ impl World {
         if let Some(status) = self.refusal(port).or(refused) {
             return Err(status);
         }
-        let mtu = self.mtu(port);
+        let (mtu, service_level) = (self.mtu(port), self.service_level(port));
+        let rate = if self.has(Fault::SlowLink(interface)) {
+            Rate::Ddr
+        } else {
+            Rate::Qdr
+        };
         let subnet = &mut self.subnets[self.ports[port].subnet];
-        let Some(group) = subnet.groups.iter_mut().find(|group| group.mgid == mgid) else {
+        let known = subnet.groups.iter().position(|group| group.mgid == mgid);
+        let index = known.unwrap_or_else(|| {
             subnet.last_mlid += 1;
+            let record = GroupRecord {
+                mlid: subnet.last_mlid,
+                rate: subnet.predefined_rate.unwrap_or(rate),
+                service_level,
+                mtu,
+            };
             subnet.groups.push(Group {
                 mgid,
-                mlid: subnet.last_mlid,
-                mtu,
-                members: vec![port],
+                record,
+                members: Vec::new(),
             });
-            return Ok(subnet.last_mlid);
-        };
-        if mtu < group.mtu {
+            subnet.groups.len() - 1
+        });
+        let group = &mut subnet.groups[index];
+        if mtu < group.record.mtu || rate < group.record.rate {
             return Err(-libc::EINVAL);
         }
         if !group.members.contains(&port) {
             group.members.push(port);
         }
-        Ok(group.mlid)
+        Ok(group.record.mlid)
+    }
+
+    /// That of the IPoIB broadcast group as the port knows it, from which its joins copy.
+    fn service_level(&self, port: PortId) -> u8 {
+        let level = self.find_fault(|fault| match fault {
+            Fault::ServiceLevel(it, level) if it == self.ports[port].interface => Some(level),
+            _ => None,
+        });
+        level.unwrap_or(0)
+    }
+
+    pub(super) fn group_record(&self, port: PortId, mlid: u16) -> Option<GroupRecord> {
+        let groups = self.subnets[self.ports[port].subnet].groups.iter();
+        groups.map(|group| group.record).find(|it| it.mlid == mlid)
+    }
+
+    /// Takes effect for groups that are made from now on, as after a restart of the manager.
+    pub fn predefine_groups(&mut self, subnet: SubnetId, rate: Rate) {
+        self.subnets[subnet].predefined_rate = Some(rate);
     }
 
     /// The last member to leave takes the group with it, and its successor has a new MLID.

@@ -10,8 +10,9 @@ use super::device::ContextId;
 use super::fault::Fault;
 use super::ipoib::Ipoib;
 use super::multicast::KernelGroup;
+use super::path::PathId;
 use super::queue_pair::QpKey;
-use super::subnet_manager::{Forwarding, Group};
+use super::subnet_manager::{Forwarding, Group, Rate};
 use super::world::World;
 use crate::agenda::{Time, us};
 
@@ -20,6 +21,8 @@ pub type MachineId = usize;
 pub type DeviceId = usize;
 pub type PortId = usize;
 pub type InterfaceId = usize;
+
+pub(super) const FIRST_QPN: u32 = 17;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Personality {
@@ -45,6 +48,18 @@ pub struct Traits {
     pub stalls_when_down: bool,
     /// Whether a reset removes the queue pair's completions from its queues.
     pub reset_purges: bool,
+    pub qp_numbers: QpNumbers,
+}
+
+/// How adapters number their queue pairs, which decides what a stale address finds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum QpNumbers {
+    /// Machines that have done the same have the same numbers, and none is used twice.
+    Equal,
+    /// Each machine's are one above those of the last.
+    Shifted,
+    /// The lowest that is free, so they stay equal across restarts.
+    Reused,
 }
 
 impl Traits {
@@ -62,6 +77,7 @@ impl Traits {
             always_grh: false,
             stalls_when_down: false,
             reset_purges: personality != Personality::SoftRoce,
+            qp_numbers: QpNumbers::Equal,
         }
     }
 }
@@ -71,8 +87,10 @@ pub(super) struct Subnet {
     pub ports: Vec<PortId>,
     /// The subnet administrator's records.
     pub groups: Vec<Group>,
+    /// The rate of groups that the partition file makes beforehand, if it does.
+    pub predefined_rate: Option<Rate>,
     pub last_mlid: u16,
-    /// Who has each LID or MAC. None is given out twice.
+    /// Who has each LID or MAC.
     pub link_addresses: Vec<Option<PortId>>,
 }
 
@@ -80,6 +98,8 @@ pub(super) struct Subnet {
 pub(super) struct Machine {
     /// Whether its token listener behaves as that of corosync's own transport.
     pub upstream: bool,
+    /// Since when its host has been sending tokens and no joins.
+    pub passing_since: Option<Time>,
     pub locked_bytes: u64,
 }
 
@@ -102,6 +122,8 @@ pub(super) struct Port {
     /// The LID or the MAC.
     pub link_address: u16,
     pub gid_index: u8,
+    /// Counts the GIDs that have been at that index.
+    pub gid_generation: u32,
     pub pkey_index: u16,
     /// What users were last told.
     pub active: bool,
@@ -128,6 +150,7 @@ impl World {
             traits,
             ports: Vec::new(),
             groups: Vec::new(),
+            predefined_rate: None,
             last_mlid: 0xC000,
             link_addresses: vec![None],
         });
@@ -142,6 +165,12 @@ impl World {
         self.machines.len() - 1
     }
 
+    /// The path's host has sent a token, or else a join.
+    pub fn note_passing(&mut self, path: PathId, is_passing: bool) {
+        let since = &mut self.machines[self.paths[path].machine].passing_since;
+        *since = is_passing.then(|| since.unwrap_or(self.now));
+    }
+
     pub fn add_device(&mut self, machine: MachineId) -> DeviceId {
         let siblings = self
             .devices
@@ -149,14 +178,13 @@ impl World {
             .filter(|device| device.machine == machine)
             .count();
         let name = format!("sim{siblings}");
-        // Low numbers, the same on every machine, as on real ones.
         let device = Device {
             machine,
             name,
             ports: 0,
             context: None,
             lingering: None,
-            last_qpn: 16,
+            last_qpn: FIRST_QPN - 1,
         };
         self.devices.push(device);
         self.plug(self.devices.len() - 1);
@@ -198,6 +226,7 @@ impl World {
             interface,
             link_address: 0,
             gid_index: 0,
+            gid_generation: 0,
             pkey_index: 0,
             active: true,
             ipoib: Ipoib::default(),
@@ -216,6 +245,24 @@ impl World {
         table[usize::from(state.link_address)] = None;
         state.link_address = table.len() as u16;
         table.push(Some(port));
+    }
+
+    /// Each port gets the LID of the one that is `by` places further on.
+    pub(super) fn rotate_lids(&mut self, subnet: SubnetId, by: usize) {
+        let Subnet {
+            ports,
+            link_addresses,
+            ..
+        } = &mut self.subnets[subnet];
+        let mut lids: Vec<_> = ports
+            .iter()
+            .map(|port| self.ports[*port].link_address)
+            .collect();
+        lids.rotate_left(by % ports.len());
+        for (&port, lid) in ports.iter().zip(lids) {
+            self.ports[port].link_address = lid;
+            link_addresses[usize::from(lid)] = Some(port);
+        }
     }
 
     pub(super) fn traits(&self, port: PortId) -> &Traits {

@@ -23,6 +23,7 @@ pub(super) const MULTICAST_QPN: u32 = 0xff_ffff;
 pub struct Tapped {
     pub path: PathId,
     pub multicast: bool,
+    pub service_level: u8,
     pub payload: Vec<u8>,
 }
 
@@ -143,7 +144,8 @@ impl World {
             return OPERATION_ERROR;
         };
         let payload = payload.to_vec();
-        let has_source = self.gid_index(port) == Some(ah.sgid_index);
+        let has_source = self.gid_index(port) == Some(ah.sgid_index)
+            && self.ports[port].gid_generation == ah.gid_generation;
         let unroutable = soft && (!has_source || self.contexts[place.context].removed);
         if unroutable || self.has(Fault::SendsFail(self.ports[port].interface)) {
             trace!(self, "{} fails a send", self.paths[path].name);
@@ -158,6 +160,7 @@ impl World {
                 tap.push(Tapped {
                     path,
                     multicast: is_multicast(&ah.dgid),
+                    service_level: ah.service_level,
                     payload: payload.clone(),
                 });
             }
@@ -245,7 +248,8 @@ impl World {
     }
 
     fn carry(&mut self, from: PortId, to: PortId, packet: &Rc<Packet>) {
-        if self.reaches(from, to) && packet.payload.len() <= self.mtu(to).into() {
+        // An adapter loops a frame for its own LID back.
+        if (from == to || self.reaches(from, to)) && packet.payload.len() <= self.mtu(to).into() {
             for delay in self.transit(self.ports[to].subnet).into_iter().flatten() {
                 self.after(delay, Step::Arrive(to, packet.clone()));
             }

@@ -165,15 +165,6 @@ impl World {
         None
     }
 
-    /// Runs the fabric alone. What processes should have done meanwhile is done late.
-    pub fn pause(&mut self, duration: Duration) {
-        let end = self.now + duration;
-        let postponed: Vec<_> = std::iter::from_fn(|| self.advance(end)).collect();
-        for event in postponed {
-            self.schedule(end, event);
-        }
-    }
-
     fn take(&mut self, step: Step) {
         match step {
             Step::Transmit(qp) => self.transmit(qp),

@@ -3,19 +3,37 @@
 use std::net::IpAddr;
 use std::time::Duration;
 
-use totemiba::ring::{Host, Level, Listed, Time};
+use totemiba::ring::{Host, Level, Listed, Time, Worker};
 
 use super::rules::Inside;
 use super::{LogLine, SimDriver, SimHost, TEST_RING};
 use crate::cluster::RING_SEQS;
-use crate::fabric::trace;
+use crate::fabric::{Event, trace};
 use crate::totem::{Body, Message, Nodes};
+use crate::worker::SimWorker;
 
 impl SimHost {
     fn enter_callback(&self) {
         let mut world = self.fabric.world();
         world.count_call();
         world.require_acknowledged(self.fabric.path, "a callback");
+    }
+
+    /// The loop stands still, while the fabric and this process's workers go on.
+    fn pass_time(&self, duration: Duration) {
+        let end = self.time() + duration;
+        let mut postponed = Vec::new();
+        while let Some(event) = { self.fabric.world().advance(end) } {
+            let is_for =
+                |it: &&SimWorker| matches!(event, Event::Work(path) if path == it.fabric().path);
+            match self.workers.iter().find(is_for) {
+                Some(worker) => worker.work(),
+                None => postponed.push(event),
+            }
+        }
+        for event in postponed {
+            self.fabric.world().schedule(end, event);
+        }
     }
 
     fn check_delivery(&self, buffer: &[u8], len: usize, from: IpAddr, message: Option<&Message>) {
@@ -60,7 +78,15 @@ impl SimHost {
                     .set(status.map_or(0, |it| it.buffers.receive_held));
                 return self.received.borrow_mut().push((self.time(), message));
             }
-            Body::Token(_) => self.receive_flush(),
+            Body::Token(ref token) => {
+                if !self.totem.borrow().is_meant_for_us(token, message.sender) {
+                    self.judge(Err("delivers a token that was meant for another node"));
+                }
+                if !self.slow_turn.get().is_zero() {
+                    self.pass_time(self.slow_turn.take());
+                }
+                self.receive_flush();
+            }
             // After a stall, whatever has queued up is out of date.
             Body::Join(_) if self.was_stalled.take() => {
                 let discarded = self.call(Inside::Plain, SimDriver::discard_multicasts);
@@ -109,7 +135,9 @@ impl Host for SimHost {
             node_id,
             address: self.setup.address(self.ring + path, node_id),
         };
-        self.ledger.borrow().nodelist.iter().map(listed).collect()
+        let ledger = self.ledger.borrow();
+        let nodes = ledger.nodelist - (ledger.unlisted - Nodes::only(self.node));
+        nodes.iter().map(listed).collect()
     }
 
     fn local_address(&self, path: usize) -> Option<IpAddr> {
@@ -118,7 +146,7 @@ impl Host for SimHost {
     }
 
     fn token_timeout(&self) -> Duration {
-        self.setup.tuning.token
+        self.totem.borrow().tuning.token
     }
 
     fn on_loop_thread(&self) -> bool {
@@ -145,7 +173,7 @@ impl Host for SimHost {
         if self.rules.borrow().inside != Inside::Finalized {
             self.judge(Err("sleeps in the loop"));
         }
-        self.fabric.world().pause(duration);
+        self.pass_time(duration);
     }
 
     fn joined(&self, local: IpAddr) {

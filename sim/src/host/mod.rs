@@ -8,7 +8,7 @@ use std::net::IpAddr;
 use std::rc::{Rc, Weak};
 use std::time::Duration;
 
-use totemiba::ring::{Driver, Host, Level, Outgoing};
+use totemiba::ring::{Driver, Host, Level, Outgoing, Worker};
 
 use self::rules::{Inside, Rules, Verdict};
 use crate::agenda::Time;
@@ -53,6 +53,8 @@ pub struct Ledger {
     pub has_strangers: bool,
     /// Empty if the configuration has none.
     pub nodelist: Nodes,
+    /// The nodes that only their own nodelist still has.
+    pub unlisted: Nodes,
 }
 
 pub struct SimHost {
@@ -73,7 +75,10 @@ pub struct SimHost {
     pub joined_at: Cell<Option<Time>>,
     /// The source that came with the last frame from another node.
     pub last_source: Cell<Option<IpAddr>>,
+    /// For how long the next token keeps the loop busy before it is handled.
+    pub slow_turn: Cell<Duration>,
     fabric: SimFabric,
+    workers: Vec<SimWorker>,
     driver: Weak<SimDriver>,
     setup: Setup,
     ring: usize,
@@ -91,7 +96,7 @@ pub struct SimHost {
 
 impl SimHost {
     pub fn new(
-        fabric: SimFabric,
+        workers: Vec<SimWorker>,
         driver: Weak<SimDriver>,
         setup: Setup,
         member: &Member,
@@ -116,7 +121,9 @@ impl SimHost {
             has_alternate: member.alternate.is_some(),
             joined_at: Cell::new(None),
             last_source: Cell::new(None),
-            fabric,
+            slow_turn: Cell::default(),
+            fabric: workers[0].fabric().clone(),
+            workers,
             driver,
             setup,
             ring,
@@ -312,6 +319,9 @@ impl SimHost {
     }
 
     fn multicast(&self, kind: Outgoing, body: Body) {
+        if matches!(body, Body::Join(_)) {
+            self.fabric.world().note_passing(self.fabric.path, false);
+        }
         self.send(kind, self.encode(body));
     }
 
@@ -326,6 +336,7 @@ impl SimHost {
         let Some(token) = token else {
             return self.send(Outgoing::Token, Vec::new());
         };
+        self.fabric.world().note_passing(self.fabric.path, true);
         let now = self.time();
         let since = *self.ledger.borrow_mut().unanswered[self.node as usize].get_or_insert(now);
         let limit = self.ledger.borrow().token_limit;

@@ -67,8 +67,8 @@ fn sends_that_never_complete_lead_to_a_reset_after_a_second() {
     }
     assert_ms(story.calls(A, Call::ModifyQp)[0] - story.since, 1000..1010);
     assert_eq!(story.logged(A, "sends do not complete"), 1);
-    // The queue's 209 slots were full after as many of the first 251 frames.
-    assert_eq!(story.drops(A, DropCause::SendQueue), 251 - 209);
+    // Data has 201 of the queue's slots, which were full long before the 252nd frame.
+    assert_eq!(story.drops(A, DropCause::SendQueue), 252 - 201);
 }
 
 #[test]
@@ -171,4 +171,38 @@ fn frames_that_wait_for_a_lost_destination_are_dropped_and_no_others() {
         ),
         (waiting, 1)
     );
+}
+
+#[test]
+fn a_slow_turn_of_the_loop_is_not_taken_for_a_stalled_queue() {
+    let mut setup = two_paths(Roce, 2, LinkMode::Active);
+    setup.tuning.token = ms(5000);
+    let mut story = Story::busy(setup);
+    story.run(100);
+    story.host(B).slow_turn.set(ms(1200));
+    story.run(2000);
+    assert_ms(story.longest_gap(), 1200..);
+    assert_eq!(story.logged(B, "sends do not complete"), 0);
+    assert_eq!(story.calls(B, Call::ModifyQp), []);
+    story.assert_undisturbed();
+}
+
+#[test]
+fn a_revival_that_waits_for_the_firmware_holds_up_neither_the_loop_nor_the_other_queue_pair() {
+    let mut story = Story::idle(scripted(Setup::new(SoftRoce, 2)));
+    story.inject(CallBlocks(0, Call::ModifyQp, ms(100)));
+    story.inject(SendsFail(story.port(A)));
+    story.perform(A, Action::Multicast(data(A, 10)));
+    story.run(20);
+    story.heal(SendsFail(story.port(A)));
+    story.received(A);
+
+    story.perform(A, Action::Multicast(data(A, 20)));
+    story.perform(B, Action::Multicast(data(B, 30)));
+    story.run(5);
+    assert_eq!(story.received(A), [data(A, 20), data(B, 30)]);
+    assert_eq!(story.received(B), [data(B, 30)]);
+    story.run(400);
+    assert_eq!(story.received(B), [data(A, 20)]);
+    assert_eq!(story.status(A).counters.queue_pairs_revived, 1);
 }

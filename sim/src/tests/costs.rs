@@ -67,7 +67,9 @@ fn a_token_visit_is_one_post_and_steady_traffic_needs_no_other_call() {
             .count() as u64;
         let after = counts(&story);
         assert!(visits > 20 && sent.len() as u64 > 30 * visits);
-        assert_eq!((after.0 - before.0, after.1 - before.1), (visits, 0));
+        // A visit can be posted at one edge of the capture, and leave beyond it.
+        assert!((after.0 - before.0).abs_diff(visits) <= 1);
+        assert_eq!(after.1, before.1);
         // One wake-up for each node's burst, the echo of our own included, and the load's timer.
         assert!(
             after.2 - before.2 <= 3 * (visits + 1) + 50,

@@ -157,6 +157,8 @@ fn a_node_that_hears_nobody_does_not_doubt_a_join_that_it_has_just_made() {
             ..Setup::new(Roce, 1)
         });
         story.run(1000);
+        story.perform(A, Action::Multicast(join(1)));
+        story.run(500);
         story.cause(CqError(story.port(A)));
         story.run(wait);
         story.perform(A, Action::Multicast(join(1)));
@@ -297,6 +299,47 @@ fn a_node_that_hears_only_commit_tokens_keeps_quiet_and_registers_again() {
         story.perform(B, Action::Multicast(join(2)));
         story.run(10);
         assert_eq!(story.received(A).is_empty(), is_cut_off);
+        story.run(500);
+        story.perform(B, Action::Multicast(join(2)));
+        story.run(10);
         assert_eq!(story.calls(B, Call::Leave).len(), usize::from(is_cut_off));
+    }
+}
+
+#[test]
+fn a_lost_token_makes_no_healthy_node_leave_its_group() {
+    let mut story = Story::idle(Setup::new(InfiniBand, 3));
+    let refusals = story.on_every_port(|port| JoinsRefused(port, -libc::EAGAIN));
+    refusals.iter().for_each(|fault| story.inject(*fault));
+    story.kill(A);
+    story.until(3000, |it| [B, C].iter().all(|id| it.has_ring(*id, &[2, 3])));
+    assert!(
+        [B, C]
+            .iter()
+            .all(|id| story.calls(*id, Call::Leave).is_empty())
+    );
+}
+
+#[test]
+fn a_reloaded_token_timeout_counts_at_once() {
+    let mut story = Story::busy(Setup::new(InfiniBand, 3));
+    for id in story.everyone() {
+        story.host(id).totem.borrow_mut().tuning.token = ms(8000);
+    }
+    story.run(500);
+    story.suffer(&[DeafToMulticast(story.port(B))], 3000);
+    assert!(story.all(|id| story.log(id).is_empty() && story.calls(id, Call::Leave).is_empty()));
+    story.assert_undisturbed();
+}
+
+#[test]
+fn a_fault_of_the_whole_ring_is_no_single_path_s() {
+    let mut story = Story::busy(two_paths(Roce, 3, LinkMode::Passive));
+    story.inject(DeafToMulticast(story.port(B)));
+    story.inject(DeafToMulticast(story.alternate_port(B)));
+    story.until(2000, |it| it.logged(B, NO_MULTICAST) == 1);
+    assert_eq!(story.logged(B, "path 0:"), 0);
+    for status in story.process(B).statuses() {
+        assert!(status.last_error.unwrap().0.contains(NO_MULTICAST));
     }
 }

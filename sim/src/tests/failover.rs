@@ -87,7 +87,8 @@ fn silent_failures_are_found_by_probing() {
     let story = passive();
     let (a, b) = (story.port(A), story.port(B));
     for (fault, complainer, text) in [
-        (SwitchDead(0), A, "is heard only on the other path"),
+        // Both directions fail, and either can be found first.
+        (SwitchDead(0), A, "only on the other path"),
         (
             OneWay(a, b),
             A,
@@ -114,7 +115,8 @@ fn silent_failures_are_found_by_probing() {
         );
         assert_eq!(story.logged(complainer, text), 1, "{fault:?}");
         story.run(1000);
-        assert_ms(story.longest_gap(), ..=210);
+        // A ring that lacks a message slows down, so the repair can take one paced rotation.
+        assert_ms(story.longest_gap(), ..=210 + 40);
         story.assert_undisturbed();
     }
 }

@@ -61,11 +61,12 @@ fn the_joins_and_the_commit_token_of_384_nodes_get_through_a_1024_byte_port_unde
         }
     }
 
-    let commit = Body::Commit(Commit {
-        members: (1..=384).collect(),
-        ..Commit::default()
-    });
     for id in story.everyone() {
+        let commit = Body::Commit(Commit {
+            members: (1..=384).collect(),
+            visited: id as u32 + 1,
+            ..Commit::default()
+        });
         let next = (id + 1) % 384;
         story.perform(id, Action::SetTarget(next as u32 + 1));
         let arrived = (0..100).any(|_| {
@@ -247,13 +248,13 @@ fn the_largest_frame_fills_16_datagrams_of_the_largest_port() {
 fn a_burst_that_is_longer_than_the_send_queue_drops_only_the_rest() {
     let mut story = Story::idle(scripted(Setup::new(Roce, 2)));
     story.with_host(A, |host| {
-        (0..210).for_each(|_| host.perform(Action::BatchedMulticast(data(A, 10))))
+        (0..202).for_each(|_| host.perform(Action::BatchedMulticast(data(A, 10))))
     });
     let path = story.process(A).path(0);
     let posts = story.world().paths[path].posts;
-    assert_eq!((posts, story.status(A).counters.frames_sent), (1, 209));
+    assert_eq!((posts, story.status(A).counters.frames_sent), (1, 201));
     story.run(5);
-    assert_eq!(story.received(B).len(), 209);
+    assert_eq!(story.received(B).len(), 201);
     assert_eq!(story.drops(A, DropCause::SendQueue), 1);
 }
 

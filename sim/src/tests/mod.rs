@@ -6,6 +6,7 @@ mod deafness;
 mod failover;
 mod frame_size;
 mod host_calls;
+mod misconfiguration;
 mod protection;
 mod rejoining;
 mod routing;
@@ -13,8 +14,10 @@ mod seeds;
 mod start_up;
 mod story;
 mod strangers;
+mod subnet_manager;
 mod teardown;
 mod token;
+mod token_room;
 mod wake_ups;
 
 mod prelude {

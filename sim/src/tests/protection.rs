@@ -190,8 +190,10 @@ fn a_node_that_registers_again_while_a_peer_starts_still_ends_the_handshake() {
     for peer_starts_after in [0, 50, 90] {
         let mut story = Story::new(setup);
         story.start(A);
-        story.run(2000);
-        story.perform(A, Action::Multicast(join(2)));
+        for _ in 0..2 {
+            story.run(1000);
+            story.perform(A, Action::Multicast(join(2)));
+        }
         story.run(peer_starts_after);
         story.start(B);
         story.run(200 - peer_starts_after);
@@ -235,9 +237,12 @@ fn more_new_sessions_than_one_hello_can_name_are_all_answered() {
 #[test]
 fn a_hello_does_not_push_into_a_full_send_queue() {
     let mut story = Story::idle(scripted(protected()));
+    story.perform(A, Action::SetTarget(2));
+    story.run(50);
     story.inject(SendsStalled(story.port(A)));
     story.with_host(A, |host| {
-        (0..209).for_each(|_| host.perform(Action::Multicast(data(A, 10))))
+        (0..201).for_each(|_| host.perform(Action::Multicast(data(A, 10))));
+        (0..8).for_each(|number| host.perform(token(number)));
     });
     story.perform(B, Action::Multicast(data(B, 10)));
     story.run(10);

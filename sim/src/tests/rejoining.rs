@@ -209,3 +209,14 @@ fn a_pin_that_is_given_up_before_its_join_is_answered_is_not_held() {
     story.run(100);
     assert!(!story.status(A).pinned);
 }
+
+#[test]
+fn an_address_that_comes_back_at_the_same_gid_index_gets_new_handles() {
+    let mut story = Story::busy(Setup::new(Roce, 3));
+    story.cause(GidReplaced(story.port(B)));
+    story.run(1000);
+    assert_ms(story.longest_gap(), ..270);
+    let counters = story.status(B).counters;
+    assert_eq!((counters.ports_opened, counters.joins), (1, 1));
+    story.assert_undisturbed();
+}

@@ -235,7 +235,11 @@ impl Story {
     }
 
     pub fn is_armed(&self) -> bool {
-        self.all(|id| {
+        self.is_armed_among(&Vec::from_iter(self.everyone()))
+    }
+
+    pub fn is_armed_among(&self, members: &[MemberId]) -> bool {
+        members.iter().all(|&id| {
             let status = self.process(id).driver.failover_status();
             status.is_none_or(|it| (it.active, it.states) == (0, [PathState::Armed; 2]))
         })
@@ -284,7 +288,11 @@ impl Story {
 
     /// The longest time so far for which some node has delivered nothing.
     pub fn longest_gap(&self) -> Duration {
-        let gaps = self.everyone().filter_map(|id| {
+        self.longest_gap_among(&Vec::from_iter(self.everyone()))
+    }
+
+    pub fn longest_gap_among(&self, members: &[MemberId]) -> Duration {
+        let gaps = members.iter().filter_map(|&id| {
             let totem = self.host(id).totem.borrow();
             let times = totem
                 .deliveries

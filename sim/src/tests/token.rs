@@ -394,3 +394,19 @@ fn a_peer_that_refuses_is_asked_again_whatever_its_join_said() {
     assert!(story.calls(A, Call::Connect).len() > 3);
     assert!(story.calls(A, Call::CreateAh).is_empty());
 }
+
+#[test]
+fn requests_are_answered_while_the_worker_is_blocked_and_their_ids_do_not_pile_up() {
+    let mut story = Story::idle(scripted(Setup::new(InfiniBand, 2)));
+    story.inject(CallBlocks(0, Call::QueryPort, ms(3000)));
+    story.cause(FalseAlarm(story.port(A), PortChange::Gid));
+    story.run(200);
+    for _ in 0..1500 {
+        story.cause(StrangerAsks(story.port(A)));
+        story.run_for(us(1500)).unwrap();
+    }
+    // One job has taken the first ids, and 1024 more wait for the next.
+    assert!((1025..1030).contains(&story.calls(A, Call::Accept).len()));
+    story.run(3000);
+    assert_eq!(story.calls(A, Call::Accept).len(), 1500);
+}

@@ -179,6 +179,13 @@ impl Totem {
         ));
     }
 
+    /// Corosync cannot tell, and aborts once a stray token has made a second one.
+    pub fn is_meant_for_us(&self, token: &Token, sender: NodeId) -> bool {
+        let Commit { ring, members, .. } = self.gathering.commit;
+        let next = members.iter().find(|node| *node > sender);
+        token.ring != ring || next.unwrap_or(ring.representative) == self.id
+    }
+
     /// Like corosync, this does not look at the state.
     pub fn on_target_set(&mut self) {
         self.gathering.commit.token_seq += 1;

@@ -121,8 +121,9 @@ pub struct Totem {
     /// Each ring that was installed, and when.
     pub memberships: Vec<(Time, Nodes)>,
     pub deliveries: Vec<Delivery>,
+    /// A reload can change it.
+    pub tuning: Tuning,
     id: NodeId,
-    tuning: Tuning,
     now: Time,
     deadlines: [Option<Time>; TIMERS.len()],
     /// The last token that was sent, of either kind.

@@ -6,9 +6,10 @@ use crate::ring::context::Context;
 use crate::ring::job::Worker;
 use crate::ring::notice::Notice;
 use crate::ring::send_queue::To;
+use crate::ring::sizes::TOKEN_RESERVE;
 use crate::ring::status::DropCause;
 use crate::wire::seal::Stream;
-use crate::wire::{fragment, seal};
+use crate::wire::{fragment, own, seal};
 
 impl<F: Fabric> Endpoint<F> {
     /// Takes a message for the next [`Self::post`]. False if it is dropped, and counted.
@@ -23,7 +24,8 @@ impl<F: Fabric> Endpoint<F> {
             .is_ok()
     }
 
-    fn try_stage<W: Worker<Fabric = F>>(
+    /// As [`Self::stage`], but counts no drop.
+    pub fn try_stage<W: Worker<Fabric = F>>(
         &mut self,
         cx: &mut Context<W>,
         to: To,
@@ -37,8 +39,10 @@ impl<F: Fabric> Endpoint<F> {
             } else {
                 0
             };
+        let is_host_multicast = to == To::Group && !own::is_ours(message);
+        let spare = if is_host_multicast { TOKEN_RESERVE } else { 0 };
         if message.len() <= room {
-            self.reserve(cx, 1)?;
+            self.reserve(cx, 1 + spare)?;
             return self.stage_datagram(cx, to, stream, [&[], message]);
         }
         self.messages_split = self.messages_split.wrapping_add(1);
@@ -46,7 +50,7 @@ impl<F: Fabric> Endpoint<F> {
             cx.report(Notice::Oversize { mtu });
             return Err(DropCause::Oversize);
         };
-        self.reserve(cx, fragments.len())?;
+        self.reserve(cx, fragments.len() + spare)?;
         fragments.try_for_each(|fragment| {
             self.stage_datagram(
                 cx,

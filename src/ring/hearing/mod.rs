@@ -57,6 +57,8 @@ pub(super) struct Hearing {
     stall: Option<Stall>,
     /// Until when the next node's word holds that it hears a third.
     confirmed_until: Time,
+    /// When the node first sent a beacon in place of a multicast, if it has heard nobody since.
+    quiet_since: Option<Time>,
     withdrawn: bool,
     complained: bool,
     next_signal: Time,
@@ -74,6 +76,7 @@ impl Hearing {
             last_token: now,
             stall: None,
             confirmed_until: Time::ZERO,
+            quiet_since: None,
             withdrawn: false,
             complained: false,
             next_signal: now,
@@ -89,6 +92,7 @@ impl Hearing {
         self.heard[0] = Some((from, now));
         self.last_multicast = now;
         self.confirmed_until = Time::ZERO;
+        self.quiet_since = None;
         self.withdrawn = false;
         self.next_register = now;
         self.register_pause = FIRST_REGISTER_PAUSE;
@@ -115,6 +119,7 @@ impl Hearing {
 
     pub fn on_token_delivery(&mut self, now: Time) {
         self.last_token = now;
+        self.quiet_since = None;
     }
 
     /// The host has left its ring.
@@ -178,11 +183,14 @@ impl Hearing {
         self.withdrawn || now > heard_at && now >= heard_at + self.token_timeout * 3 / 4
     }
 
-    /// What a node that is cut off does in place of a multicast.
+    /// What a node that is cut off does in place of a multicast. A lost token silences healthy nodes
+    /// too, so it leaves its group only if the others' beacons do not come either.
     pub fn duties_when_cut_off(&mut self, now: Time) -> Duties {
+        let quiet_since = *self.quiet_since.get_or_insert(now);
+        let is_deaf = self.withdrawn || now >= quiet_since + self.token_timeout / 2;
         Duties {
             beacon: self.take_signal_turn(now),
-            register_again: self.take_register_turn(now),
+            register_again: is_deaf && self.take_register_turn(now),
             ..Duties::default()
         }
     }

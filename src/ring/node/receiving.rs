@@ -44,10 +44,11 @@ impl<W: Worker> Node<W> {
             self.on_own_frame(path, arrival, message.bytes());
             return self.paths.all[path].recycle(message.storage);
         }
-        let Some(delivery) = self.vet(path, arrival, message) else {
+        let lane = Lane::of(arrival.slot);
+        let Some(delivery) = self.vet(path, arrival, lane, message) else {
             return;
         };
-        match Lane::of(arrival.slot) {
+        match lane {
             Lane::Unicast => {
                 self.moderation.on_token(arrival.station, self.now());
                 self.on_token(path, Lane::Unicast, delivery);
@@ -64,50 +65,24 @@ impl<W: Worker> Node<W> {
                 }
                 self.paths
                     .relay(path, arrival.station, delivery.message.bytes());
-                self.inbox.multicasts.push_back(delivery);
+                self.queue_multicast(path, delivery);
             }
         }
     }
 
-    /// `None` unless it is a sound Totem message from a listed node.
-    fn vet(
-        &mut self,
-        path: usize,
-        arrival: &Arrival,
-        message: Message<Slots<W>>,
-    ) -> Option<Delivery<Slots<W>>> {
-        let (config, bytes) = (self.config(), message.bytes());
-        let dialect = config.dialect;
-        let verdict = if !dialect.is_sound(bytes, config.limits) {
-            Err(DropCause::Malformed)
-        } else if arrival.source.is_none()
-            && let Some(sender) = dialect.claimed_sender(bytes, config.ring_number.into())
-        {
-            // InfiniBand does not tell the source's address, so the message's word must do.
-            self.paths.all[0].check_listed(sender)
-        } else {
-            Ok(true)
-        };
+    fn queue_multicast(&mut self, path: usize, delivery: Delivery<Slots<W>>) {
         let carrier = &mut self.paths.all[path];
-        if verdict.inspect_err(|&cause| carrier.refuse(cause, arrival.source)) != Ok(true) {
-            carrier.recycle(message.storage);
-            return None;
+        if carrier.can_spare(&delivery.message.storage) {
+            self.inbox.multicasts.push_back(delivery);
+        } else {
+            carrier.refuse(DropCause::NoBuffer, None);
+            carrier.recycle(delivery.message.storage);
         }
-        let (from, kind) = (
-            arrival.source.unwrap_or(carrier.cx.config.group),
-            dialect.kind(bytes),
-        );
-        Some(Delivery {
-            message,
-            path: Some(path),
-            from,
-            kind,
-        })
     }
 
-    fn on_multicast(&mut self, arrival: &Arrival) {
+    pub(super) fn on_multicast(&mut self, arrival: &Arrival) {
         if let Some(notice) = self.hearing.on_multicast(arrival.station, self.now()) {
-            self.paths.all[0].cx.report(notice);
+            self.paths.report(notice);
         }
     }
 
@@ -146,7 +121,7 @@ impl<W: Worker> Node<W> {
             (Lane::Unicast, _, Some(Signal::Question)) => self.answer(path, arrival),
             (Lane::Unicast, _, Some(Signal::Answer { hears_third })) => {
                 if let Some(notice) = self.hearing.on_answer(hears_third, self.now()) {
-                    self.paths.all[0].cx.report(notice);
+                    self.paths.report(notice);
                 }
             }
             _ => self.paths.all[path].refuse(DropCause::Malformed, arrival.source),
@@ -167,6 +142,7 @@ impl<W: Worker> Node<W> {
         if let Some(token) = self.vet(
             path,
             arrival,
+            Lane::Unicast,
             Message {
                 storage: Storage::Heap(copy),
                 len: token.len(),

@@ -6,6 +6,7 @@ use crate::ring::inbox::{Delivery, Message, Storage};
 use crate::ring::job::Worker;
 use crate::ring::path::Path;
 use crate::ring::receive_queue::Lane;
+use crate::ring::sizes::TOKEN_RESERVE;
 use crate::ring::status::DropCause;
 use crate::wire::totem::Kind;
 
@@ -37,8 +38,7 @@ impl<W: Worker> Node<W> {
                     .count(DropCause::Oversize);
                 return false;
             }
-            Outgoing::Token if self.target_is_self => self.loop_back(Lane::Unicast, message),
-            Outgoing::Token => self.paths.send_token(message),
+            Outgoing::Token => self.pass_token(message),
             Outgoing::Multicast | Outgoing::BatchedMulticast => self.multicast(kind, message),
         };
         if kind != Outgoing::BatchedMulticast {
@@ -47,10 +47,20 @@ impl<W: Worker> Node<W> {
         sent
     }
 
+    fn pass_token(&mut self, token: &[u8]) -> bool {
+        self.membership.on_token_sent(token);
+        if self.target_is_self {
+            self.loop_back(Lane::Unicast, token)
+        } else {
+            self.paths.send_token(token)
+        }
+    }
+
     fn multicast(&mut self, kind: Outgoing, message: &[u8]) -> bool {
         let dialect = self.config().dialect;
         let is_totem = dialect.is_message(message);
         if is_totem && dialect.kind(message) == Kind::Join {
+            self.membership.on_join_sent(message);
             self.end_ring();
         }
         let looped = self.loop_back(Lane::Multicast, message);
@@ -84,7 +94,8 @@ impl<W: Worker> Node<W> {
     }
 
     fn loop_back(&mut self, lane: Lane, bytes: &[u8]) -> bool {
-        let Some(copy) = self.copies.copy(bytes) else {
+        let has_room = lane == Lane::Unicast || self.copies.available() > TOKEN_RESERVE;
+        let Some(copy) = has_room.then(|| self.copies.copy(bytes)).flatten() else {
             self.paths.all[0]
                 .cx
                 .counters

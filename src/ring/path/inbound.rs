@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use super::Path;
+use super::{POOL_RESERVE, Path};
 use crate::ring::endpoint::{Arrival, Station};
 use crate::ring::guard::Opened;
 use crate::ring::inbox::{Message, Slots, Storage};
@@ -148,6 +148,11 @@ impl<W: Worker> Path<W> {
         if let Some(notice) = Notice::refusal(cause, from) {
             self.cx.report(notice);
         }
+    }
+
+    /// Whether a multicast can wait for the host, and still leave a buffer for the token behind it.
+    pub fn can_spare(&self, storage: &Storage<Slots<W>>) -> bool {
+        matches!(storage, Storage::Slot(..)) || self.pool.available() >= POOL_RESERVE
     }
 
     pub fn recycle(&mut self, storage: Storage<Slots<W>>) {

@@ -134,7 +134,12 @@ impl Dialect {
     }
 
     /// On 1.4 and 2.x, a node's entry ends in its address on each of two rings.
-    fn ring_address(self, message: Reader<'_>, entry: usize, ring: usize) -> Option<IpAddr> {
+    pub(super) fn ring_address(
+        self,
+        message: Reader<'_>,
+        entry: usize,
+        ring: usize,
+    ) -> Option<IpAddr> {
         let offset = entry + self.layout().node_bytes - (2 - ring.min(1)) * ADDRESS_BYTES;
         match i32::from(message.short(offset + 4)?) {
             libc::AF_INET => field::<4>(message.bytes, offset + 6).map(Into::into),
@@ -145,15 +150,6 @@ impl Dialect {
 
     /// For the multicasts that can start a membership round. `ring` is the host's ring number.
     pub fn claimed_sender(self, frame: &[u8], ring: usize) -> Option<ClaimedSender> {
-        let (layout, message) = (self.layout(), self.reader(frame)?);
-        if ![DATA, MERGE_DETECT, JOIN].contains(frame.get(layout.type_offset)?) {
-            return None;
-        }
-        if self == Self::V3 {
-            return message.word(layout.header_bytes).map(ClaimedSender::NodeId);
-        }
-        // A node that has no address on this ring is in nobody's list for it.
-        let address = self.ring_address(message, layout.header_bytes, ring);
-        Some(ClaimedSender::Address(address.unwrap_or([0; 4].into())))
+        self.origin(frame, ring).map(|origin| origin.name)
     }
 }

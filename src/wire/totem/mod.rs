@@ -1,8 +1,10 @@
 //! The little that the transport reads of Totem's own messages.
 
 mod check;
+mod token;
 
 pub use check::{ClaimedSender, Limits};
+pub(crate) use token::{Commit, Member, RingId, Token};
 
 use super::field;
 
@@ -49,6 +51,8 @@ struct Layout {
     marker: u16,
     marker_offset: usize,
     type_offset: usize,
+    /// Of the header's node id.
+    sender_offset: usize,
     header_bytes: usize,
     /// A node's entry in a membership list.
     node_bytes: usize,
@@ -134,6 +138,7 @@ impl Dialect {
                 marker: 0xFF22,
                 marker_offset: 2,
                 type_offset: 0,
+                sender_offset: 4,
                 header_bytes: 8,
                 node_bytes: if self == Self::V1 { 44 } else { 45 },
                 ring_id_bytes: 30,
@@ -142,6 +147,7 @@ impl Dialect {
                 marker: 0xC070,
                 marker_offset: 0,
                 type_offset: 3,
+                sender_offset: 5,
                 header_bytes: 13,
                 node_bytes: 4,
                 ring_id_bytes: 12,

@@ -1,0 +1,119 @@
+//! What a message tells of its ring: the ring's id, its members, and who passed a token on.
+
+use super::{COMMIT_TOKEN, ClaimedSender, DATA, Dialect, JOIN, MERGE_DETECT, ORF_TOKEN, Reader};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct RingId {
+    representative: u32,
+    seq: u64,
+}
+
+/// An entry of a membership list.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Member {
+    pub id: u32,
+    /// How the nodelist knows it. Before corosync 3 a nodelist need not give node ids.
+    pub name: ClaimedSender,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Token<'a> {
+    /// Every host writes its own node id into it at each hop.
+    Regular {
+        ring: RingId,
+        sender: u32,
+    },
+    Commit(Commit<'a>),
+}
+
+/// A commit token. It goes round its members twice, in the order of its list.
+#[derive(Clone, Copy)]
+pub(crate) struct Commit<'a> {
+    pub ring: RingId,
+    /// In the second rotation, corosync before 1.4.3 leaves the last member's id here.
+    pub sender: u32,
+    /// How many members have had it. In the second rotation that is all of them.
+    pub visited: usize,
+    pub size: usize,
+    dialect: Dialect,
+    message: Reader<'a>,
+    list_offset: usize,
+}
+
+impl Commit<'_> {
+    /// `ring` is the host's ring number.
+    pub fn members(self, ring: usize) -> impl Iterator<Item = Member> {
+        let entry_bytes = self.dialect.layout().node_bytes;
+        (0..self.size).map_while(move |index| {
+            let offset = self.list_offset + index * entry_bytes;
+            self.dialect.member(self.message, offset, ring)
+        })
+    }
+}
+
+impl Dialect {
+    /// `None` for anything but a regular token or a commit token.
+    pub(crate) fn token(self, frame: &[u8]) -> Option<Token<'_>> {
+        let (layout, message) = (self.layout(), self.reader(frame)?);
+        let (header, sender) = (layout.header_bytes, message.word(layout.sender_offset)?);
+        match *frame.get(layout.type_offset)? {
+            ORF_TOKEN => Some(Token::Regular {
+                ring: self.ring_id(message, header + 16)?,
+                sender,
+            }),
+            COMMIT_TOKEN => {
+                let list_offset = header + layout.ring_id_bytes + 16;
+                Some(Token::Commit(Commit {
+                    ring: self.ring_id(message, header + 4)?,
+                    sender,
+                    visited: message.word(list_offset - 8)? as usize,
+                    size: message.word(list_offset - 4)? as usize,
+                    dialect: self,
+                    message,
+                    list_offset,
+                }))
+            }
+            _ => None,
+        }
+    }
+
+    /// The node that first sent a multicast that can start a membership round.
+    pub(crate) fn origin(self, frame: &[u8], ring: usize) -> Option<Member> {
+        let (layout, message) = (self.layout(), self.reader(frame)?);
+        if ![DATA, MERGE_DETECT, JOIN].contains(frame.get(layout.type_offset)?) {
+            return None;
+        }
+        self.member(message, layout.header_bytes, ring)
+    }
+
+    /// The ring in which a data message was sent.
+    pub(crate) fn ring_of_data(self, frame: &[u8]) -> Option<RingId> {
+        let (layout, message) = (self.layout(), self.reader(frame)?);
+        if frame.get(layout.type_offset) != Some(&DATA) {
+            return None;
+        }
+        self.ring_id(message, layout.header_bytes + layout.node_bytes + 8)
+    }
+
+    fn ring_id(self, message: Reader<'_>, offset: usize) -> Option<RingId> {
+        let seq_offset = offset + self.layout().ring_id_bytes - 8;
+        Some(RingId {
+            representative: message.word(offset)?,
+            seq: u64::from_le_bytes(message.little_endian(seq_offset)?),
+        })
+    }
+
+    fn member(self, message: Reader<'_>, entry: usize, ring: usize) -> Option<Member> {
+        // Corosync 2 starts an entry with the count of its addresses.
+        let id = message.word(entry + usize::from(self == Self::V2))?;
+        let name = match self {
+            Self::V3 => ClaimedSender::NodeId(id),
+            // A node that has no address on this ring is in nobody's list for it.
+            Self::V1 | Self::V2 => ClaimedSender::Address(
+                self.ring_address(message, entry, ring)
+                    .unwrap_or([0; 4].into()),
+            ),
+        };
+        Some(Member { id, name })
+    }
+}
