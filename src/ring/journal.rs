@@ -7,8 +7,8 @@ use super::notice::{Level, Notice, Topic};
 
 /// A topic may log its burst of lines at once, and then one in this time.
 const LINE_INTERVAL: Duration = Duration::from_secs(10);
-/// A refusal has no end to log, so the same one is news again after this long.
-const REFUSAL_INTERVAL: Duration = Duration::from_secs(60);
+/// A fault that has no end to log is news again after this long.
+const REPEAT_INTERVAL: Duration = Duration::from_secs(60);
 
 #[derive(Default)]
 pub(super) struct Journal {
@@ -36,7 +36,7 @@ impl Journal {
             .as_ref()
             .is_some_and(|said| said.level() != Level::Notice);
         let is_news = topic.said.as_ref() != Some(&notice)
-            || matches!(notice, Notice::Refused { .. }) && now >= topic.said_at + REFUSAL_INTERVAL;
+            || notice.has_no_end() && now >= topic.said_at + REPEAT_INTERVAL;
         if is_fault {
             self.last_fault = Some((notice.clone(), now));
         }

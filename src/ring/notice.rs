@@ -30,6 +30,7 @@ pub(super) enum Topic {
     FrameSize,
     Strangers,
     Keys,
+    Crypto,
     Failover,
     Migration,
     Hearing,
@@ -112,6 +113,8 @@ pub(super) enum Notice {
         reason: Refusal,
         from: Option<IpAddr>,
     },
+    /// With OpenSSL's own text.
+    CryptoFailed(String),
     PathFailed(PathFault),
     PathArmed,
     Migrated {
@@ -207,6 +210,7 @@ impl Notice {
                 ..
             } => Topic::Strangers,
             Self::Refused { .. } => Topic::Keys,
+            Self::CryptoFailed(_) => Topic::Crypto,
             Self::PathFailed(_) | Self::PathArmed => Topic::Failover,
             Self::Migrated { .. } => Topic::Migration,
             Self::NoMulticast | Self::StandingAside | Self::HearingAgain => Topic::Hearing,
@@ -223,6 +227,7 @@ impl Notice {
             | Self::PeerRefuses { .. }
             | Self::Oversize { .. }
             | Self::MtuMismatch { .. }
+            | Self::CryptoFailed(_)
             | Self::NoMulticast
             | Self::StandingAside => Level::Error,
             Self::Rebuilding(_)
@@ -242,6 +247,11 @@ impl Notice {
             | Self::Migrated { .. }
             | Self::HearingAgain => Level::Notice,
         }
+    }
+
+    /// Whether no line will say that the fault is over.
+    pub fn has_no_end(&self) -> bool {
+        matches!(self, Self::Refused { .. } | Self::CryptoFailed(_))
     }
 
     /// Whether good news is worth a line even when no fault came before it.
@@ -357,6 +367,11 @@ impl fmt::Display for Notice {
                 from: Some(from),
             } => write!(f, "dropping frames from {from}: {reason}"),
             Self::Refused { reason, from: None } => write!(f, "dropping frames: {reason}"),
+            Self::CryptoFailed(error) => write!(
+                f,
+                "dropping frames that OpenSSL fails to seal or open ({error}). Check the free \
+                 memory, and OpenSSL's providers"
+            ),
             Self::PathFailed(fault) => write!(
                 f,
                 "failed ({fault}); retrying every 2 s. Check this path's cables and switches"

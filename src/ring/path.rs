@@ -159,6 +159,9 @@ impl<W: Worker> Path<W> {
             }
             (None, _) => {}
         }
+        if let Some(error) = self.cx.guard.as_mut().and_then(|it| it.failure.take()) {
+            self.cx.report(Notice::CryptoFailed(error));
+        }
         let link = self.link();
         if link != self.link.0 {
             self.link = (link, self.cx.now);

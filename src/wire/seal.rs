@@ -210,6 +210,16 @@ impl Opener {
     /// Whether the frame is authentic for the `stream` on which it came. If so its content is at
     /// the start of `out`; if not, `out` holds nothing of use.
     pub fn open(&mut self, frame: &[u8], stream: Stream, out: &mut [u8]) -> bool {
+        self.try_open(frame, stream, out).unwrap_or(false)
+    }
+
+    /// As [`Self::open`], but tells a failure of OpenSSL's own from a forgery.
+    pub fn try_open(
+        &mut self,
+        frame: &[u8],
+        stream: Stream,
+        out: &mut [u8],
+    ) -> Result<bool, ErrorStack> {
         let parts = frame
             .split_at_checked(HEADER_BYTES)
             .and_then(|(header, body)| {
@@ -223,18 +233,15 @@ impl Opener {
                     out.get_mut(..ciphertext.len())?,
                 ))
             });
-        parts.is_some_and(|(header, counter, ciphertext, tag, out)| {
-            let mut decrypt = || {
-                self.cipher
-                    .decrypt_init(None, None, Some(&nonce(stream, counter)))?;
-                self.cipher
-                    .cipher_update(&associated_data(header, stream), None)?;
-                self.cipher.cipher_update(ciphertext, Some(out))?;
-                self.cipher.set_tag(tag)?;
-                self.cipher.cipher_final(&mut [])
-            };
-            decrypt().is_ok()
-        })
+        let Some((header, counter, ciphertext, tag, out)) = parts else {
+            return Ok(false);
+        };
+        let cipher = &mut self.cipher;
+        cipher.decrypt_init(None, None, Some(&nonce(stream, counter)))?;
+        cipher.cipher_update(&associated_data(header, stream), None)?;
+        cipher.cipher_update(ciphertext, Some(out))?;
+        cipher.set_tag(tag)?;
+        Ok(cipher.cipher_final(&mut []).is_ok())
     }
 }
 

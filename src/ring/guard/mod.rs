@@ -7,6 +7,7 @@ mod session;
 mod window;
 
 use std::collections::{BTreeMap, VecDeque};
+use std::fmt::Display;
 use std::net::IpAddr;
 use std::time::Duration;
 
@@ -49,6 +50,8 @@ pub(super) struct Guard {
     next_hello: Time,
     /// The index of the next introduction, and when it is due.
     introduction: Option<(usize, Time)>,
+    /// OpenSSL's latest error, until it is taken for the log.
+    pub failure: Option<String>,
 }
 
 impl Guard {
@@ -68,12 +71,14 @@ impl Guard {
             challenges_set: 0,
             next_hello: Time::ZERO,
             introduction: None,
+            failure: None,
         })
     }
 
     /// `parts` must fit the port with the overhead.
     pub fn seal(&mut self, stream: Stream, parts: [&[u8]; 2]) -> Option<&[u8]> {
-        self.sealer.seal(stream, parts, &mut self.sealed[..]).ok()
+        let sealed = self.sealer.seal(stream, parts, &mut self.sealed[..]);
+        note_failure(&mut self.failure, sealed).ok()
     }
 
     /// Writes the content to the start of `out`. `stream` is the one on which the frame came.
@@ -126,11 +131,9 @@ impl Guard {
         out: &mut [u8],
     ) -> Result<(), DropCause> {
         let id = KeyId::new(envelope.session, stream, envelope.counter);
-        let mut open = |opener: &mut Opener| {
-            opener
-                .open(frame, stream, out)
-                .then_some(())
-                .ok_or(DropCause::Forged)
+        let mut open = |opener: &mut Opener, failure: &mut Option<String>| {
+            let is_authentic = note_failure(failure, opener.try_open(frame, stream, out))?;
+            is_authentic.then_some(()).ok_or(DropCause::Forged)
         };
         if let Some(session) = self.sessions.get_mut(&id.session) {
             if session.has_seen(stream, envelope.counter) {
@@ -141,11 +144,11 @@ impl Guard {
                 .as_mut()
                 .filter(|held| held.id() == id)
             {
-                return open(opener);
+                return open(opener, &mut self.failure);
             }
         }
         let index = self.unconfirmed_key(id)?;
-        open(&mut self.unconfirmed[index])?;
+        open(&mut self.unconfirmed[index], &mut self.failure)?;
         if self.sessions.len() >= MAX_SESSIONS && !self.sessions.contains_key(&id.session) {
             let rank = |(_, session): &(&SessionId, &Session)| {
                 (session.address().is_some(), session.last_heard)
@@ -162,8 +165,8 @@ impl Guard {
         if let Some(index) = self.unconfirmed.iter().position(|held| held.id() == id) {
             return Ok(index);
         }
-        let opener =
-            Opener::new(&self.keys.authkey, self.scope, id).map_err(|_| DropCause::NoBuffer)?;
+        let opener = Opener::new(&self.keys.authkey, self.scope, id);
+        let opener = note_failure(&mut self.failure, opener)?;
         if self.unconfirmed.len() == MAX_UNCONFIRMED_KEYS {
             self.unconfirmed.pop_front();
         }
@@ -226,6 +229,17 @@ impl Guard {
         let (head, notes) = hello.encode(self.scope.port);
         self.seal(Stream::Multicast, [&head, notes])
     }
+}
+
+/// Once it has started, OpenSSL fails mostly for want of memory.
+fn note_failure<T>(
+    failure: &mut Option<String>,
+    result: Result<T, impl Display>,
+) -> Result<T, DropCause> {
+    result.map_err(|error| {
+        *failure = Some(error.to_string());
+        DropCause::NoBuffer
+    })
 }
 
 #[cfg(test)]
