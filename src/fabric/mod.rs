@@ -96,8 +96,9 @@ pub trait Fabric {
         _ = self.accept(request, qpn, private_data);
         None
     }
-    /// A copy of the next event. It may yield nothing while a job is running, so ask again after
-    /// each. Readiness is reported once for each new event, so read until there is none.
+    /// A copy of the next event. It may yield nothing while a job is running, on any path, and
+    /// readiness is then reported again. It is reported once for each new event, so read until
+    /// there is none.
     fn next_cm_event(&self, channel: &Self::Channel) -> Result<Option<Fetched<Self>>>;
 
     /// **Slow.** Subscribes to the events of the id's device: all ports, and all rings' objects.

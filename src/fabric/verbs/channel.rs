@@ -2,10 +2,12 @@
 
 use std::path::Path;
 use std::ptr;
-use std::sync::{Arc, Mutex, Once, PoisonError, TryLockError};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Once};
 
 use rdma_sys as sys;
 
+use super::gate::{Gate, LIBRDMACM};
 use super::handle::Handle;
 use super::poller::{Poller, Source, Watched};
 use super::request::Request;
@@ -19,15 +21,10 @@ pub struct Channel {
     // Fields drop in order: out of the poller, then closed.
     watched: Watched,
     raw: RawChannel,
-    queue: Mutex<Queue>,
-}
-
-/// When the kernel refuses a leave, librdmacm frees its record of the membership all the same,
-/// and queued events go on pointing at it. So leaving and fetching exclude each other.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Queue {
-    Sound,
-    Dangling,
+    /// When the kernel refuses a leave, librdmacm frees its record of the membership all the same,
+    /// and queued events go on pointing at it. So leaving and fetching exclude each other.
+    leaving: Gate,
+    dangling: AtomicBool,
 }
 
 struct RawChannel(Handle<sys::rdma_event_channel>);
@@ -44,7 +41,8 @@ impl Channel {
         Ok(Arc::new(Self {
             watched,
             raw,
-            queue: Mutex::new(Queue::Sound),
+            leaving: Gate::new(),
+            dangling: AtomicBool::new(false),
         }))
     }
 
@@ -52,14 +50,16 @@ impl Channel {
         self.raw.0.as_ptr()
     }
 
-    /// Copies the next event and acknowledges it. It never waits for a leave.
+    /// Copies the next event and acknowledges it. It never waits for a worker.
     pub(super) fn fetch(self: &Arc<Self>) -> Result<Option<(Tag, CmEvent<Request>)>> {
-        let queue = match self.queue.try_lock() {
-            Ok(queue) => queue,
-            Err(TryLockError::Poisoned(poisoned)) => poisoned.into_inner(),
-            Err(TryLockError::WouldBlock) => return Ok(None),
-        };
-        if *queue == Queue::Dangling {
+        let poller = self.watched.poller();
+        let fetch = || LIBRDMACM.pass(poller, || self.fetch_past_the_gates());
+        let fetched = self.leaving.pass(poller, fetch);
+        fetched.flatten().unwrap_or(Ok(None))
+    }
+
+    fn fetch_past_the_gates(self: &Arc<Self>) -> Result<Option<(Tag, CmEvent<Request>)>> {
+        if self.dangling.load(Ordering::Relaxed) {
             return Ok(None);
         }
         let mut event = ptr::null_mut();
@@ -73,7 +73,7 @@ impl Channel {
             Err(error) => return Err(error),
         }
         // SAFETY: the event is fresh from this channel, and unused after its one acknowledgement.
-        // That touches the membership too, so it belongs under the lock.
+        // That touches the membership too, so it belongs behind the gate.
         unsafe {
             let copy = cm_event::copy(&*event, self);
             sys::rdma_ack_cm_event(event);
@@ -81,12 +81,10 @@ impl Channel {
         }
     }
 
-    /// Runs `leave` while no event is being fetched.
-    pub(super) fn exclusively<T>(&self, leave: impl FnOnce(&mut Queue) -> T) -> T {
-        let result = leave(&mut self.queue.lock().unwrap_or_else(PoisonError::into_inner));
-        // The loop may have been turned away, and the kernel does not report an event twice.
-        self.watched.poller().announce_events();
-        result
+    /// Runs `leave` while no event is being fetched. If it fails, none ever is again.
+    pub(super) fn leave_with(&self, leave: impl FnOnce() -> Result<()>) -> Result<()> {
+        let dangle = |_: &Error| self.dangling.store(true, Ordering::Relaxed);
+        self.leaving.close_during(|| leave().inspect_err(dangle))
     }
 }
 

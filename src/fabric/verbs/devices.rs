@@ -6,6 +6,7 @@ use std::{ptr, slice};
 
 use rdma_sys as sys;
 
+use super::gate::LIBRDMACM;
 use crate::fabric::{Call, Result};
 
 /// The names and kernel indices of the devices that could be opened, as of the last look.
@@ -24,12 +25,12 @@ pub(super) fn rescan() -> Result<()> {
     }
     if present == usable.len() {
         // SAFETY: the list is freed once, by its own function, and no element is used.
-        unsafe {
+        LIBRDMACM.close_during(|| unsafe {
             let contexts = sys::rdma_get_devices(ptr::null_mut());
             if !contexts.is_null() {
                 sys::rdma_free_devices(contexts);
             }
-        }
+        });
     }
     Ok(())
 }

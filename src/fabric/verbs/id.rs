@@ -9,7 +9,8 @@ use std::time::Duration;
 use rdma_sys as sys;
 
 use super::address::Address;
-use super::channel::{Channel, Queue};
+use super::channel::Channel;
+use super::gate::LIBRDMACM;
 use super::handle::{Handle, Zeroed};
 use super::interface::Interface;
 use super::request::sidr_parameters;
@@ -45,14 +46,15 @@ impl Id {
         }))
     }
 
-    pub(super) fn bind(&self, local: SocketAddr) -> Result<()> {
+    pub(super) fn bind(&self, local: SocketAddr, call: Call) -> Result<()> {
         let address = Address::ip(scoped(local, local.ip()));
         // SAFETY: the id is alive, and the address outlives the call.
-        let code = unsafe { sys::rdma_bind_addr(self.raw.as_ptr(), address.as_ptr()) };
+        let bind =
+            || call.check(unsafe { sys::rdma_bind_addr(self.raw.as_ptr(), address.as_ptr()) });
         // A loopback or wildcard address binds, but to no device.
-        let bound = Call::Bind
-            .check(code)
-            .and_then(|()| self.context(Call::Bind));
+        let bound = LIBRDMACM
+            .close_during(bind)
+            .and_then(|()| self.context(call));
         bound
             .map(drop)
             .map_err(|error| name_what_is_missing(error, local.ip()))
@@ -91,19 +93,12 @@ impl Id {
         let Some(group) = self.group().take() else {
             return Ok(());
         };
-        self.channel.exclusively(|queue| {
+        self.channel.leave_with(|| {
             // SAFETY: the id is alive, and no event is fetched now, nor ever after a failure.
             let code = unsafe { sys::rdma_leave_multicast(self.raw.as_ptr(), group.as_ptr()) };
             match Call::Leave.check(code) {
-                Ok(())
-                | Err(Error {
-                    errno: libc::EADDRNOTAVAIL,
-                    ..
-                }) => Ok(()),
-                Err(error) => {
-                    *queue = Queue::Dangling;
-                    Err(error)
-                }
+                Err(error) if error.errno == libc::EADDRNOTAVAIL => Ok(()),
+                result => result,
             }
         })
     }
@@ -114,14 +109,15 @@ impl Id {
         peer: SocketAddr,
         timeout: Duration,
     ) -> Result<()> {
-        let source = Address::ip(scoped((local, 0).into(), local));
+        // Otherwise librdmacm would open the device as the loop fetches the result.
+        self.bind((local, 0).into(), Call::ResolveAddress)?;
         let target = Address::ip(scoped(peer, local));
         let timeout_ms = milliseconds(timeout);
-        // SAFETY: the id is alive, and both addresses outlive the call.
+        // SAFETY: the id is alive, and bound in place of a source. The target outlives the call.
         let code = unsafe {
             sys::rdma_resolve_addr(
                 self.raw.as_ptr(),
-                source.as_ptr(),
+                ptr::null_mut(),
                 target.as_ptr(),
                 timeout_ms,
             )
@@ -189,18 +185,27 @@ impl Id {
 impl Drop for Id {
     fn drop(&mut self) {
         let id = self.raw.as_ptr();
-        let group = self.group().take();
-        match group {
-            // SAFETY: the id is ours, and events are acknowledged as they are fetched.
-            None => _ = unsafe { sys::rdma_destroy_id(id) },
-            // SAFETY: as above. Destroying alone would leak librdmacm's record of the membership.
-            // If the leave fails, the destroy withdraws its events before any is fetched.
-            Some(group) => self.channel.exclusively(|_| unsafe {
-                sys::rdma_leave_multicast(id, group.as_ptr());
-                sys::rdma_destroy_id(id);
-            }),
-        }
+        // SAFETY: the id is ours, and is not used again.
+        let destroy = || unsafe { destroy(id) };
+        let Some(group) = self.group().take() else {
+            return destroy();
+        };
+        // If the leave fails, the destroy withdraws its events before any is fetched.
+        _ = self.channel.leave_with(|| {
+            // SAFETY: the id is alive. Destroying alone would leak librdmacm's record of the group.
+            unsafe { sys::rdma_leave_multicast(id, group.as_ptr()) };
+            destroy();
+            Ok(())
+        });
     }
+}
+
+/// # Safety
+///
+/// `id` is alive, and is not used again.
+pub(super) unsafe fn destroy(id: *mut sys::rdma_cm_id) {
+    // SAFETY: the caller's promise, and events are acknowledged as they are fetched.
+    LIBRDMACM.close_during(|| unsafe { sys::rdma_destroy_id(id) });
 }
 
 /// The operator's remedy depends on the errno, so it comes from the interfaces rather than from

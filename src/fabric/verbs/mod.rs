@@ -16,6 +16,7 @@ mod cq;
 mod devices;
 mod domain;
 mod errno;
+mod gate;
 mod handle;
 mod id;
 mod interface;
@@ -36,7 +37,7 @@ pub(crate) use address::read_ip;
 pub use poller::Poller;
 
 use super::{
-    AsyncEvent, Completion, Fabric, Fetched, Origin, PartlyPosted, Port, PortSpace, QpParts,
+    AsyncEvent, Call, Completion, Fabric, Fetched, Origin, PartlyPosted, Port, PortSpace, QpParts,
     QpState, ReceiveRequest, Result, Route, SendRequest, SlabLayout, Tag,
 };
 use address::Address;
@@ -86,7 +87,7 @@ impl Fabric for Verbs {
     }
 
     fn bind(&self, id: &Self::Id, local: SocketAddr) -> Result<()> {
-        id.bind(local)
+        id.bind(local, Call::Bind)
     }
 
     fn query_port(&self, id: &Self::Id) -> Result<Port> {

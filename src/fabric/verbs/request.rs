@@ -7,6 +7,7 @@ use rdma_sys as sys;
 
 use super::channel::Channel;
 use super::handle::{Handle, Zeroed};
+use super::id;
 use crate::fabric::{Call, Result};
 
 pub struct Request {
@@ -37,8 +38,8 @@ impl Request {
 impl Drop for Request {
     /// The kernel refuses a request whose id is destroyed unanswered.
     fn drop(&mut self) {
-        // SAFETY: the id is ours, and events are acknowledged as they are fetched.
-        unsafe { sys::rdma_destroy_id(self.raw.as_ptr()) };
+        // SAFETY: the id is ours, and is not used again.
+        unsafe { id::destroy(self.raw.as_ptr()) };
     }
 }
 
