@@ -1,6 +1,8 @@
 //! The present state of the port that an id is bound to.
 
 use std::ffi::{CStr, c_int};
+use std::fs;
+use std::path::Path;
 
 use rdma_sys as sys;
 
@@ -36,6 +38,9 @@ pub(super) fn query(id: &Id) -> Result<Port> {
         )
     };
     let ethernet = attributes.link_layer == LINK_LAYER_ETHERNET;
+    let in_sysfs = format!("/sys/class/infiniband/{device_name}/ports/{port}");
+    let roce_port = ethernet.then_some(Path::new(&in_sysfs));
+    let gid_index = find_source_gid(id, attributes.gid_tbl_len, roce_port)?;
     Ok(Port {
         binding: Binding {
             device_name,
@@ -44,7 +49,7 @@ pub(super) fn query(id: &Id) -> Result<Port> {
             device_key: u64::try_from(device_index).unwrap_or(context.addr() as u64),
             port,
             gid: id.source_gid(),
-            gid_index: find_source_gid(id, attributes.gid_tbl_len)?,
+            gid_index,
             pkey: u16::from_be(pkey),
             pkey_index,
         },
@@ -62,18 +67,35 @@ pub(super) fn query(id: &Id) -> Result<Port> {
     })
 }
 
-/// Where the id's GID now stands in its port's table.
-fn find_source_gid(id: &Id, table_len: c_int) -> Result<u32> {
+/// Where the id's GID now stands in its port's table. `roce_port` is in sysfs.
+fn find_source_gid(id: &Id, table_len: c_int, roce_port: Option<&Path>) -> Result<u32> {
     let (context, port, wanted) = (id.context(CALL)?, id.port(), id.source_gid());
     let holds_it = |&index: &c_int| {
         let mut gid = sys::ibv_gid { raw: [0; 16] };
         // SAFETY: the id keeps the context open, and any bytes are a GID.
         unsafe { sys::ibv_query_gid(context, port, index, &mut gid) == 0 && gid.raw == wanted }
     };
-    (0..table_len)
-        .find(holds_it)
-        .map(c_int::unsigned_abs)
-        .ok_or(CALL.failed(libc::EADDRNOTAVAIL))
+    let mut entries = (0..table_len).filter(holds_it).map(c_int::unsigned_abs);
+    let found = match roce_port {
+        Some(port) => choose_by_type(entries, port),
+        None => entries.next(),
+    };
+    found.ok_or(CALL.failed(libc::EADDRNOTAVAIL))
+}
+
+/// An adapter lists an address once for each version of RoCE, and rdma_cm prefers version 2. Only
+/// the entry that is in use moves when the address is deleted and added again.
+fn choose_by_type(entries: impl Iterator<Item = u32>, port_in_sysfs: &Path) -> Option<u32> {
+    let mut first = None;
+    for index in entries {
+        // The verb for this is newer than some releases of rdma-core that we run on.
+        let kind = fs::read_to_string(port_in_sysfs.join(format!("gid_attrs/types/{index}")));
+        if kind.is_ok_and(|kind| kind.trim_end() == "RoCE v2") {
+            return Some(index);
+        }
+        first = first.or(Some(index));
+    }
+    first
 }
 
 fn mtu_bytes(mtu: sys::ibv_mtu::Type) -> u16 {
@@ -83,5 +105,31 @@ fn mtu_bytes(mtu: sys::ibv_mtu::Type) -> u16 {
         sys::ibv_mtu::IBV_MTU_1024 => 1024,
         sys::ibv_mtu::IBV_MTU_2048 => 2048,
         sys::ibv_mtu::IBV_MTU_4096.. => 4096,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_address_is_known_by_its_entry_for_roce_v2() {
+        let port = std::env::temp_dir().join(format!("totemiba-gids-{}", std::process::id()));
+        let types = port.join("gid_attrs/types");
+        fs::create_dir_all(&types).unwrap();
+        for (index, kind) in [
+            ("2", "IB/RoCE v1\n"),
+            ("3", "RoCE v2\n"),
+            ("4", "RoCE v2\n"),
+        ] {
+            fs::write(types.join(index), kind).unwrap();
+        }
+        // As added; as added again; with version 1 alone; on a kernel without types; deleted.
+        let tables: [&[u32]; 5] = [&[2, 3], &[2, 4], &[2], &[7, 8], &[]];
+
+        let chosen = tables.map(|entries| choose_by_type(entries.iter().copied(), &port));
+
+        fs::remove_dir_all(&port).unwrap();
+        assert_eq!(chosen, [Some(3), Some(4), Some(2), Some(7), None]);
     }
 }
