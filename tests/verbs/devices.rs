@@ -1,9 +1,11 @@
 //! Addresses, ports and devices that are missing, change or come back.
 
 use std::net::IpAddr;
+use std::sync::Arc;
 
 use totemiba::fabric::*;
 
+use crate::driver;
 use crate::guest::{self, SPARE, STEADY, wait_for};
 use crate::path::{OWN_ID, Path, frames, probe};
 
@@ -103,4 +105,33 @@ fn a_device_that_is_deleted_and_added_again_works_as_a_new_one() {
     let (ah, group) = path.join();
     path.send(&ah, group, &frames([500]));
     path.expect_frames(&frames([500]));
+}
+
+/// The old entry of the GID table is kept for as long as an id or an address handle refers to it.
+#[test]
+fn an_address_that_is_deleted_and_added_again_has_a_new_binding() {
+    let path = Path::open(SPARE);
+    let old = path.verbs.query_port(&path.id).unwrap().binding;
+
+    guest::run(&format!("ip address delete {SPARE}/24 dev eth1"));
+    wait_for("the GID to go", || path.verbs.query_port(&path.id).err());
+    guest::run(&format!("ip address add {SPARE}/24 dev eth1"));
+
+    let new = wait_for("the GID", || probe(SPARE).ok()).binding;
+    assert_eq!(new.gid, old.gid);
+    assert_ne!(new.gid_index, old.gid_index);
+}
+
+#[test]
+fn the_objects_of_a_removed_adapter_are_freed() {
+    let usage = || (guest::open_descriptors(), guest::mapped_queues());
+    probe(SPARE).unwrap();
+    let before = usage();
+    let path = Path::open(SPARE);
+    let slots = path.verbs.receive_slots(&path.slab);
+    assert!(usage().1 > before.1);
+
+    driver::as_if_removed(|| drop(path));
+
+    assert_eq!((usage(), Arc::strong_count(&slots)), (before, 1));
 }

@@ -12,7 +12,7 @@ pub const SPARE: IpAddr = IpAddr::V4(Ipv4Addr::new(10, 77, 1, 1));
 pub const GROUP: IpAddr = IpAddr::V4(Ipv4Addr::new(239, 77, 0, 1));
 
 /// It ends a hung test; it measures nothing.
-const PATIENCE: Duration = Duration::from_secs(30);
+pub const PATIENCE: Duration = Duration::from_secs(30);
 
 pub fn require() {
     assert!(
@@ -48,6 +48,12 @@ pub fn wait_for<T>(what: &str, mut check: impl FnMut() -> Option<T>) -> T {
 
 pub fn open_descriptors() -> usize {
     fs::read_dir("/proc/self/fd").unwrap().count()
+}
+
+/// The queues that drivers have mapped into this process.
+pub fn mapped_queues() -> usize {
+    let maps = fs::read_to_string("/proc/self/maps").unwrap();
+    maps.matches("/dev/infiniband/uverbs").count()
 }
 
 pub fn pinned_kib() -> u64 {

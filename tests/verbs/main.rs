@@ -3,6 +3,8 @@
 
 mod bare_machine;
 mod devices;
+mod driver;
 mod guest;
 mod path;
+mod stalls;
 mod traffic;

@@ -15,6 +15,9 @@ pub type Event = CmEvent<<Verbs as Fabric>::Request>;
 
 pub const SLOTS: u16 = 64;
 pub const OWN_ID: Tag = Tag(1);
+pub const LISTENER: Tag = Tag(2);
+pub const ASKER: Tag = Tag(3);
+pub const PORT: u16 = 5405;
 
 const RESOLVE_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -144,6 +147,12 @@ impl Path {
 
     /// Goes as far as sending a SIDR request.
     pub fn ask(&mut self, tag: Tag, peer: SocketAddr, private_data: &[u8]) -> Id {
+        let id = self.find_route(tag, peer);
+        self.verbs.connect(&id, private_data).unwrap();
+        id
+    }
+
+    pub fn find_route(&mut self, tag: Tag, peer: SocketAddr) -> Id {
         let id = self
             .verbs
             .create_id(&self.channel, tag, PortSpace::Udp)
@@ -154,8 +163,13 @@ impl Path {
         assert!(matches!(self.cm_event(), (found, CmEvent::AddressResolved) if found == tag));
         self.verbs.resolve_route(&id, RESOLVE_TIMEOUT).unwrap();
         assert!(matches!(self.cm_event(), (found, CmEvent::RouteResolved) if found == tag));
-        self.verbs.connect(&id, private_data).unwrap();
         id
+    }
+
+    /// Uses up the report of an event, so that reading it later needs another.
+    pub fn expect_wake_up(&mut self) {
+        wait_for("a wake-up", || self.poller.ready().events.then_some(()));
+        self.unread.events = false;
     }
 
     pub fn cm_event(&mut self) -> (Tag, Event) {

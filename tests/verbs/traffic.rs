@@ -5,11 +5,7 @@ use std::thread;
 use totemiba::fabric::*;
 
 use crate::guest::{self, GROUP, STEADY};
-use crate::path::{Path, SLOTS, frames};
-
-const LISTENER: Tag = Tag(2);
-const ASKER: Tag = Tag(3);
-const PORT: u16 = 5405;
+use crate::path::{ASKER, LISTENER, PORT, Path, SLOTS, frames};
 
 #[test]
 fn a_chain_of_multicasts_arrives_whole_and_in_order() {

@@ -11,7 +11,7 @@ use super::gate::{Gate, LIBRDMACM};
 use super::handle::Handle;
 use super::poller::{Poller, Source, Watched};
 use super::request::Request;
-use super::{cm_event, devices};
+use super::{cm_event, devices, removal};
 use crate::fabric::{Call, CmEvent, Error, Result, Tag};
 
 /// Exists while the kernel's `rdma_ucm` is loaded.
@@ -32,6 +32,7 @@ struct RawChannel(Handle<sys::rdma_event_channel>);
 impl Channel {
     pub(super) fn open(poller: &Arc<Poller>) -> Result<Arc<Self>> {
         prepare_for_fork();
+        removal::link();
         let raw = RawChannel::open().map_err(blame_missing_module)?;
         // SAFETY: the channel is alive.
         let fd = unsafe { (*raw.0.as_ptr()).fd };

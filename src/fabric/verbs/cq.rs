@@ -19,7 +19,7 @@ pub struct Cq {
     abandoned: AtomicBool,
     // Fields drop in order: out of the poller, the channel, and only then the context.
     notifier: Option<Notifier>,
-    _domain: Arc<Domain>,
+    domain: Arc<Domain>,
 }
 
 struct Notifier {
@@ -60,7 +60,7 @@ impl Cq {
             key,
             abandoned: AtomicBool::new(false),
             notifier,
-            _domain: Arc::clone(domain),
+            domain: Arc::clone(domain),
         }))
     }
 
@@ -134,7 +134,8 @@ impl Drop for Cq {
     fn drop(&mut self) {
         if !*self.abandoned.get_mut() {
             // SAFETY: the queue is ours, and events are acknowledged as they are fetched.
-            unsafe { sys::ibv_destroy_cq(self.as_ptr()) };
+            let destroy = || unsafe { sys::ibv_destroy_cq(self.as_ptr()) };
+            self.domain.destroy_queue(destroy);
         }
     }
 }

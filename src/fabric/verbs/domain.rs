@@ -6,11 +6,13 @@ use rdma_sys as sys;
 
 use super::handle::Handle;
 use super::id::Id;
+use super::watch::Reader;
 use crate::fabric::{Call, Result};
 
 /// Our own rather than librdmacm's default, so that two paths cannot name each other's memory.
 pub struct Domain {
     raw: Handle<sys::ibv_pd>,
+    reader: Arc<Reader>,
     id: Arc<Id>,
 }
 
@@ -21,6 +23,7 @@ impl Domain {
         let raw = Call::CreateDomain.created(unsafe { sys::ibv_alloc_pd(context) })?;
         Ok(Arc::new(Self {
             raw: Handle::new(raw),
+            reader: Reader::of(context),
             id: Arc::clone(id),
         }))
     }
@@ -31,6 +34,11 @@ impl Domain {
 
     pub(super) fn id(&self) -> &Id {
         &self.id
+    }
+
+    /// Runs `destroy` while none of the device's asynchronous events is being fetched.
+    pub(super) fn destroy_queue<T>(&self, destroy: impl FnOnce() -> T) -> T {
+        self.reader.destroying.close_during(destroy)
     }
 }
 

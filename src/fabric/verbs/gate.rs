@@ -8,6 +8,7 @@ use super::poller::Poller;
 /// across commands to an adapter, and fetching a SIDR request takes it too.
 pub(super) static LIBRDMACM: Gate = Gate::new();
 
+#[derive(Default)]
 pub(super) struct Gate {
     /// Workers share it as readers. A writer only ever tries, so a reader may nest.
     lock: RwLock<()>,

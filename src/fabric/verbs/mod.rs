@@ -25,6 +25,7 @@ mod poller;
 mod port;
 mod qp;
 mod region;
+mod removal;
 mod request;
 mod slab;
 mod watch;

@@ -107,7 +107,8 @@ impl Qp {
 impl Drop for Qp {
     fn drop(&mut self) {
         // SAFETY: the queue pair is ours, and events are acknowledged as they are fetched.
-        if unsafe { sys::ibv_destroy_qp(self.as_ptr()) } != 0 {
+        let destroy = || unsafe { sys::ibv_destroy_qp(self.as_ptr()) };
+        if self.domain.destroy_queue(destroy) != 0 {
             // It may live on, with receives posted. The ids and channel can still go.
             self.region.abandon();
             self.cqs.iter().for_each(|cq| cq.abandon());

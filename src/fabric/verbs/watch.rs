@@ -2,27 +2,46 @@
 
 use std::collections::HashMap;
 use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
 use once_cell::sync::Lazy;
 use rdma_sys as sys;
 
 use super::async_event;
+use super::gate::Gate;
 use super::id::Id;
 use super::poller::{Poller, Source, Watched};
 use crate::fabric::{AsyncEvent, Call, Fanout, Result, Subscriber};
 
-/// The subscribers of each context, by its address. An entry goes with its last subscriber, before
-/// the context can be closed. Nothing that blocks is done under the lock.
-type Readers = HashMap<usize, Fanout<Arc<Poller>>>;
+/// What the paths on one context share. Each holder drops it before the id that keeps the context
+/// open, so a new context at the same address gets a new one.
+#[derive(Default)]
+pub(super) struct Reader {
+    /// Nothing that blocks is done under this lock.
+    fanout: Mutex<Fanout<Arc<Poller>>>,
+    /// On a removed adapter, libibverbs frees a queue without waiting for a fetched event that
+    /// points at it. So destroying a queue and fetching exclude each other.
+    pub destroying: Gate,
+}
 
-fn readers() -> MutexGuard<'static, Readers> {
-    static READERS: Lazy<Mutex<Readers>> = Lazy::new(Mutex::default);
-    READERS.lock().unwrap_or_else(PoisonError::into_inner)
+impl Reader {
+    pub fn of(context: *mut sys::ibv_context) -> Arc<Self> {
+        static READERS: Lazy<Mutex<HashMap<usize, Weak<Reader>>>> = Lazy::new(Mutex::default);
+        let mut readers = READERS.lock().unwrap_or_else(PoisonError::into_inner);
+        readers.retain(|_, reader| reader.strong_count() > 0);
+        let entry = readers.entry(context.addr()).or_default();
+        let reader = entry.upgrade().unwrap_or_default();
+        *entry = Arc::downgrade(&reader);
+        reader
+    }
+
+    fn fanout(&self) -> MutexGuard<'_, Fanout<Arc<Poller>>> {
+        self.fanout.lock().unwrap_or_else(PoisonError::into_inner)
+    }
 }
 
 pub struct Watch {
-    context_key: usize,
+    reader: Arc<Reader>,
     subscriber: Subscriber,
     // Fields drop in order: out of the poller, closed, and only then the context released.
     watched: Watched,
@@ -41,13 +60,10 @@ impl Watch {
         let watched = poller
             .watch(async_fd.as_raw_fd(), Source::Events)
             .map_err(failed)?;
-        let context_key = context.addr();
-        let subscriber = readers()
-            .entry(context_key)
-            .or_default()
-            .subscribe(Arc::clone(poller));
+        let reader = Reader::of(context);
+        let subscriber = reader.fanout().subscribe(Arc::clone(poller));
         Ok(Self {
-            context_key,
+            reader,
             subscriber,
             watched,
             _async_fd: async_fd,
@@ -57,13 +73,16 @@ impl Watch {
 
     pub(super) fn next(&self) -> Option<AsyncEvent> {
         let context: *mut sys::ibv_context = self.id.context(Call::Watch).ok()?;
-        let mut readers = readers();
-        let fanout = readers.get_mut(&self.context_key)?;
+        let mut fanout = self.reader.fanout();
         if let Some(waiting) = fanout.take(self.subscriber) {
             return Some(waiting);
         }
         // SAFETY: the id keeps the context open, and subscribing made its descriptor non-blocking.
-        let event = unsafe { async_event::fetch(context) }?;
+        let fetch = || unsafe { async_event::fetch(context) };
+        let event = self
+            .reader
+            .destroying
+            .pass(self.watched.poller(), fetch)??;
         fanout.publish(event, |poller| {
             if !Arc::ptr_eq(poller, self.watched.poller()) {
                 poller.announce_events();
@@ -75,12 +94,6 @@ impl Watch {
 
 impl Drop for Watch {
     fn drop(&mut self) {
-        let mut readers = readers();
-        if let Some(fanout) = readers.get_mut(&self.context_key) {
-            fanout.unsubscribe(self.subscriber);
-            if fanout.is_empty() {
-                readers.remove(&self.context_key);
-            }
-        }
+        self.reader.fanout().unsubscribe(self.subscriber);
     }
 }
