@@ -13,7 +13,7 @@
 static struct {
 	struct totem_ip_address bindnet, own;
 } known[MAX_ADDRESSES];
-static int known_count;
+static int known_count, lookup_count;
 
 struct totem_ip_address address_parse(const char *text, uint32_t nodeid)
 {
@@ -32,13 +32,19 @@ void addresses_add(const char *bindnet, const char *own)
 
 void addresses_clear(void)
 {
-	known_count = 0;
+	known_count = lookup_count = 0;
+}
+
+int addresses_lookup_count(void)
+{
+	return lookup_count;
 }
 
 int totemip_iface_check(struct totem_ip_address *bindnet, struct totem_ip_address *boundto,
 			int *interface_up, int *interface_num, int mask_high_bit)
 {
 	RULE(loop_is_this_thread(), "only the loop's thread looks up addresses");
+	lookup_count++;
 	for (int i = 0; i < known_count; i++) {
 		uint32_t derived;
 

@@ -10,3 +10,6 @@ struct totem_ip_address address_parse(const char *text, uint32_t nodeid);
 /* From now on, looking up `bindnet` finds `own`. */
 void addresses_add(const char *bindnet, const char *own);
 void addresses_clear(void);
+
+/* How often the transport has asked for its address. */
+int addresses_lookup_count(void);

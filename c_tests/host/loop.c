@@ -42,7 +42,6 @@ static struct stand_in_loop {
 	struct timer *timers[SLOTS];
 	uint64_t last_serial;
 	bool refuse_watch;
-	bool hold_timers;
 } the_loop;
 
 stand_in_loop_t loop_handle(void)
@@ -218,7 +217,7 @@ static int ms_until_timer(int limit_ms)
 {
 	uint64_t now = now_ns(), end = now + (uint64_t)limit_ms * NS_PER_MS;
 
-	for (int i = 0; i < SLOTS && !the_loop.hold_timers; i++)
+	for (int i = 0; i < SLOTS; i++)
 		if (the_loop.timers[i] != NULL && the_loop.timers[i]->due_ns < end)
 			end = the_loop.timers[i]->due_ns;
 	return end <= now ? 0 : (int)((end - now + NS_PER_MS - 1) / NS_PER_MS);
@@ -226,7 +225,7 @@ static int ms_until_timer(int limit_ms)
 
 static void fire_due_timers(void)
 {
-	for (int i = 0; i < SLOTS && !the_loop.hold_timers; i++) {
+	for (int i = 0; i < SLOTS; i++) {
 		if (the_loop.timers[i] == NULL || the_loop.timers[i]->due_ns > now_ns())
 			continue;
 		struct timer timer = *the_loop.timers[i];
@@ -278,9 +277,4 @@ int loop_watch_count(void)
 void loop_refuse_watches(bool refuse)
 {
 	the_loop.refuse_watch = refuse;
-}
-
-void loop_hold_timers(bool hold)
-{
-	the_loop.hold_timers = hold;
 }

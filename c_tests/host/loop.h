@@ -18,6 +18,3 @@ int loop_watch_count(void);
 
 /* Requests to watch a descriptor fail while this is set. */
 void loop_refuse_watches(bool refuse);
-
-/* Timers stay pending while this is set, so that only a descriptor can wake the loop. */
-void loop_hold_timers(bool hold);

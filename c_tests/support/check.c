@@ -58,7 +58,6 @@ int check_set_up(void **state)
 	setenv("TOTEMIBA_RUN_DIR", check_run_directory, 1);
 	log_clear();
 	addresses_clear();
-	loop_hold_timers(false);
 	return 0;
 }
 

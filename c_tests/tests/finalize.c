@@ -7,7 +7,6 @@
 
 static void assert_finalize_releases_everything(struct node *node)
 {
-	assert_int_equal(loop_timer_count(), 1);
 	assert_int_equal(loop_watch_count(), 1);
 	assert_false(check_is_at_baseline());
 
@@ -19,14 +18,17 @@ static void assert_finalize_releases_everything(struct node *node)
 
 TEST(finalize_before_the_loop_has_run)
 {
-	assert_finalize_releases_everything(node_without_device());
+	struct node *node = node_without_device();
+
+	assert_int_equal(loop_timer_count(), 1);
+	assert_finalize_releases_everything(node);
 }
 
 TEST(finalize_with_a_retry_and_frames_pending)
 {
 	struct node *node = node_without_device();
 
-	RUN_UNTIL(log_count(LOG_ERR, "retrying") > 0 && loop_timer_count() > 0);
+	RUN_UNTIL(log_count(LOG_ERR, "retrying") > 0);
 	node_target(node, NOWHERE);
 	send_token(node->rings[0], 1);
 	send_join(node->rings[0], 2);

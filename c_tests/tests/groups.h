@@ -11,6 +11,9 @@ int test_ring_interface(void);
 int test_self_delivery(void);
 int test_status(void);
 int test_threads(void);
+int test_timers(void);
+int test_worker_signals(void);
 
 int test_device_startup(void);
 int test_device_traffic(void);
+int test_worker_priority(void);

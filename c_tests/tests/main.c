@@ -63,11 +63,11 @@ int main(int argc, char **argv)
 	check_make_run_directory();
 	warm_up(argc > 1);
 	if (argc > 1)
-		failures = test_device_startup() + test_device_traffic();
+		failures = test_device_startup() + test_device_traffic() + test_worker_priority();
 	else
 		failures = test_arguments() + test_configuration() + test_self_delivery() +
 			   test_reentry() + test_threads() + test_finalize() + test_ring_interface() +
-			   test_status();
+			   test_status() + test_timers() + test_worker_signals();
 	failures += rmdir(check_run_directory) != 0;
 	return failures == 0 ? EXIT_SUCCESS : EXIT_FAILURE;
 }

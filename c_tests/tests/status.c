@@ -73,13 +73,15 @@ TEST(every_caller_is_answered_even_behind_those_that_hang_up_or_never_read)
 	struct node *node = node_without_device();
 	int callers[CALLERS];
 
-	/* Only the socket can now wake the loop. */
 	RUN_UNTIL(log_count(LOG_ERR, "retrying") > 0);
-	loop_hold_timers(true);
 	for (int i = 0; i < CALLERS; i++) {
 		close(call());
 		callers[i] = call();
 	}
+	/* These turns do not wait, so it is not a retry that brings the loop back. */
+	for (int i = 0; i < 2 * CALLERS; i++)
+		loop_turn(0);
+	assert_int_equal(poll(&(struct pollfd){ callers[CALLERS - 1], POLLRDHUP, 0 }, 1, 0), 1);
 	for (int i = CALLERS - 1; i >= 0; i--)
 		assert_answered(callers[i]);
 	settle(node);

@@ -139,6 +139,9 @@ impl Instance {
         if let Some(poller) = self.services().poller() {
             self.services().note_loop_thread();
             self.driver.on_readable(|| poller.ready());
+            if poller.take_timer() {
+                self.driver.on_timer();
+            }
             if poller.take_callers() {
                 self.reporter.serve(&self.driver, &poller);
             }

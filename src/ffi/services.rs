@@ -191,17 +191,22 @@ impl Host for &'static Services {
         }
     }
 
+    /// libqb rounds its waits down to milliseconds, and so spins through the last one of each
+    /// timer. The host's timer therefore serves only where there is no delay.
     fn set_timer(&self, delay: Option<Duration>) {
         if self.timer_pending.swap(false, Ordering::Relaxed) {
             // SAFETY: promised to `new`; the timer is pending.
             unsafe { (self.table.cancel_timer)(self.glue) }
         }
-        let Some(delay) = delay else {
+        let at_once = delay == Some(Duration::ZERO);
+        if let Some(poller) = self.poller() {
+            poller.set_timer(delay.filter(|_| !at_once));
+        }
+        if !at_once {
             return;
-        };
-        let ms = c_uint::try_from(delay.as_nanos().div_ceil(1_000_000)).unwrap_or(c_uint::MAX);
+        }
         // SAFETY: promised to `new`; no timer is pending.
-        if unsafe { (self.table.start_timer)(self.glue, ms) } == 0 {
+        if unsafe { (self.table.start_timer)(self.glue, 0) } == 0 {
             self.timer_pending.store(true, Ordering::Relaxed);
         } else {
             self.log(

@@ -20,10 +20,11 @@ pub struct Poller {
     epoll: OwnedFd,
     /// Never read: each write is a new edge, and its 64-bit count does not run out.
     bell: OwnedFd,
-    /// Never read either: each expiry is a new edge.
-    alarm: OwnedFd,
+    alarm: Timer,
+    timer: Timer,
     events_announced: AtomicBool,
     has_callers: AtomicBool,
+    timer_expired: AtomicBool,
 }
 
 #[derive(Clone, Copy)]
@@ -33,30 +34,30 @@ pub(super) enum Source {
     Completions,
     Events,
     Callers,
+    Timer,
 }
 
 impl Poller {
     pub fn new() -> io::Result<Self> {
         // SAFETY: each call returns a new descriptor or -1.
-        let (epoll, bell, alarm) = unsafe {
+        let (epoll, bell) = unsafe {
             (
                 adopt(libc::epoll_create1(libc::EPOLL_CLOEXEC))?,
                 adopt(libc::eventfd(0, libc::EFD_CLOEXEC | libc::EFD_NONBLOCK))?,
-                adopt(libc::timerfd_create(
-                    libc::CLOCK_MONOTONIC,
-                    libc::TFD_CLOEXEC,
-                ))?,
             )
         };
         let poller = Self {
             epoll,
             bell,
-            alarm,
+            alarm: Timer::new()?,
+            timer: Timer::new()?,
             events_announced: AtomicBool::new(false),
             has_callers: AtomicBool::new(false),
+            timer_expired: AtomicBool::new(false),
         };
         poller.add(poller.bell.as_raw_fd(), Source::Bell)?;
-        poller.add(poller.alarm.as_raw_fd(), Source::Bell)?;
+        poller.add(poller.alarm.0.as_raw_fd(), Source::Bell)?;
+        poller.add(poller.timer.0.as_raw_fd(), Source::Timer)?;
         Ok(poller)
     }
 
@@ -68,17 +69,17 @@ impl Poller {
 
     /// Makes the descriptor readable after `delay`, in place of the last such request.
     pub fn wake_after(&self, delay: Duration) {
-        let timespec = |time: Duration| libc::timespec {
-            tv_sec: time.as_secs() as _,
-            tv_nsec: time.subsec_nanos() as _,
-        };
-        let setting = libc::itimerspec {
-            it_interval: timespec(Duration::ZERO),
-            // Zero would disarm it.
-            it_value: timespec(delay.max(Duration::from_nanos(1))),
-        };
-        // SAFETY: `setting` outlives the call. It is valid and the timer is open, so this succeeds.
-        unsafe { libc::timerfd_settime(self.alarm.as_raw_fd(), 0, &setting, ptr::null_mut()) };
+        self.alarm.set(Some(delay));
+    }
+
+    /// Replaces or cancels the one expiry that [`Self::take_timer`] is to report.
+    pub(crate) fn set_timer(&self, delay: Option<Duration>) {
+        self.timer.set(delay);
+    }
+
+    /// Whether [`Self::ready`] has seen the timer expire since this was last asked.
+    pub(crate) fn take_timer(&self) -> bool {
+        take(&self.timer_expired)
     }
 
     /// Takes what has happened since the last call. It is not reported again.
@@ -100,6 +101,9 @@ impl Poller {
         if reported(Source::Callers) {
             self.has_callers.store(true, Ordering::Relaxed);
         }
+        if reported(Source::Timer) {
+            self.timer_expired.store(true, Ordering::Relaxed);
+        }
         let announced =
             reported(Source::Bell) && self.events_announced.swap(false, Ordering::AcqRel);
         Ready {
@@ -119,12 +123,9 @@ impl Poller {
         self.add(listener.as_raw_fd(), Source::Callers)
     }
 
-    /// Whether [`Self::ready`] has seen a connection arrive since this was last asked. Only the
-    /// loop's thread touches the flag.
+    /// Whether [`Self::ready`] has seen a connection arrive since this was last asked.
     pub(crate) fn take_callers(&self) -> bool {
-        let has_callers = self.has_callers.load(Ordering::Relaxed);
-        self.has_callers.store(false, Ordering::Relaxed);
-        has_callers
+        take(&self.has_callers)
     }
 
     /// Brings the loop back for connections that were left waiting.
@@ -192,6 +193,39 @@ impl Drop for Watched {
     }
 }
 
+/// A timerfd. It is never read: each expiry is a new edge.
+struct Timer(OwnedFd);
+
+impl Timer {
+    fn new() -> io::Result<Self> {
+        let (clock, flags) = (libc::CLOCK_MONOTONIC, libc::TFD_CLOEXEC);
+        // SAFETY: the call returns a new descriptor or -1.
+        unsafe { adopt(libc::timerfd_create(clock, flags)) }.map(Self)
+    }
+
+    fn set(&self, delay: Option<Duration>) {
+        let timespec = |time: Duration| libc::timespec {
+            tv_sec: time.as_secs() as _,
+            tv_nsec: time.subsec_nanos() as _,
+        };
+        // Zero disarms it.
+        let delay = delay.map_or(Duration::ZERO, |delay| delay.max(Duration::from_nanos(1)));
+        let setting = libc::itimerspec {
+            it_interval: timespec(Duration::ZERO),
+            it_value: timespec(delay),
+        };
+        // SAFETY: `setting` outlives the call. It is valid and the timer is open, so this succeeds.
+        unsafe { libc::timerfd_settime(self.0.as_raw_fd(), 0, &setting, ptr::null_mut()) };
+    }
+}
+
+/// Clears a flag that only the loop's thread touches, without the cost of an atomic swap.
+fn take(flag: &AtomicBool) -> bool {
+    let was_set = flag.load(Ordering::Relaxed);
+    flag.store(false, Ordering::Relaxed);
+    was_set
+}
+
 fn check(result: i32) -> io::Result<i32> {
     if result < 0 {
         Err(io::Error::last_os_error())
@@ -251,6 +285,24 @@ mod tests {
             assert_eq!(poller.ready(), Ready::default());
             assert!(!is_readable(&poller));
         }
+    }
+
+    #[test]
+    fn the_timer_is_reported_once_and_apart_from_the_alarm() {
+        let poller = Poller::new().unwrap();
+        let timer_expired = || {
+            assert!(is_readable_within(&poller, 60_000));
+            poller.ready();
+            poller.take_timer()
+        };
+        poller.set_timer(Some(Duration::from_millis(1)));
+        poller.wake_after(Duration::from_secs(3600));
+        assert!(timer_expired());
+
+        poller.set_timer(Some(Duration::ZERO));
+        poller.set_timer(None);
+        poller.wake_after(Duration::from_millis(1));
+        assert!(!timer_expired());
     }
 
     #[test]

@@ -1,0 +1,108 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+
+/* What a ring's worker thread takes over from the host: its signal handlers and its priority. */
+
+#include <glob.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <unistd.h>
+
+#include "check.h"
+#include "groups.h"
+
+/* The thread id of a new node's worker, which has run a job. */
+static pid_t start_worker(void)
+{
+	glob_t threads;
+	pid_t worker = 0;
+
+	node_without_device();
+	RUN_UNTIL(log_count(LOG_ERR, "retrying") > 0);
+	assert_int_equal(glob("/proc/self/task/*/stat", 0, NULL, &threads), 0);
+	for (size_t i = 0; i < threads.gl_pathc; i++) {
+		FILE *file = fopen(threads.gl_pathv[i], "r");
+		char name[32];
+		pid_t id;
+
+		assert_non_null(file);
+		if (fscanf(file, "%d %31s", &id, name) == 2 && strcmp(name, "(totemiba)") == 0)
+			worker = id;
+		fclose(file);
+	}
+	globfree(&threads);
+	assert_int_not_equal(worker, 0);
+	return worker;
+}
+
+static atomic_int handled_on[NSIG];
+
+static void note_thread(int signal_number)
+{
+	handled_on[signal_number] = gettid();
+}
+
+/* The kernel kills a process without running its handler if the faulting thread blocks the signal. */
+TEST(the_hosts_handlers_run_on_the_worker_for_its_faults_alone)
+{
+	const int faults[] = { SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGTRAP, SIGSYS };
+	const struct sigaction noting = { .sa_handler = note_thread };
+	struct sigaction before, before_term;
+	pid_t worker = start_worker();
+
+	assert_int_equal(sigaction(SIGTERM, &noting, &before_term), 0);
+	assert_int_equal(tgkill(getpid(), worker, SIGTERM), 0);
+	for (size_t i = 0; i < sizeof(faults) / sizeof(*faults); i++) {
+		assert_int_equal(sigaction(faults[i], &noting, &before), 0);
+		assert_int_equal(tgkill(getpid(), worker, faults[i]), 0);
+		RUN_UNTIL(handled_on[faults[i]] == worker);
+		assert_int_equal(sigaction(faults[i], &before, NULL), 0);
+	}
+	assert_int_equal(handled_on[SIGTERM], 0);
+	assert_int_equal(sigaction(SIGTERM, &before_term, NULL), 0);
+}
+
+static void assert_worker_priority(int policy, int of_loop, int of_worker)
+{
+	struct sched_param parameters = { .sched_priority = of_loop };
+
+	assert_int_equal(sched_setscheduler(0, policy, &parameters), 0);
+	pid_t worker = start_worker();
+
+	assert_int_equal(sched_getscheduler(worker), policy);
+	assert_int_equal(sched_getparam(worker, &parameters), 0);
+	assert_int_equal(parameters.sched_priority, of_worker);
+	assert_int_equal(sched_getparam(0, &parameters), 0);
+	assert_int_equal(parameters.sched_priority, of_loop);
+	nodes_finalize();
+	RUN_UNTIL(check_is_at_baseline());
+	log_clear();
+	addresses_clear();
+}
+
+TEST(the_worker_runs_just_below_a_real_time_loop)
+{
+	assert_worker_priority(SCHED_RR, 99, 98);
+	assert_worker_priority(SCHED_FIFO, 1, 1);
+	assert_worker_priority(SCHED_OTHER, 0, 0);
+}
+
+int test_worker_signals(void)
+{
+	const struct CMUnitTest tests[] = {
+		CASE(the_hosts_handlers_run_on_the_worker_for_its_faults_alone),
+	};
+
+	return cmocka_run_group_tests_name("worker's signals", tests, NULL, NULL);
+}
+
+/* It takes root, and so runs in the guest with the tests that need a device. */
+int test_worker_priority(void)
+{
+	const struct CMUnitTest tests[] = {
+		CASE(the_worker_runs_just_below_a_real_time_loop),
+	};
+
+	return cmocka_run_group_tests_name("worker's priority", tests, NULL, NULL);
+}
