@@ -1,6 +1,9 @@
 //! `totemiba-ctl check`: takes the steps that the transport takes at its start, and stops each path
 //! at the first that fails.
 
+mod group;
+mod record;
+
 use std::fmt;
 use std::net::IpAddr;
 use std::time::Duration;
@@ -15,6 +18,8 @@ use crate::outcome::{Exit, Printout, Problem, Stop};
 use crate::status;
 
 const PATH_CHECKS: [&str; 6] = ["address", "device", "port", "mtu", "memory", "join"];
+/// Only InfiniBand has a subnet manager, which can refuse a port.
+const INFINIBAND_CHECK: &str = "group";
 /// The smallest that `iba_mtu` can name.
 const MTU_MIN: u16 = 512;
 /// Those below are ping's.
@@ -69,6 +74,7 @@ enum Verdict {
 struct Findings {
     all: Vec<Finding>,
     path: Option<usize>,
+    on_infiniband: bool,
 }
 
 pub fn run(options: &Options, json: bool) -> Result<Printout, Stop> {
@@ -83,7 +89,7 @@ pub fn run(options: &Options, json: bool) -> Result<Printout, Stop> {
     // Kept to the end, since the limit on locked memory is for all paths together.
     let mut queues = Vec::new();
     for (index, path) in paths.iter().enumerate() {
-        findings.path = Some(index);
+        (findings.path, findings.on_infiniband) = (Some(index), false);
         queues.push(trial.check_path(path, &mut findings));
         findings.skip_the_rest();
     }
@@ -157,6 +163,7 @@ impl Trial<'_> {
             _ => "device",
         };
         let endpoint = findings.require(step, opened.map_err(|error| diagnose(error, local)))?;
+        findings.on_infiniband = endpoint.port.link_layer == LinkLayer::InfiniBand;
         let kind = match endpoint.port.link_layer {
             LinkLayer::InfiniBand => "InfiniBand",
             LinkLayer::Ethernet => "RoCE",
@@ -185,14 +192,29 @@ impl Trial<'_> {
             }
         }
 
-        let mut groups = (FIRST_TEST_GROUP..=u8::MAX).map(|n| endpoint::test_group(local, n));
-        if let Some(group) = groups.find(|group| !self.taken_groups.contains(group))
-            && let Some(_membership) =
-                findings.require("join", endpoint.join(&queues, group, self.join_limit))
-        {
-            findings.pass("join", format!("joined the test group {group}"));
-        }
+        self.check_groups(&endpoint, &queues, path.config.group, findings);
         Some(queues)
+    }
+
+    fn check_groups(
+        &self,
+        endpoint: &Endpoint,
+        queues: &Queues,
+        own: IpAddr,
+        findings: &mut Findings,
+    ) -> Option<()> {
+        let test = (FIRST_TEST_GROUP..=u8::MAX)
+            .map(|number| endpoint::test_group(endpoint.local, number))
+            .find(|group| !self.taken_groups.contains(group))?;
+        findings.require("join", endpoint.join(queues, test, self.join_limit))?;
+        findings.pass("join", format!("joined the test group {test}"));
+        if findings.on_infiniband {
+            match group::check(endpoint, own, self.join_limit) {
+                Ok(detail) => findings.pass(INFINIBAND_CHECK, detail),
+                Err((verdict, problem)) => findings.complain(INFINIBAND_CHECK, verdict, problem),
+            }
+        }
+        Some(())
     }
 }
 
@@ -243,7 +265,8 @@ impl Findings {
 
     /// Leaves the path with one finding for each check, in their order.
     fn skip_the_rest(&mut self) {
-        for check in PATH_CHECKS {
+        let last = self.on_infiniband.then_some(INFINIBAND_CHECK);
+        for check in PATH_CHECKS.into_iter().chain(last) {
             let is_it = |each: &Finding| each.path == self.path && each.check == check;
             match self.all.iter().position(is_it) {
                 Some(index) => self.all[index..].rotate_left(1),

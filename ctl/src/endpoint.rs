@@ -129,45 +129,56 @@ impl Endpoint {
         })
     }
 
-    /// Tries for `limit`, as a subnet manager can be slow or busy. No other id may be in use yet.
+    /// Joins a test group, to send and receive in it.
     pub fn join(
         &self,
         queues: &Queues,
         group: IpAddr,
         limit: Duration,
     ) -> Result<Membership, Problem> {
-        let deadline = Instant::now() + limit;
-        loop {
-            let error = match self.try_join(queues, group, deadline) {
-                Ok(membership) => return Ok(membership),
-                Err(error) => error,
-            };
+        let membership = self.become_member(group, limit).and_then(|remote| {
+            Ok(Membership {
+                _attachment: self.verbs.attach(&queues.qp, &remote.route)?,
+                ah: self.verbs.create_ah(&queues.domain, &remote.route)?,
+                remote,
+            })
+        });
+        membership.map_err(|error| {
             let remedy = if error.errno == ENOTSUPP && group.is_ipv6() {
                 "RoCEv2 has no IPv6 multicast: use IPv4 addresses and an IPv4 mcastaddr."
-            } else if Instant::now() + JOIN_RETRY >= deadline || self.verbs.leave(&self.id).is_err()
-            {
+            } else {
                 "On InfiniBand, check the subnet manager, its limit on groups, and the IPoIB \
                  interface. On RoCE, check the interface."
-            } else {
-                std::thread::sleep(JOIN_RETRY);
-                continue;
             };
             let detail = format!("cannot join the test group {group} ({error})");
-            return Err(Problem::new(detail, remedy));
+            Problem::new(detail, remedy)
+        })
+    }
+
+    /// Tries for `limit`, as a subnet manager can be slow or busy. No other id may be in use yet.
+    /// It leaves any earlier group, and attaches no queue pair.
+    pub fn become_member(&self, group: IpAddr, limit: Duration) -> Result<Remote, Error> {
+        let deadline = Instant::now() + limit;
+        loop {
+            match self.try_join(group, deadline) {
+                Err(error)
+                    if error.errno != ENOTSUPP
+                        && Instant::now() + JOIN_RETRY < deadline
+                        && self.verbs.leave(&self.id).is_ok() =>
+                {
+                    std::thread::sleep(JOIN_RETRY);
+                }
+                result => return result,
+            }
         }
     }
 
-    fn try_join(
-        &self,
-        queues: &Queues,
-        group: IpAddr,
-        deadline: Instant,
-    ) -> Result<Membership, Error> {
+    fn try_join(&self, group: IpAddr, deadline: Instant) -> Result<Remote, Error> {
         self.verbs.join(&self.id, group)?;
-        let remote = loop {
+        loop {
             let fetched = self.verbs.next_cm_event(&self.channel)?;
             match fetched.map(|fetched| fetched.event) {
-                Some(CmEvent::Joined(remote)) => break remote,
+                Some(CmEvent::Joined(remote)) => return Ok(remote),
                 Some(CmEvent::MulticastError { status }) => {
                     return Err(Call::Join.failed(status.saturating_abs()));
                 }
@@ -177,12 +188,7 @@ impl Endpoint {
                 }
                 None => self.wait(deadline),
             }
-        };
-        Ok(Membership {
-            _attachment: self.verbs.attach(&queues.qp, &remote.route)?,
-            ah: self.verbs.create_ah(&queues.domain, &remote.route)?,
-            remote,
-        })
+        }
     }
 
     /// Returns by `deadline`, or when there may be a new event or completion.

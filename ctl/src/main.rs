@@ -7,6 +7,7 @@ mod machine;
 mod outcome;
 mod ping;
 mod status;
+mod umad;
 
 use std::io::{self, ErrorKind, Write};
 use std::process::ExitCode;

@@ -5,7 +5,7 @@ use std::net::{IpAddr, Ipv6Addr};
 use super::Port;
 
 /// The Q_Key of rdma_cm's UDP port space.
-const QKEY: u32 = 0x0123_4567;
+pub const GROUP_QKEY: u32 = 0x0123_4567;
 /// 2.5 Gb/s, which every port reaches.
 const LOWEST_RATE: u8 = 2;
 
@@ -14,22 +14,23 @@ const LOWEST_RATE: u8 = 2;
 /// Otherwise the first joiner's port fixes the group's rate and MTU, and weaker ports are refused.
 /// The MTU is that of `port`, which is the most that it can join and the most that it sends.
 pub fn partition_entry(group: &IpAddr, port: &Port) -> String {
-    let mgid = mgid(*group, port.binding.pkey);
+    let mgid = group_mgid(group, port);
     // InfiniBand numbers the MTUs from 1, for 256 bytes.
     let mtu = port.mtu.max(256).ilog2() - 7;
-    format!("mgid={mgid},Q_Key={QKEY:#010x},rate={LOWEST_RATE},mtu={mtu}")
+    format!("mgid={mgid},Q_Key={GROUP_QKEY:#010x},rate={LOWEST_RATE},mtu={mtu}")
 }
 
-/// As the kernel's `cma_set_mgid` derives it: IPoIB's mapping, with rdma_cm's signature.
-fn mgid(group: IpAddr, pkey: u16) -> Ipv6Addr {
-    let (signature, low_bits) = match group {
+/// The group's name on InfiniBand, as the kernel's `cma_set_mgid` derives it: IPoIB's mapping, with
+/// rdma_cm's signature.
+pub fn group_mgid(group: &IpAddr, port: &Port) -> Ipv6Addr {
+    let (signature, low_bits) = match *group {
         IpAddr::V4(group) => (0x4001, u128::from(group.to_bits() & 0x0fff_ffff)),
         // An MGID that the subnet administrator assigned stands for itself.
         IpAddr::V6(group) if (group.to_bits() >> 96) & 0xfff0_ffff == 0xff10_a01b => return group,
         IpAddr::V6(group) => (0x6001, group.to_bits() & ((1 << 80) - 1)),
     };
     // IPoIB names a partition by its key of full membership, even on a limited member.
-    let prefix = Ipv6Addr::new(0xff12, signature, pkey | 0x8000, 0, 0, 0, 0, 0);
+    let prefix = Ipv6Addr::new(0xff12, signature, port.binding.pkey | 0x8000, 0, 0, 0, 0, 0);
     Ipv6Addr::from_bits(prefix.to_bits() | low_bits)
 }
 
