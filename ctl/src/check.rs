@@ -29,7 +29,7 @@ const FIRST_TEST_GROUP: u8 = 128;
 pub struct Options {
     #[command(flatten)]
     conf: conf::Options,
-    /// How long a join may take
+    /// How long a join or a question to the subnet manager may take
     #[arg(long, value_name = "SECONDS", default_value_t = 10, value_parser = clap::value_parser!(u16).range(1..))]
     timeout: u16,
 }

@@ -1,0 +1,67 @@
+//! `totemiba-ctl check` tries the cluster's own group without making it or disturbing its members.
+
+#[path = "ctl/tool.rs"]
+mod tool;
+
+use anyhow::{Context, Result};
+use serde_json::Value;
+use totemiba_lab::{Adapter, Cluster, Config, Lab, Load, Node, OpenSm, Speed, Transport};
+
+use tool::{items, says};
+
+const FAST: &[u8] = &[1, 2];
+const MGID: &str = "ff12:4001:ffff::f4d:1";
+
+fn expect_group(node: &Node, code: i32, result: &str, detail: &str) -> Result<Value> {
+    let (exit, json) = tool::ask(node, "totemiba-ctl check --json --config $CONF")?;
+    let found = items(&json["checks"]).last().context("no checks")?;
+    assert!(
+        exit == code
+            && found["check"] == "group"
+            && found["result"] == result
+            && says(&found["detail"], detail),
+        "{exit}: {json}"
+    );
+    Ok(found.clone())
+}
+
+#[test]
+fn the_group_check_says_what_it_found_and_changes_nothing() -> Result<()> {
+    let slow = Adapter {
+        speed: Speed::Ddr,
+        ..Adapter::default()
+    };
+    let lab = Lab::named("group-check").infiniband().link_mtu(2500);
+    let lab = tool::boot(lab.guests(3).adapter(3, slow))?;
+    let config = Config::new(Transport::Iba);
+    let (subnet, cluster) = (lab.subnet(0), Cluster::new(&lab, config.clone())?);
+    let (member, weak) = (cluster.node(2), cluster.node(3));
+    weak.write_config(&config)?;
+
+    expect_group(weak, 0, "skipped", "does not exist yet")?;
+
+    cluster.ask(FAST, Node::start)?;
+    let ring = cluster.expect_ring(FAST)?;
+    expect_group(member, 0, "ok", "joined 239.77.0.1")?;
+    expect_group(weak, 1, "failed", "rate of 40 Gb/s is above the port's 20")?;
+    cluster.exchange(FAST, Load::messages(10))?;
+    cluster.expect_unchanged(&ring)?;
+    let (_, status) = tool::ask(member, "totemiba-ctl status --json")?;
+    assert_eq!(status["rings"][0]["paths"][0]["rejoins"], 0, "{status}");
+    cluster.ask(FAST, Node::stop)?;
+
+    let make_group = |entry: &str| {
+        let partitions = format!("Default=0x7fff, ipoib:\n{entry}\nALL=full;");
+        drop(subnet.kill_manager(1)?);
+        subnet.start_master(1, OpenSm::default().partitions(&partitions))?;
+        subnet.expect_ipoib(&[1, 3])
+    };
+    make_group(&format!("mgid={MGID},Q_Key=0x01234567,rate=2,mtu=5"))?;
+    let found = expect_group(weak, 1, "failed", "MTU of 4096 is above the port's 2048")?;
+    let remedy = found["remedy"].as_str().unwrap_or_default();
+    make_group(remedy.split('`').nth(1).context("no entry")?)?;
+    expect_group(weak, 0, "ok", "joined")?;
+
+    weak.run("rmmod ib_umad")?;
+    expect_group(weak, 0, "warning", "not tried").map(drop)
+}
