@@ -32,8 +32,9 @@ const MIN_LIFETIME: Duration = Duration::from_millis(100);
 /// Switches and peers get this long to answer a join before it is doubted.
 const MIN_MEMBERSHIP: Duration = Duration::from_millis(400);
 
+const REASSEMBLY_BUFFERS: usize = reassembly::PLACES[0] + reassembly::PLACES[1];
 /// The buffers that multicasts which wait for the host leave to reassembly and to tokens.
-const POOL_RESERVE: usize = reassembly::ALL_PLACES + TOKEN_RESERVE;
+const POOL_RESERVE: usize = REASSEMBLY_BUFFERS + TOKEN_RESERVE;
 
 pub(super) struct Path<W: Worker> {
     pub cx: Context<W>,
@@ -65,7 +66,7 @@ impl<W: Worker> Path<W> {
         } = &cx;
         let window = (config.window_size as usize).min(sizes.slab.receive_slots.into());
         let in_daily_use = guard.is_some() || sizes.frame_bytes > MTU_MAX;
-        let at_most = 2 * window + reassembly::ALL_PLACES + POOL_RESERVE;
+        let at_most = 2 * window + REASSEMBLY_BUFFERS + POOL_RESERVE;
         Self {
             local,
             endpoint: None,

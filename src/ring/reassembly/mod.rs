@@ -13,7 +13,6 @@ use crate::wire::seal::SessionId;
 
 /// For each lane. Tokens have places of their own, so that multicast cannot keep one out.
 pub(super) const PLACES: [usize; 2] = [4, 32];
-pub(super) const ALL_PLACES: usize = PLACES[0] + PLACES[1];
 /// A sender's fragments follow each other at once, so a message that has paused this long, or
 /// whose last fragment has come, has lost one. Its place can be taken.
 const PAUSE_LIMIT: Duration = Duration::from_millis(50);

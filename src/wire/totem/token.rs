@@ -117,3 +117,49 @@ impl Dialect {
         Some(Member { id, name })
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// From node 7 of corosync 3 on a big-endian machine, on its way to the second of 7 and 9.
+    fn big_endian_commit() -> Vec<u8> {
+        let header = [0xC0, 0x70, 3, COMMIT_TOKEN, 0];
+        let words: [u32; 11] = [7, 9, 1, 7, 1, 4, 0, 1, 2, 7, 9];
+        let words = words.into_iter().flat_map(u32::to_be_bytes);
+        header.into_iter().chain(words).collect()
+    }
+
+    fn member_ids(frame: &[u8]) -> Vec<u32> {
+        match Dialect::V3.token(frame) {
+            Some(Token::Commit(commit)) => commit.members(0).map(|member| member.id).collect(),
+            _ => Vec::new(),
+        }
+    }
+
+    #[test]
+    fn a_commit_token_is_read_in_its_senders_byte_order() {
+        let frame = big_endian_commit();
+        let Some(Token::Commit(commit)) = Dialect::V3.token(&frame) else {
+            panic!("it is no commit token");
+        };
+        let ring = RingId {
+            representative: 7,
+            seq: (1 << 32) + 4,
+        };
+        assert_eq!(
+            (commit.ring, commit.sender, commit.visited, commit.size),
+            (ring, 7, 1, 2)
+        );
+        assert_eq!(member_ids(&frame), [7, 9]);
+    }
+
+    #[test]
+    fn a_cut_commit_token_gives_only_the_members_that_it_holds() {
+        let frame = big_endian_commit();
+        for len in 0..frame.len() {
+            let whole_entries = usize::from(len >= frame.len() - 4);
+            assert_eq!(member_ids(&frame[..len]), [7][..whole_entries]);
+        }
+    }
+}
