@@ -11,6 +11,7 @@ use std::time::Duration;
 use super::context::Context;
 use super::inbox::{Delivery, Slots};
 use super::node::{Node, Outgoing};
+use super::nodelist::Nodelist;
 use super::path::Path;
 use super::paths::Paths;
 use super::resources::probe_mtu;
@@ -77,7 +78,7 @@ impl<W: Worker, H: Host> Driver<W, H> {
                 Context::new(config, sizes, number, worker, now)?,
                 locals[index],
             );
-            path.nodelist.replace(&host.nodelist(index), now);
+            path.nodelist = Nodelist::read(&host, index, now);
             Ok::<_, String>(path)
         };
         let alternate = alternate.map(
@@ -289,8 +290,8 @@ impl<W: Worker, H: Host> Driver<W, H> {
                 self.step(|state| state.node.paths.all[path].offer_address(local));
             }
             if nodelist {
-                let nodes = self.host.nodelist(path);
-                self.step(|state| state.node.paths.all[path].nodelist.replace(&nodes, now));
+                let nodelist = Nodelist::read(&self.host, path, now);
+                self.step(|state| state.node.paths.all[path].nodelist = nodelist);
             }
         }
         if let Some(local) = self.step(|state| state.node.begin_turn(ready)).flatten() {

@@ -14,6 +14,10 @@ pub trait Host {
     fn local_address(&self, path: usize) -> Option<IpAddr>;
     /// The nodes that may be heard on a path. If there are none, all may.
     fn nodelist(&self, path: usize) -> Vec<Listed>;
+    /// The configured nodes on path 0, also where [`Self::nodelist`] is empty because all may be heard.
+    fn known_nodes(&self) -> Vec<Listed> {
+        self.nodelist(0)
+    }
     fn token_timeout(&self) -> Duration;
 
     /// Whether the caller runs on the loop's thread.

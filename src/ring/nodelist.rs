@@ -4,7 +4,7 @@
 use std::net::IpAddr;
 use std::time::Duration;
 
-use super::Time;
+use super::{Host, Time};
 use crate::wire::totem::ClaimedSender;
 
 const REFRESH_INTERVAL: Duration = Duration::from_millis(200);
@@ -19,6 +19,7 @@ pub struct Listed {
 /// A copy of the host's list, which a reload can change without telling the transport.
 #[derive(Default)]
 pub(super) struct Nodelist {
+    /// Empty if everyone is admitted.
     addresses: Vec<IpAddr>,
     /// In the order of their ids.
     nodes: Vec<Listed>,
@@ -34,12 +35,21 @@ pub(super) enum Admission {
 }
 
 impl Nodelist {
-    pub fn replace(&mut self, nodes: &[Listed], now: Time) {
-        self.addresses = nodes.iter().map(|node| node.address).collect();
-        self.nodes = nodes.to_vec();
-        self.addresses.sort_unstable();
-        self.nodes.sort_unstable_by_key(|node| node.node_id);
-        (self.stale, self.read_at) = (false, now);
+    /// It calls the host, so the ring's lock must not be held.
+    pub fn read(host: &impl Host, path: usize, now: Time) -> Self {
+        let mut nodes = host.nodelist(path);
+        let mut addresses: Vec<_> = nodes.iter().map(|node| node.address).collect();
+        if nodes.is_empty() && path == 0 {
+            nodes = host.known_nodes();
+        }
+        addresses.sort_unstable();
+        nodes.sort_unstable_by_key(|node| node.node_id);
+        Self {
+            addresses,
+            nodes,
+            stale: false,
+            read_at: now,
+        }
     }
 
     pub fn address_of(&self, id: u32) -> Option<IpAddr> {

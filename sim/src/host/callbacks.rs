@@ -9,7 +9,7 @@ use super::rules::Inside;
 use super::{LogLine, SimDriver, SimHost, TEST_RING};
 use crate::cluster::RING_SEQS;
 use crate::fabric::{Event, trace};
-use crate::totem::{Body, Message, Nodes};
+use crate::totem::{Body, Family, Message, Nodes};
 use crate::worker::SimWorker;
 
 impl SimHost {
@@ -34,6 +34,14 @@ impl SimHost {
         for event in postponed {
             self.fabric.world().schedule(end, event);
         }
+    }
+
+    fn listed(&self, path: usize, nodes: Nodes) -> Vec<Listed> {
+        let listed = |node_id| Listed {
+            node_id,
+            address: self.setup.address(self.ring + path, node_id),
+        };
+        nodes.iter().map(listed).collect()
     }
 
     fn check_delivery(&self, buffer: &[u8], len: usize, from: IpAddr, message: Option<&Message>) {
@@ -131,13 +139,17 @@ impl Host for SimHost {
     }
 
     fn nodelist(&self, path: usize) -> Vec<Listed> {
-        let listed = |node_id| Listed {
-            node_id,
-            address: self.setup.address(self.ring + path, node_id),
-        };
         let ledger = self.ledger.borrow();
-        let nodes = ledger.nodelist - (ledger.unlisted - Nodes::only(self.node));
-        nodes.iter().map(listed).collect()
+        self.listed(
+            path,
+            ledger.nodelist - (ledger.unlisted - Nodes::only(self.node)),
+        )
+    }
+
+    /// Corosync 3 always has a nodelist, even if it does not enforce it.
+    fn known_nodes(&self) -> Vec<Listed> {
+        let has_list = self.setup.family == Family::V3;
+        self.listed(0, (1..=self.setup.nodes).filter(|_| has_list).collect())
     }
 
     fn local_address(&self, path: usize) -> Option<IpAddr> {

@@ -71,7 +71,11 @@ fn a_node_with_another_mcastport_never_disturbs_a_ring_of_our_own_nodes() {
         layout: Layout::TwoPaths(Cabling::Apart, LinkMode::Passive),
         ..setups[0]
     };
-    for setup in setups.into_iter().chain([two_paths]) {
+    let unenforced = Setup {
+        has_nodelist: false,
+        ..setups[0]
+    };
+    for setup in setups.into_iter().chain([two_paths, unenforced]) {
         let mut story = pair(setup);
         story.start_on_wrong_port(C);
         story.run(20_000);
