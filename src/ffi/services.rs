@@ -170,6 +170,10 @@ impl Host for &'static Services {
         }
     }
 
+    fn known_nodes(&self) -> Vec<Listed> {
+        self.nodes(0)
+    }
+
     fn token_timeout(&self) -> Duration {
         // SAFETY: promised to `new`.
         Duration::from_millis(unsafe { (self.table.token_timeout_ms)(self.glue) }.into())

@@ -8,17 +8,20 @@ use crate::wire::totem::{Commit, Dialect, Member, RingId, Token};
 pub(super) struct Membership {
     dialect: Dialect,
     ring_number: usize,
-    /// With two rings, the host may send nothing on this one for a while.
-    own_id: Option<u32>,
+    /// This node, as its joins name it. With two rings, the first joins may all take the other.
+    us: Option<Member>,
     /// That of the last commit token that the host sent.
     ring: Option<Ring>,
-    /// The members of the last ring that a commit token has gone round, in the order of their ids.
+    /// The members of the last ring that formed, in the order of their ids.
     confirmed: Vec<Member>,
 }
 
 struct Ring {
     id: RingId,
+    members: Vec<Member>,
     predecessor: Member,
+    /// The hop count of the last regular token that the host sent.
+    last_hop: Option<u32>,
 }
 
 /// What a token is to this node.
@@ -38,41 +41,50 @@ impl Membership {
         Self {
             dialect,
             ring_number: ring_number.into(),
-            own_id: None,
+            us: None,
             ring: None,
             confirmed: Vec::new(),
         }
     }
 
     pub fn on_join_sent(&mut self, join: &[u8]) {
-        let origin = self.dialect.origin(join, self.ring_number);
-        self.own_id = origin.map(|origin| origin.id);
+        self.us = self.dialect.origin(join, self.ring_number);
     }
 
-    pub fn on_token_sent(&mut self, token: &[u8]) {
-        match self.dialect.token(token) {
-            Some(Token::Regular { sender, .. }) => self.own_id = Some(sender),
-            Some(Token::Commit(commit)) => self.on_commit_sent(commit),
-            None => {}
+    /// Returns true for the first commit token of a ring.
+    pub fn on_token_sent(&mut self, token: &[u8]) -> bool {
+        match (self.dialect.token(token), &mut self.ring) {
+            (Some(Token::Regular { ring: id, hop, .. }), Some(ring)) if ring.id == id => {
+                ring.last_hop = Some(hop);
+            }
+            (Some(Token::Commit(commit)), ring)
+                if ring.as_ref().is_none_or(|ring| ring.id != commit.ring) =>
+            {
+                self.ring = self.place_in(commit).map(|(_, predecessor)| Ring {
+                    id: commit.ring,
+                    members: commit.members(self.ring_number).collect(),
+                    predecessor,
+                    last_hop: None,
+                });
+                return true;
+            }
+            _ => {}
         }
+        false
     }
 
-    fn on_commit_sent(&mut self, commit: Commit<'_>) {
-        self.ring = self.place_in(commit).map(|(_, predecessor)| Ring {
-            id: commit.ring,
-            predecessor,
-        });
-        if commit.visited == commit.size {
-            self.confirmed.clear();
-            self.confirmed.extend(commit.members(self.ring_number));
+    /// The commit token has gone round.
+    pub fn on_ring_formed(&mut self) {
+        if let Some(ring) = &self.ring {
+            self.confirmed.clone_from(&ring.members);
             self.confirmed.sort_unstable_by_key(|member| member.id);
         }
     }
 
     /// This node's index in the list, and the member before it.
     fn place_in(&self, commit: Commit<'_>) -> Option<(usize, Member)> {
-        let (own_id, members) = (self.own_id?, || commit.members(self.ring_number));
-        let index = members().position(|member| member.id == own_id)?;
+        let (us, members) = (self.us?, || commit.members(self.ring_number));
+        let index = members().position(|member| member == us)?;
         Some((
             index,
             members().nth((index + commit.size - 1) % commit.size)?,
@@ -81,13 +93,19 @@ impl Membership {
 
     pub fn addressee(&self, token: &[u8]) -> Addressee {
         let from = match self.dialect.token(token) {
-            Some(Token::Regular { ring: id, sender }) => {
+            Some(Token::Regular {
+                ring: id,
+                sender,
+                hop,
+            }) => {
                 let Some(ring) = self.ring.as_ref().filter(|ring| ring.id == id) else {
                     return Addressee::Unknown;
                 };
-                Some(ring.predecessor).filter(|predecessor| predecessor.id == sender)
+                let is_ours =
+                    sender.map_or_else(|| ring.is_our_hop(hop), |id| id == ring.predecessor.id);
+                is_ours.then_some(ring.predecessor)
             }
-            Some(Token::Commit(commit)) if self.own_id.is_some() => self.commit_sender(commit),
+            Some(Token::Commit(commit)) if self.us.is_some() => self.commit_sender(commit),
             _ => return Addressee::Unknown,
         };
         from.map_or(Addressee::Another, |from| Addressee::Us { from })
@@ -99,9 +117,7 @@ impl Membership {
         let is_next = if commit.visited < commit.size {
             index == commit.visited
         } else {
-            let last = commit.members(self.ring_number).last()?;
-            commit.sender == predecessor.id
-                || self.dialect == Dialect::V1 && commit.sender == last.id
+            commit.sender.is_none_or(|id| id == predecessor.id)
         };
         is_next.then_some(predecessor)
     }
@@ -111,11 +127,13 @@ impl Membership {
         self.ring.is_some()
     }
 
-    /// Whether the node was in the last ring that formed.
+    /// Whether the node was in the last ring that formed. Before corosync 3, ids need not be unique.
     pub fn has(&self, node: Member) -> bool {
-        self.confirmed
-            .binary_search_by_key(&node.id, |member| member.id)
-            .is_ok_and(|index| self.confirmed[index] == node)
+        let first = self.confirmed.partition_point(|member| member.id < node.id);
+        let mut namesakes = self.confirmed[first..]
+            .iter()
+            .take_while(|it| it.id == node.id);
+        namesakes.any(|member| *member == node)
     }
 
     /// Whether the frame is a member's data in the present ring, which stalls without it.
@@ -124,5 +142,46 @@ impl Membership {
             .as_ref()
             .is_some_and(|ring| Some(ring.id) == self.dialect.ring_of_data(frame))
             && self.has(origin)
+    }
+}
+
+impl Ring {
+    /// Each member adds one to the hop count, so ours are whole rotations apart. The first is taken
+    /// on trust, since its sender has only just resolved us.
+    fn is_our_hop(&self, hop: u32) -> bool {
+        self.last_hop.is_none_or(|sent| {
+            let hops = hop.wrapping_sub(sent).wrapping_add(1) as i32;
+            hops % self.members.len() as i32 == 0
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A corosync 2 node with id 7 and the address 10.0.0.`host`.
+    fn entry(host: u8) -> Vec<u8> {
+        let mut entry = vec![1, 7, 0, 0, 0, libc::AF_INET as u8, 0, 10, 0, 0, host];
+        entry.resize(45, 0);
+        entry
+    }
+
+    fn message(kind: u8, body: &[&[u8]]) -> Vec<u8> {
+        [&[kind, 0, 0x22, 0xFF, 7, 0, 0, 0], &body.concat()[..]].concat()
+    }
+
+    #[test]
+    fn nodes_that_share_an_id_are_told_apart_by_their_address() {
+        let counts = [1, 0, 0, 0, 2, 0, 0, 0];
+        let commit = message(4, &[&[0; 38], &counts, &entry(1), &entry(2)]);
+        for (host, is_next) in [(1, false), (2, true)] {
+            let mut membership = Membership::new(Dialect::V2, 0);
+            membership.on_join_sent(&message(3, &[&entry(host)]));
+            assert_eq!(membership.addressee(&commit) != Addressee::Another, is_next);
+            membership.on_token_sent(&commit);
+            membership.on_ring_formed();
+            assert!(membership.us.is_some_and(|us| membership.has(us)));
+        }
     }
 }

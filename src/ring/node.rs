@@ -165,6 +165,7 @@ impl<W: Worker> Node<W> {
 
     /// The host says this when its commit token has gone round.
     pub fn set_ring_size(&mut self, size: u32) {
+        self.membership.on_ring_formed();
         let Path { cx, screening, .. } = &mut self.paths.all[0];
         screening.on_ring_formed(cx, |node| self.membership.has(node));
         self.hearing.ring_size = size;

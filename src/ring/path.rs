@@ -33,7 +33,7 @@ const MIN_LIFETIME: Duration = Duration::from_millis(100);
 const MIN_MEMBERSHIP: Duration = Duration::from_millis(400);
 
 const REASSEMBLY_BUFFERS: usize = reassembly::PLACES[0] + reassembly::PLACES[1];
-/// The buffers that multicasts which wait for the host leave to reassembly and to tokens.
+/// A multicast is dropped rather than queued if fewer buffers than this would be left.
 const POOL_RESERVE: usize = REASSEMBLY_BUFFERS + TOKEN_RESERVE;
 
 pub(super) struct Path<W: Worker> {

@@ -11,6 +11,9 @@ use super::resources::Base;
 use crate::fabric::{CmEvent, Fabric, PortSpace, Remote, Result, Tag};
 use crate::wire::greeting::Greeting;
 
+/// A listener whose backlog is full rejects a request with another status.
+const SIDR_UNSUPPORTED: i32 = 1;
+
 /// Whose resolver a job is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Client {
@@ -39,13 +42,13 @@ impl Failed {
         }
     }
 
-    /// The peer's kernel has replied, and nothing there takes requests on our port.
+    /// The peer's kernel has replied that nothing listens on our port.
     pub fn is_refusal(self) -> bool {
-        self.asked && matches!(self.cause, Cause::Event(1..))
+        self.asked && self.cause == Cause::Event(SIDR_UNSUPPORTED)
     }
 
     pub fn is_unanswered(self) -> bool {
-        self.asked && !self.is_refusal()
+        self.asked && !matches!(self.cause, Cause::Event(1..))
     }
 }
 

@@ -7,8 +7,8 @@
 //! - Where all peers are our own, a node that is no member is asked at once, and its messages wait
 //!   for the answer. The ring never notices it.
 //! - Each request destroys an upstream node's token queue pair. So where there can be such nodes,
-//!   one is asked only after its joins have led to no ring for a while, and while it still sends
-//!   them: it then has no token to lose.
+//!   one is asked only after its messages have led to no ring for a while. If it sends joins, the
+//!   request follows one closely, when the node is least likely to have a token.
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
@@ -48,6 +48,8 @@ struct Candidate {
     last_heard: Time,
     /// The first and the last join since a ring formed.
     joins: Option<(Time, Time)>,
+    /// It sent no join while a ring formed without it, so it ignores this node.
+    is_aloof: bool,
     standing: Standing,
     /// Its latest message, while they are kept from the host.
     held: Option<Vec<u8>>,
@@ -87,10 +89,11 @@ impl Candidate {
         self.release_time().is_some_and(|time| now >= time)
     }
 
-    /// Whether a request would cost an upstream node nothing. A refusing one is not in our ring,
-    /// and its answer leads to a new membership anyway.
-    fn has_no_token(&self, now: Time) -> bool {
+    /// Whether a request is worth the risk to an upstream node. An aloof or refusing one is outside
+    /// our ring, so its token is not ours.
+    fn may_be_asked(&self, now: Time) -> bool {
         self.is_refusing()
+            || self.is_aloof
             || self
                 .joins
                 .is_some_and(|(_, last)| now < last + JOIN_LIFETIME)
@@ -103,6 +106,8 @@ pub(super) struct Screening<F: Fabric> {
     resolver: Resolver<F>,
     /// The candidate that the resolver is working on.
     asked: Option<IpAddr>,
+    /// Until then a commit token of ours may be on its way to an upstream node.
+    committing_until: Time,
 }
 
 impl<F: Fabric> Screening<F> {
@@ -112,6 +117,7 @@ impl<F: Fabric> Screening<F> {
             candidates: BTreeMap::new(),
             resolver: Resolver::new(Client::Screening),
             asked: None,
+            committing_until: Time::ZERO,
         }
     }
 
@@ -123,15 +129,20 @@ impl<F: Fabric> Screening<F> {
             return true;
         };
         candidate.last_heard = now;
-        let mut is_suspect = candidate.is_refusing();
+        candidate.is_aloof &= !seen.is_join;
+        let mut is_suspect = candidate.is_refusing() || candidate.is_aloof;
         if seen.is_join {
             // Members also send joins throughout the consensus timeout that follows a node's death.
             let allowance = if spares_upstream && seen.is_member {
-                token_timeout * 2
+                token_timeout * 9 / 4
             } else {
                 token_timeout / 2
             };
-            let first = candidate.joins.map_or(now, |(first, _)| first);
+            // A node that waits for its commit token is silent for one token timeout.
+            let unbroken = candidate
+                .joins
+                .filter(|&(_, last)| now < last + token_timeout * 2);
+            let first = unbroken.map_or(now, |(first, _)| first);
             candidate.joins = Some((first, now));
             is_suspect |= now >= first + allowance;
         }
@@ -157,15 +168,16 @@ impl<F: Fabric> Screening<F> {
         let is_current = |it: &Candidate| now < it.last_heard + self.token_timeout * 4;
         if !self.candidates.get(&seen.address).is_some_and(is_current) {
             self.candidates.retain(|_, it| is_current(it));
-            if !(must_answer || seen.is_join) || self.candidates.len() >= NODES_MAX {
+            if seen.is_member && !seen.is_join || self.candidates.len() >= NODES_MAX {
                 return None;
             }
-            // Within the consensus timeout of the nodes that have let it in already.
+            // The wait must end before nodes that have let it in already give up on a consensus.
             let until = now + MAX_PAUSE.min(self.token_timeout / 2);
             let candidate = Candidate {
                 node: seen.node,
                 last_heard: now,
                 joins: None,
+                is_aloof: false,
                 standing: match must_answer {
                     true => Standing::Awaited { until },
                     false => Standing::Unknown,
@@ -199,6 +211,11 @@ impl<F: Fabric> Screening<F> {
         holding.filter_map(Candidate::release_time).min()
     }
 
+    /// The host has sent the first commit token of a ring.
+    pub fn on_commit(&mut self, now: Time) {
+        self.committing_until = now + self.token_timeout / 4;
+    }
+
     /// A commit token has gone round, so the members are beyond doubt, and joins count anew.
     pub fn on_ring_formed<W: Worker<Fabric = F>>(
         &mut self,
@@ -206,8 +223,10 @@ impl<F: Fabric> Screening<F> {
         is_member: impl Fn(Member) -> bool,
     ) {
         self.candidates.retain(|_, it| {
-            it.joins = None;
-            !is_member(it.node) && (it.standing == Standing::Answered || !it.is_admitted(cx.now))
+            let was_silent = it.joins.take().is_none();
+            it.is_aloof = was_silent && it.standing == Standing::Unknown;
+            let is_settled = it.standing == Standing::Answered || !it.is_admitted(cx.now);
+            !is_member(it.node) && (it.is_aloof || is_settled)
         });
         if self
             .asked
@@ -244,8 +263,10 @@ impl<F: Fabric> Screening<F> {
         if self.resolver.can_start() {
             self.asked = self.next_due().map(|(address, _)| address);
         }
-        let is_harmless =
-            |it: &Candidate| cx.config.has_only_our_peers() || it.has_no_token(cx.now);
+        let is_committing = cx.now < self.committing_until;
+        let is_harmless = |it: &Candidate| {
+            cx.config.has_only_our_peers() || !is_committing && it.may_be_asked(cx.now)
+        };
         let asked = self
             .asked
             .filter(|it| self.candidates.get(it).is_some_and(is_harmless));
@@ -318,7 +339,7 @@ impl<F: Fabric> Screening<F> {
                     pause.min(MAX_PAUSE),
                 )
             }
-            // Without a route no token would get there either, so that changes nothing.
+            // A failure to find a route leaves the refusal standing: no token would get there either.
             (
                 Err(failed),
                 Standing::Refusing {
@@ -347,7 +368,7 @@ impl<F: Fabric> Screening<F> {
     fn take_asked(&mut self) -> Option<(IpAddr, &mut Candidate)> {
         let address = self.asked.take()?;
         let candidate = self.candidates.get_mut(&address)?;
-        candidate.is_due = false;
+        (candidate.is_due, candidate.is_aloof) = (false, false);
         Some((address, candidate))
     }
 

@@ -158,3 +158,21 @@ fn a_newcomer_that_cannot_be_asked_is_let_in_all_the_same() {
     story.start(C);
     story.until_whole(3000);
 }
+
+#[test]
+fn a_restarted_node_finds_out_those_that_have_shut_it_out_and_send_no_joins() {
+    let mut story = Story::new(Setup::new(Roce, 4));
+    [A, B].into_iter().for_each(|id| story.start(id));
+    [C, 3]
+        .into_iter()
+        .for_each(|id| story.start_on_wrong_port(id));
+    story.run(10_000);
+    story.kill(A);
+    story.run(100);
+    story.start(A);
+    story.run(10_000);
+    story.begin();
+    story.run(20_000);
+    assert!(are_alone(&story));
+    assert_eq!(new_rings(&story, B), 0);
+}

@@ -51,8 +51,9 @@ fn a_commit_token_is_taken_only_at_its_next_stop() {
         (Family::V3, A, commit(&[1, 2, 3, 4], 4), false),
         (Family::V3, B, commit(&[1, 2, 4], 3), false),
         (Family::V2, 3, commit(&[1, 2, 3, 4], 4), false),
-        // Before 1.4.3 the whole second rotation goes in the last member's name.
-        (Family::V1, 3, commit(&[1, 2, 3, 4], 4), true),
+        // Before 1.4.3 the second rotation does not name its sender.
+        (Family::V1, B, commit(&[1, 2, 3, 4], 4), true),
+        (Family::V1, A, commit(&[1, 2, 3, 4], 1), false),
     ] {
         let mut story = Story::idle(scripted(Setup {
             family,

@@ -203,10 +203,11 @@ impl Reader<'_> {
         (0..count).map(|_| self.processor()).collect()
     }
 
-    fn token(&mut self) -> Option<Token> {
+    fn token(&mut self, sender: &mut NodeId) -> Option<Token> {
         let (seq, token_seq, aru, aru_holder) =
             (self.word()?, self.word()?, self.word()?, self.node()?);
-        let (ring, _backlog, fcc, _flag) = (self.ring()?, self.word()?, self.word()?, self.word()?);
+        let (ring, backlog, fcc, _flag) = (self.ring()?, self.node()?, self.word()?, self.word()?);
+        *sender = backlog;
         let requests = (0..self.word()?)
             .map(|_| self.ring().and(self.word()))
             .collect::<Option<_>>()?;
@@ -228,14 +229,23 @@ const PACKING: [u8; 10] = [0, 0, 0, 0, 0, 0, 1, 0, 0, 0];
 const COMMIT_ENTRY_WORDS: usize = 3;
 
 impl Message {
+    /// Before 1.4.3 a token's header can name any member. So the true sender is also put in a field
+    /// that the transport does not read: the backlog, or a commit token's flag.
+    fn named_sender(&self, family: Family, ring: RingId) -> NodeId {
+        match family {
+            Family::V1 => ring.representative,
+            Family::V2 | Family::V3 => self.sender,
+        }
+    }
+
     pub fn encode(&self, family: Family, address_of: &dyn Fn(NodeId) -> IpAddr) -> Vec<u8> {
         let mut out = Writer(family, Vec::with_capacity(320), address_of);
         match &self.body {
             Body::Token(token) => {
-                out.header(0, self.sender);
+                out.header(0, self.named_sender(family, token.ring));
                 out.words(&[token.seq, token.token_seq, token.aru, token.aru_holder]);
                 out.ring(token.ring);
-                out.words(&[0, token.fcc, 0, token.requests.len() as u32]);
+                out.words(&[self.sender, token.fcc, 0, token.requests.len() as u32]);
                 for seq in &token.requests {
                     out.ring(token.ring);
                     out.words(&[*seq]);
@@ -268,10 +278,10 @@ impl Message {
                     .for_each(|node| out.processor(node));
             }
             Body::Commit(commit) => {
-                out.header(4, self.sender);
+                out.header(4, self.named_sender(family, commit.ring));
                 out.words(&[commit.token_seq]);
                 out.ring(commit.ring);
-                out.words(&[0, commit.visited, commit.members.count() as u32]);
+                out.words(&[self.sender, commit.visited, commit.members.count() as u32]);
                 commit.members.iter().for_each(|node| out.processor(node));
                 out.zeros(
                     commit.members.count() * (family.address_bytes() + 8 + 4 * COMMIT_ENTRY_WORDS),
@@ -290,7 +300,7 @@ impl Message {
         let mut from = Reader(family, frame);
         let (kind, mut sender) = from.header()?;
         let body = match kind {
-            0 => Body::Token(from.token()?),
+            0 => Body::Token(from.token(&mut sender)?),
             1 => {
                 let (origin, seq, number, ring) =
                     (from.processor()?, from.word()?, from.word()?, from.ring()?);
@@ -320,7 +330,8 @@ impl Message {
                 })
             }
             4 => {
-                let (token_seq, ring, _flag) = (from.word()?, from.ring()?, from.word()?);
+                let (token_seq, ring) = (from.word()?, from.ring()?);
+                sender = from.node()?;
                 let (visited, count) = (from.word()?, from.word()?);
                 let members = from.processors(count)?;
                 from.take(count as usize * (family.address_bytes() + 8 + 4 * COMMIT_ENTRY_WORDS))?;

@@ -48,7 +48,10 @@ impl<W: Worker> Node<W> {
     }
 
     fn pass_token(&mut self, token: &[u8]) -> bool {
-        self.membership.on_token_sent(token);
+        if self.membership.on_token_sent(token) {
+            let now = self.now();
+            self.paths.all[0].screening.on_commit(now);
+        }
         if self.target_is_self {
             self.loop_back(Lane::Unicast, token)
         } else {

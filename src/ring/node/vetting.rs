@@ -54,8 +54,8 @@ impl<W: Worker> Node<W> {
         })
     }
 
-    /// A member that is no longer listed loses its token and not its data. That ends the ring,
-    /// whereas a ring that lacks a message goes round for ever.
+    /// Of a member that is no longer listed, the tokens are dropped and the data is not. A lost
+    /// token ends the ring, whereas a ring that lacks a message goes round for ever.
     fn vet_multicast(
         &mut self,
         path: usize,
@@ -130,7 +130,7 @@ impl<W: Worker> Node<W> {
         match (self.membership.addressee(token), lane) {
             (Addressee::Unknown, _) => Ok(true),
             (Addressee::Us { from }, Lane::Unicast) => self.check_listed(arrival, from),
-            // Tokens are never multicast, but a stale number can be that of our other queue pair.
+            // Tokens are never multicast, but a stale queue pair number can be our multicast one's.
             (Addressee::Us { .. }, Lane::Multicast) | (Addressee::Another, _) => {
                 let cx = &mut self.paths.all[path].cx;
                 cx.counters.drops.count(DropCause::Foreign);

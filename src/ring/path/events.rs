@@ -52,7 +52,7 @@ impl<F: Fabric, W: Worker<Fabric = F>> Handlers<'_, W> {
     }
 
     fn next_cm_event(&mut self) -> Option<Fetched<F>> {
-        // The end of the job that makes room has the events read again.
+        // Reading resumes when the job that destroys the requests' ids ends.
         if self.endpoint.requests.is_full() {
             return None;
         }

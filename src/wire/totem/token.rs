@@ -18,10 +18,12 @@ pub(crate) struct Member {
 
 #[derive(Clone, Copy)]
 pub(crate) enum Token<'a> {
-    /// Every host writes its own node id into it at each hop.
     Regular {
         ring: RingId,
-        sender: u32,
+        /// The id of the node that passed it on, if the dialect can be trusted with that.
+        sender: Option<u32>,
+        /// Totem's `token_seq`.
+        hop: u32,
     },
     Commit(Commit<'a>),
 }
@@ -30,8 +32,8 @@ pub(crate) enum Token<'a> {
 #[derive(Clone, Copy)]
 pub(crate) struct Commit<'a> {
     pub ring: RingId,
-    /// In the second rotation, corosync before 1.4.3 leaves the last member's id here.
-    pub sender: u32,
+    /// As a regular token's.
+    pub sender: Option<u32>,
     /// How many members have had it. In the second rotation that is all of them.
     pub visited: usize,
     pub size: usize,
@@ -55,11 +57,14 @@ impl Dialect {
     /// `None` for anything but a regular token or a commit token.
     pub(crate) fn token(self, frame: &[u8]) -> Option<Token<'_>> {
         let (layout, message) = (self.layout(), self.reader(frame)?);
-        let (header, sender) = (layout.header_bytes, message.word(layout.sender_offset)?);
+        let header = layout.header_bytes;
+        // Before 1.4.3, a repeated token and a commit token's second rotation name an earlier node.
+        let sender = Some(message.word(layout.sender_offset)?).filter(|_| self != Self::V1);
         match *frame.get(layout.type_offset)? {
             ORF_TOKEN => Some(Token::Regular {
                 ring: self.ring_id(message, header + 16)?,
                 sender,
+                hop: message.word(header + 4)?,
             }),
             COMMIT_TOKEN => {
                 let list_offset = header + layout.ring_id_bytes + 16;
@@ -149,7 +154,7 @@ mod tests {
         };
         assert_eq!(
             (commit.ring, commit.sender, commit.visited, commit.size),
-            (ring, 7, 1, 2)
+            (ring, Some(7), 1, 2)
         );
         assert_eq!(member_ids(&frame), [7, 9]);
     }
