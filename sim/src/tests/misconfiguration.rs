@@ -161,14 +161,13 @@ fn a_newcomer_that_cannot_be_asked_is_let_in_all_the_same() {
 
 #[test]
 fn a_restarted_node_finds_out_those_that_have_shut_it_out_and_send_no_joins() {
-    let mut story = Story::new(Setup::new(Roce, 4));
-    [A, B].into_iter().for_each(|id| story.start(id));
+    let mut story = pair(Setup::new(Roce, 4));
     [C, 3]
         .into_iter()
         .for_each(|id| story.start_on_wrong_port(id));
-    story.run(10_000);
-    story.kill(A);
-    story.run(100);
+    story.run(8000);
+    story.shut_down(A);
+    story.run(2000);
     story.start(A);
     story.run(10_000);
     story.begin();
