@@ -20,8 +20,8 @@ struct Ring {
     id: RingId,
     members: Vec<Member>,
     predecessor: Member,
-    /// The hop count of the last regular token that the host sent.
-    last_hop: Option<u32>,
+    /// The hop count of a regular token that the host sends, as of some rotation.
+    hop_sent: u32,
 }
 
 /// What a token is to this node.
@@ -55,16 +55,17 @@ impl Membership {
     pub fn on_token_sent(&mut self, token: &[u8]) -> bool {
         match (self.dialect.token(token), &mut self.ring) {
             (Some(Token::Regular { ring: id, hop, .. }), Some(ring)) if ring.id == id => {
-                ring.last_hop = Some(hop);
+                ring.hop_sent = hop;
             }
             (Some(Token::Commit(commit)), ring)
                 if ring.as_ref().is_none_or(|ring| ring.id != commit.ring) =>
             {
-                self.ring = self.place_in(commit).map(|(_, predecessor)| Ring {
+                self.ring = self.place_in(commit).map(|(index, predecessor)| Ring {
                     id: commit.ring,
                     members: commit.members(self.ring_number).collect(),
                     predecessor,
-                    last_hop: None,
+                    // The first member starts the count at zero.
+                    hop_sent: index as u32,
                 });
                 return true;
             }
@@ -146,13 +147,10 @@ impl Membership {
 }
 
 impl Ring {
-    /// Each member adds one to the hop count, so ours are whole rotations apart. The first is taken
-    /// on trust, since its sender has only just resolved us.
+    /// Each member adds one to the hop count, so ours are whole rotations apart.
     fn is_our_hop(&self, hop: u32) -> bool {
-        self.last_hop.is_none_or(|sent| {
-            let hops = hop.wrapping_sub(sent).wrapping_add(1) as i32;
-            hops % self.members.len() as i32 == 0
-        })
+        let hops = hop.wrapping_add(1).wrapping_sub(self.hop_sent) as i32;
+        hops % self.members.len() as i32 == 0
     }
 }
 

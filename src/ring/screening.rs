@@ -45,10 +45,11 @@ pub(super) struct Sighting<'a> {
 
 struct Candidate {
     node: Member,
+    first_heard: Time,
     last_heard: Time,
     /// The first and the last join since a ring formed.
     joins: Option<(Time, Time)>,
-    /// It sent no join while a ring formed without it, so it ignores this node.
+    /// It sent no join in a whole membership round, so it ignores this node.
     is_aloof: bool,
     standing: Standing,
     /// Its latest message, while they are kept from the host.
@@ -175,6 +176,7 @@ impl<F: Fabric> Screening<F> {
             let until = now + MAX_PAUSE.min(self.token_timeout / 2);
             let candidate = Candidate {
                 node: seen.node,
+                first_heard: now,
                 last_heard: now,
                 joins: None,
                 is_aloof: false,
@@ -223,7 +225,8 @@ impl<F: Fabric> Screening<F> {
         is_member: impl Fn(Member) -> bool,
     ) {
         self.candidates.retain(|_, it| {
-            let was_silent = it.joins.take().is_none();
+            let was_silent =
+                it.joins.take().is_none() && cx.now >= it.first_heard + self.token_timeout;
             it.is_aloof = was_silent && it.standing == Standing::Unknown;
             let is_settled = it.standing == Standing::Answered || !it.is_admitted(cx.now);
             !is_member(it.node) && (it.is_aloof || is_settled)

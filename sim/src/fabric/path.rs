@@ -39,6 +39,8 @@ pub struct Path {
     pub overruns: u64,
     /// The host's token target.
     pub target: Option<IpAddr>,
+    /// The members of the last ring that the host installed.
+    pub members: Vec<IpAddr>,
     pub objects: u32,
     /// Events that were fetched and not yet acknowledged.
     pub receipts: u32,
@@ -69,6 +71,7 @@ impl World {
             polls: 0,
             overruns: 0,
             target: None,
+            members: Vec::new(),
             objects: 0,
             receipts: 0,
             job_running: false,

@@ -19,6 +19,7 @@ const SENDS: u8 = 16;
 const RESEND_INTERVAL: Duration = ms(4096);
 /// The ring's 100 ms, and the longest way of the join.
 const JOIN_LIFETIME: Duration = ms(150);
+const MEMBERSHIP_ROUND: Duration = ms(1000);
 const FORGED_QPN: u32 = 0xbad;
 const NO_LISTENER: i32 = 1;
 pub(super) const REFUSED: i32 = 2;
@@ -182,7 +183,7 @@ impl World {
             self,
             "{} sends a SIDR request to {peer}", self.paths[path].name
         );
-        if self.paths[path].target != Some(peer) && !self.may_be_screened(path, peer_port) {
+        if self.paths[path].target != Some(peer) && !self.may_be_screened(path, peer, peer_port) {
             let name = &self.paths[path].name;
             violation!(
                 self,
@@ -193,14 +194,18 @@ impl World {
         Ok(())
     }
 
-    /// An upstream node has nothing to lose while it sends joins, or to a node that it has refused.
-    fn may_be_screened(&self, asker: PathId, port: PortId) -> bool {
+    /// An upstream node may be asked while it sends joins, by a node that it has refused, and once
+    /// it has run a ring of its own for a whole membership round.
+    fn may_be_screened(&self, asker: PathId, peer: IpAddr, port: PortId) -> bool {
         let machine = &self.machines[self.devices[self.ports[port].device].machine];
+        let passing = machine
+            .passing_since
+            .map_or(Duration::ZERO, |since| self.now - since);
+        let asker = &self.paths[asker];
         !machine.upstream
-            || machine
-                .passing_since
-                .is_none_or(|since| self.now < since + JOIN_LIFETIME)
-            || self.paths[asker].refused_by.contains(&port)
+            || passing < JOIN_LIFETIME
+            || asker.refused_by.contains(&port)
+            || passing > MEMBERSHIP_ROUND && !asker.members.contains(&peer)
     }
 
     pub(super) fn is_upstream(&self, port: PortId) -> bool {

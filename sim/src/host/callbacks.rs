@@ -111,6 +111,8 @@ impl SimHost {
         self.totem().receive(message);
         if let Some((_, members)) = self.totem.borrow().memberships.get(rings_before) {
             let mut world = self.fabric.world();
+            let listed = self.listed(0, *members).into_iter();
+            world.paths[self.fabric.path].members = listed.map(|it| it.address).collect();
             trace!(
                 world,
                 "{} INSTALLS {members:?}", world.paths[self.fabric.path].name

@@ -2,6 +2,7 @@
 
 use super::prelude::*;
 use crate::fabric::{QpNumbers, Rate};
+use crate::totem::{Commit, Data};
 
 const STRAY: &str = "they are tokens for another node";
 const REFUSED: &str = "multicast group 239.255.0.1 refuses this port";
@@ -38,7 +39,7 @@ fn a_token_for_a_lid_that_has_moved_is_taken_by_nobody_else() {
 #[test]
 fn a_commit_token_is_taken_only_at_its_next_stop() {
     let commit = |nodes: &[u32], visited| {
-        Body::Commit(crate::totem::Commit {
+        Body::Commit(Commit {
             members: nodes.iter().copied().collect(),
             visited,
             ..Default::default()
@@ -135,4 +136,31 @@ fn a_pin_request_that_gets_no_answer_is_made_again() {
     story.heal(JoinsUnanswered(story.port(A)));
     assert_ms(story.until(7000, |it| it.status(A).pinned), 5800..6000);
     assert_eq!(story.logged(A, "is not pinned (no answer)"), 1);
+}
+
+#[test]
+fn fragments_from_two_holders_of_one_lid_are_not_put_together() {
+    let mut story = Story::idle(scripted(Setup {
+        family: Family::V3,
+        large_frames: true,
+        ..Setup::new(InfiniBand, 3)
+    }));
+    let [of_a, of_b] = [A, B].map(|id| match data(id, 30_000) {
+        Body::Data(data) => Body::Data(Data {
+            seq: data.origin,
+            ..data
+        }),
+        _ => unreachable!(),
+    });
+    // Late copies of some fragments start a message that never ends.
+    story.inject(Duplication(0));
+    story.perform(A, Action::Multicast(of_a.clone()));
+    story.run(10);
+    story.heal(Duplication(0));
+    // B gets the LID that A had.
+    story.cause(LidsReassigned(0, 2));
+    story.run(500);
+    story.perform(B, Action::Multicast(of_b.clone()));
+    story.run(10);
+    assert!(story.received(C) == [of_a, of_b]);
 }

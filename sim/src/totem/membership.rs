@@ -225,7 +225,6 @@ impl Totem {
         self.start_timer(Timer::Token);
         self.send_token(Body::Token(Token {
             ring: self.ring,
-            token_seq: 1,
             ..Token::default()
         }));
     }

@@ -19,7 +19,8 @@ pub(super) struct Order {
     places: Vec<Place>,
     /// "All received up to".
     aru: u32,
-    token_seq: u32,
+    /// That of the last token that was taken.
+    token_seq: Option<u32>,
     last_seq: u32,
     last_aru: u32,
     rotations_without_news: u32,
@@ -72,7 +73,7 @@ impl Totem {
 
     pub(super) fn on_token(&mut self, mut token: Token) {
         let is_running = matches!(self.state, State::Recovery | State::Operational);
-        if !is_running || token.ring != self.ring || token.token_seq <= self.order.token_seq {
+        if !is_running || token.ring != self.ring || Some(token.token_seq) <= self.order.token_seq {
             return;
         }
         if self.state == State::Recovery {
@@ -89,7 +90,7 @@ impl Totem {
         {
             return self.fail_to_receive();
         }
-        self.order.token_seq = token.token_seq;
+        self.order.token_seq = Some(token.token_seq);
         token.token_seq += 1;
         self.actions.push_back(Action::SendFlush);
         self.start_timer(Timer::Token);

@@ -1,7 +1,11 @@
 //! From a message to posted datagrams: split if it does not fit, and sealed if that is asked for.
 
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::net::IpAddr;
+
 use super::Endpoint;
 use crate::fabric::Fabric;
+use crate::ring::Time;
 use crate::ring::context::Context;
 use crate::ring::job::Worker;
 use crate::ring::notice::Notice;
@@ -10,6 +14,14 @@ use crate::ring::sizes::TOKEN_RESERVE;
 use crate::ring::status::DropCause;
 use crate::wire::seal::Stream;
 use crate::wire::{fragment, own, seal};
+
+/// Receivers know a fragment by its LID, queue pair and message number. The first two can pass to
+/// another node or endpoint, so each endpoint counts from a number that is far from the others'.
+pub(super) fn first_message_number(local: IpAddr, now: Time) -> u32 {
+    let mut hasher = DefaultHasher::new();
+    (local, now).hash(&mut hasher);
+    hasher.finish() as u32
+}
 
 impl<F: Fabric> Endpoint<F> {
     /// Takes a message for the next [`Self::post`]. False if it is dropped, and counted.
