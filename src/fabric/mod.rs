@@ -149,7 +149,8 @@ pub trait Fabric {
         slab: &mut Self::Slab,
         chain: impl Iterator<Item = ReceiveRequest>,
     ) -> Result<(), PartlyPosted>;
-    /// Appends up to [`POLL_BATCH`] completions; fewer means that the queue is empty.
+    /// Appends up to [`POLL_BATCH`] completions; fewer means that the queue is empty. It yields
+    /// none while a job is resetting one of the queue's queue pairs, so poll again after that job.
     fn poll(&self, cq: &Self::Cq, completions: &mut Vec<Completion>) -> Result<()>;
     /// Fetches one notification, if there is one. Readiness is reported once for each.
     fn next_cq_event(&self, cq: &Self::Cq) -> Result<Option<Self::Receipt>>;

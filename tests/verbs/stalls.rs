@@ -4,7 +4,7 @@ use totemiba::fabric::*;
 
 use crate::driver::Stalled;
 use crate::guest::{self, SPARE, STEADY, wait_for};
-use crate::path::{ASKER, LISTENER, PORT, Path, probe};
+use crate::path::{ASKER, LISTENER, PORT, Path, frames, new_fabric, probe};
 
 /// Has a SIDR request arrive while `stall` holds a thread up, and answers it. Returns whether that
 /// was possible during the stall, or `None` if there was no stall.
@@ -77,4 +77,37 @@ fn a_devices_events_are_put_off_while_one_of_its_queues_is_destroyed() {
     wait_for("the port to return", || {
         probe(SPARE).ok().filter(|port| port.active)
     });
+}
+
+/// Some providers clean a completion queue under the spin lock that polling takes.
+#[test]
+fn a_completion_queue_is_not_polled_while_its_queue_pair_is_being_reset() {
+    let (mut sender, mut receiver) = (Path::open(STEADY), Path::open(STEADY));
+    let (ah, group) = sender.join();
+    receiver.join();
+    receiver.verbs.arm(&receiver.receive_cq, Wake::Any).unwrap();
+    sender.send(&ah, group, &frames([80]));
+    wait_for("the frame", || {
+        receiver.verbs.next_cq_event(&receiver.receive_cq).unwrap()
+    });
+    let polled = || {
+        let mut completions = Vec::new();
+        receiver
+            .verbs
+            .poll(&receiver.receive_cq, &mut completions)
+            .unwrap();
+        completions.len()
+    };
+
+    let qp = receiver.qp.clone();
+    let reset = move || {
+        new_fabric()
+            .0
+            .modify_qp(&qp, QpState::ReadyToSend, QpState::Reset)
+            .unwrap()
+    };
+    let stalled = Stalled::at(0, reset).unwrap();
+    assert_eq!(polled(), 0);
+    stalled.finish();
+    assert!(polled() > 0);
 }

@@ -17,6 +17,8 @@ pub struct Cq {
     /// Unlike an address, never reused, so a late event cannot name a newer queue.
     key: usize,
     abandoned: AtomicBool,
+    /// Whether a worker is resetting one of its queue pairs.
+    resetting: AtomicBool,
     // Fields drop in order: out of the poller, the channel, and only then the context.
     notifier: Option<Notifier>,
     domain: Arc<Domain>,
@@ -59,6 +61,7 @@ impl Cq {
             raw: Handle::new(raw),
             key,
             abandoned: AtomicBool::new(false),
+            resetting: AtomicBool::new(false),
             notifier,
             domain: Arc::clone(domain),
         }))
@@ -77,7 +80,16 @@ impl Cq {
         self.abandoned.store(true, Ordering::Relaxed);
     }
 
+    /// A reset cleans the queue under the spin lock that polling takes. A loop that had preempted
+    /// the worker there would spin for ever on a single CPU, so it does not poll meanwhile.
+    pub(super) fn set_resetting(&self, resetting: bool) {
+        self.resetting.store(resetting, Ordering::SeqCst);
+    }
+
     pub(super) fn poll(&self, completions: &mut Vec<Completion>) -> Result<()> {
+        if self.resetting.load(Ordering::SeqCst) {
+            return Ok(());
+        }
         // Most polls find next to nothing, and clearing a whole batch would be their main cost.
         const FEW: usize = 2;
         if self.poll_up_to::<FEW>(completions)? == FEW {

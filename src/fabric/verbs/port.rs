@@ -2,6 +2,7 @@
 
 use std::ffi::{CStr, c_int};
 use std::fs;
+use std::io::ErrorKind;
 use std::path::Path;
 
 use rdma_sys as sys;
@@ -77,7 +78,7 @@ fn find_source_gid(id: &Id, table_len: c_int, roce_port: Option<&Path>) -> Resul
     };
     let mut entries = (0..table_len).filter(holds_it).map(c_int::unsigned_abs);
     let found = match roce_port {
-        Some(port) => choose_by_type(entries, port),
+        Some(port) => choose_by_type(entries, port)?,
         None => entries.next(),
     };
     found.ok_or(CALL.failed(libc::EADDRNOTAVAIL))
@@ -85,17 +86,22 @@ fn find_source_gid(id: &Id, table_len: c_int, roce_port: Option<&Path>) -> Resul
 
 /// An adapter lists an address once for each version of RoCE, and rdma_cm prefers version 2. Only
 /// the entry that is in use moves when the address is deleted and added again.
-fn choose_by_type(entries: impl Iterator<Item = u32>, port_in_sysfs: &Path) -> Option<u32> {
+fn choose_by_type(entries: impl Iterator<Item = u32>, port_in_sysfs: &Path) -> Result<Option<u32>> {
     let mut first = None;
     for index in entries {
         // The verb for this is newer than some releases of rdma-core that we run on.
         let kind = fs::read_to_string(port_in_sysfs.join(format!("gid_attrs/types/{index}")));
-        if kind.is_ok_and(|kind| kind.trim_end() == "RoCE v2") {
-            return Some(index);
+        match kind.map_err(|error| error.kind()) {
+            Ok(kind) if kind.trim_end() == "RoCE v2" => return Ok(Some(index)),
+            // The kernel has no types, or the entry has just been deleted.
+            Ok(_) | Err(ErrorKind::NotFound | ErrorKind::InvalidInput) => {
+                first = first.or(Some(index))
+            }
+            // A lack of descriptors must not pass for a move to the other entry.
+            Err(_) => return Err(CALL.failed(libc::ENOMEM)),
         }
-        first = first.or(Some(index));
     }
-    first
+    Ok(first)
 }
 
 fn mtu_bytes(mtu: sys::ibv_mtu::Type) -> u16 {
@@ -124,12 +130,16 @@ mod tests {
         ] {
             fs::write(types.join(index), kind).unwrap();
         }
+        fs::create_dir(types.join("5")).unwrap();
         // As added; as added again; with version 1 alone; on a kernel without types; deleted.
         let tables: [&[u32]; 5] = [&[2, 3], &[2, 4], &[2], &[7, 8], &[]];
 
         let chosen = tables.map(|entries| choose_by_type(entries.iter().copied(), &port));
 
+        let unreadable = choose_by_type([2, 5].into_iter(), &port);
+
         fs::remove_dir_all(&port).unwrap();
-        assert_eq!(chosen, [Some(3), Some(4), Some(2), Some(7), None]);
+        assert_eq!(chosen, [Some(3), Some(4), Some(2), Some(7), None].map(Ok));
+        assert_eq!(unreadable, Err(CALL.failed(libc::ENOMEM)));
     }
 }

@@ -99,8 +99,13 @@ impl Qp {
             (_, QpState::SendError) => plain(IBV_QPS_SQE, mask::IBV_QP_STATE),
             (_, QpState::Error) => plain(IBV_QPS_ERR, mask::IBV_QP_STATE),
         };
+        let set_resetting = |is_on| self.cqs.iter().for_each(|cq| cq.set_resetting(is_on));
+        set_resetting(to == QpState::Reset);
         // SAFETY: the queue pair is alive, and the attributes outlive the call.
-        Call::ModifyQp.check(unsafe { sys::ibv_modify_qp(self.as_ptr(), &mut attributes, given) })
+        let result = Call::ModifyQp
+            .check(unsafe { sys::ibv_modify_qp(self.as_ptr(), &mut attributes, given) });
+        set_resetting(false);
+        result
     }
 }
 
