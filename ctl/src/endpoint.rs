@@ -173,6 +173,10 @@ impl Endpoint {
         }
     }
 
+    pub fn leave(&self) -> Result<(), Error> {
+        self.verbs.leave(&self.id)
+    }
+
     fn try_join(&self, group: IpAddr, deadline: Instant) -> Result<Remote, Error> {
         self.verbs.join(&self.id, group)?;
         loop {

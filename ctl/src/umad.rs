@@ -4,9 +4,10 @@
 
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsFd, AsRawFd};
 use std::path::{Path, PathBuf};
 
+use nix::poll::{PollFd, PollFlags, poll};
 use totemiba::fabric::Binding;
 
 pub const MAD_BYTES: usize = 256;
@@ -15,7 +16,7 @@ pub const SA_CLASS_VERSION: u8 = 2;
 
 /// Of `struct ib_user_mad_hdr`, which precedes each datagram.
 const HEADER_BYTES: usize = 64;
-const ANSWER_TIMEOUT_MS: u32 = 1000;
+const ANSWER_TIMEOUT_MS: u16 = 1000;
 /// The queue pair of the general services, and its Q_Key.
 const GSI_QPN: u32 = 1;
 const GSI_QKEY: u32 = 0x8001_0000;
@@ -58,7 +59,7 @@ impl Agent {
         let port = port_in_sysfs(binding);
         let mut header = [0; HEADER_BYTES];
         header[0..4].copy_from_slice(&registration.id.to_ne_bytes());
-        header[8..12].copy_from_slice(&ANSWER_TIMEOUT_MS.to_ne_bytes());
+        header[8..12].copy_from_slice(&u32::from(ANSWER_TIMEOUT_MS).to_ne_bytes());
         header[20..24].copy_from_slice(&GSI_QPN.to_be_bytes());
         header[24..28].copy_from_slice(&GSI_QKEY.to_be_bytes());
         header[28..30].copy_from_slice(&read_number(&port.join("sm_lid"))?.to_be_bytes());
@@ -71,6 +72,11 @@ impl Agent {
     pub fn ask(&mut self, question: &[u8; MAD_BYTES]) -> io::Result<[u8; MAD_BYTES]> {
         self.device
             .write_all(&[&self.header[..], question].concat())?;
+        // The kernel reports a timeout, but not a send that has failed.
+        let mut readable = [PollFd::new(self.device.as_fd(), PollFlags::POLLIN)];
+        if poll(&mut readable, 2 * ANSWER_TIMEOUT_MS)? == 0 {
+            return Err(io::Error::from_raw_os_error(libc::ETIMEDOUT));
+        }
         let mut reply = [0; HEADER_BYTES + MAD_BYTES];
         let len = self.device.read(&mut reply)?;
         match i32::from_ne_bytes([reply[4], reply[5], reply[6], reply[7]]) {

@@ -324,7 +324,8 @@ impl fmt::Display for Notice {
                 "multicast group {group} refuses this port; joining again. The first port to join \
                  fixed its rate and MTU, and this one is probably slower or smaller (OpenSM logs \
                  ERR 1B12). Have the group made beforehand: add {entry} to the partition in \
-                 OpenSM's partition file, and restart OpenSM"
+                 OpenSM's partition file, with that partition's TClass if it has one, and restart \
+                 OpenSM"
             ),
             Self::Joined { group } => write!(f, "joined multicast group {group}"),
             Self::PinLost(cause) => write!(
@@ -494,8 +495,8 @@ impl fmt::Display for Refusal {
                 "they are not messages of this corosync version. Check what else uses mcastaddr"
             }
             Self::Foreign => {
-                "they have another mcastport or come from a later release. Give each cluster and \
-                 link its own mcastaddr"
+                "they have another mcastport or come from a later release. Give a cluster's \
+                 nodes one mcastport, and each cluster and link its own mcastaddr"
             }
             Self::Unlisted => {
                 "the sender is not in the nodelist. Add it, or give its cluster another mcastaddr"

@@ -4,6 +4,7 @@
 //! read first, and only a group that exists is joined.
 
 use std::fs;
+use std::io::ErrorKind;
 use std::net::IpAddr;
 use std::time::Duration;
 
@@ -22,7 +23,10 @@ pub fn check(
 ) -> Result<String, (Verdict, Problem)> {
     let port = &endpoint.port;
     let entry = partition_entry(&group, port);
-    let make_it = format!("the line `{entry}` to its partition in OpenSM's partition file");
+    let make_it = format!(
+        "the line `{entry}` to its partition in OpenSM's partition file, with that partition's \
+         TClass if it has one"
+    );
     let record = match Record::read(&port.binding, group_mgid(&group, port), limit) {
         Ok(Some(record)) => record,
         Ok(None) => {
@@ -36,7 +40,12 @@ pub fn check(
         Err(error) => {
             let detail =
                 format!("not tried: cannot ask the subnet manager about {group} ({error})");
-            let remedy = "Run `modprobe ib_umad`, and run this as root.";
+            let remedy = match error.kind() {
+                ErrorKind::NotFound | ErrorKind::PermissionDenied => {
+                    "Run `modprobe ib_umad`, and run this as root."
+                }
+                _ => "Check that a subnet manager runs, and try again.",
+            };
             return Err((Verdict::Warning, Problem::new(detail, remedy)));
         }
     };
@@ -50,8 +59,11 @@ pub fn check(
             format!("Whoever made the group fixed that. Add {make_it}, and restart OpenSM."),
         ));
     }
-    match endpoint.become_member(group, limit) {
-        Ok(_) => Ok(format!("joined {group}, whose MTU is {}", record.mtu)),
+    let joined = endpoint.become_member(group, limit);
+    // While we are a member, the kernel answers the daemon's rejoins without the subnet manager.
+    let left = endpoint.leave();
+    match joined.and(left) {
+        Ok(()) => Ok(format!("joined {group}, whose MTU is {}", record.mtu)),
         Err(error) => Err(failed(
             format!("cannot join {group} ({error})"),
             "The subnet manager's log gives the reason. The group's service level, traffic class \

@@ -34,8 +34,10 @@ pub struct Record {
 impl Record {
     /// `None` if there is no such group. Tries for `limit`, as a subnet manager can be busy.
     pub fn read(binding: &Binding, mgid: Ipv6Addr, limit: Duration) -> io::Result<Option<Self>> {
-        let (mut agent, deadline) = (Agent::open(binding)?, Instant::now() + limit);
+        let deadline = Instant::now() + limit;
         loop {
+            // A standby that has taken over has another LID.
+            let mut agent = Agent::open(binding)?;
             match agent.ask(&question(mgid)).and_then(Self::decode) {
                 Err(_) if Instant::now() + RETRY < deadline => std::thread::sleep(RETRY),
                 result => return result,
