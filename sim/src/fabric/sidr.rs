@@ -19,7 +19,6 @@ const SENDS: u8 = 16;
 const RESEND_INTERVAL: Duration = ms(4096);
 /// The ring's 100 ms, and the longest way of the join.
 const JOIN_LIFETIME: Duration = ms(150);
-const MEMBERSHIP_ROUND: Duration = ms(1000);
 const FORGED_QPN: u32 = 0xbad;
 const NO_LISTENER: i32 = 1;
 pub(super) const REFUSED: i32 = 2;
@@ -194,8 +193,8 @@ impl World {
         Ok(())
     }
 
-    /// An upstream node may be asked while it sends joins, by a node that it has refused, and once
-    /// it has run a ring of its own for a whole membership round.
+    /// An upstream node may be asked while it sends joins, by a node that it has refused, and by one
+    /// whose ring it is not in.
     fn may_be_screened(&self, asker: PathId, peer: IpAddr, port: PortId) -> bool {
         let machine = &self.machines[self.devices[self.ports[port].device].machine];
         let passing = machine
@@ -205,7 +204,7 @@ impl World {
         !machine.upstream
             || passing < JOIN_LIFETIME
             || asker.refused_by.contains(&port)
-            || passing > MEMBERSHIP_ROUND && !asker.members.contains(&peer)
+            || !asker.members.is_empty() && !asker.members.contains(&peer)
     }
 
     pub(super) fn is_upstream(&self, port: PortId) -> bool {
