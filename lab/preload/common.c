@@ -3,7 +3,6 @@
 #include <dlfcn.h>
 #include <err.h>
 #include <stdlib.h>
-#include <time.h>
 
 void *find_real(const char *name)
 {
@@ -14,23 +13,6 @@ void *find_real(const char *name)
 	if (!function)
 		give_up(name);
 	return function;
-}
-
-void *allocate(size_t size)
-{
-	void *memory = calloc(1, size);
-
-	if (!memory)
-		give_up("calloc");
-	return memory;
-}
-
-uint64_t now_us(void)
-{
-	struct timespec now;
-
-	clock_gettime(CLOCK_MONOTONIC, &now);
-	return (uint64_t)now.tv_sec * 1000000 + now.tv_nsec / 1000;
 }
 
 void give_up(const char *what)

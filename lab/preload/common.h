@@ -1,10 +1,8 @@
 /*
- * A library for tests only. Preloaded beneath a program that uses librdmacm, it plays a subnet
- * manager and a failing adapter, neither of which Soft-RoCE has. lab/src/preload commands it.
+ * A library for tests only. Preloaded beneath a program that uses librdmacm, it plays an adapter
+ * whose calls fail or block. lab/src/preload commands it.
  */
 #pragma once
-
-#include <stdint.h>
 
 #include <rdma/rdma_cma.h>
 
@@ -21,12 +19,6 @@
 	})
 
 void *find_real(const char *name);
-
-/* Zeroed memory. */
-void *allocate(size_t size);
-
-/* CLOCK_MONOTONIC. */
-uint64_t now_us(void);
 
 /* A fault that cannot be staged must fail the test, not let it pass. */
 _Noreturn void give_up(const char *what);

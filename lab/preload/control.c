@@ -3,11 +3,6 @@
  * answered by one line of JSON in `reports`. TOTEMIBA_PRELOAD_SCRIPT is run before the program's
  * first RDMA call. A script is any number of these, separated by semicolons:
  *
- *   void-memberships
- *   refuse-joins at-once|by-event [MICROSECONDS]
- *   accept-joins
- *   stop-forwarding
- *   resume-forwarding
  *   fail CALL WHICH
  *   block CALL WHICH MICROSECONDS
  */
@@ -22,8 +17,7 @@
 #include <string.h>
 
 #include "adapter.h"
-#include "subnet_manager.h"
-#include "switches.h"
+#include "common.h"
 
 /* corosync locks all its memory, stacks included. */
 #define STACK_BYTES (256 * 1024)
@@ -34,31 +28,13 @@ static bool obey(const char *command)
 {
 	char word[32];
 	long which;
-	uint64_t duration_us = UNTIL_TOLD;
+	uint64_t duration_us;
 
 	if (sscanf(command, "fail %31s %ld", word, &which) == 2)
 		return adapter_fail(word, which);
 	if (sscanf(command, "block %31s %ld %" SCNu64, word, &which, &duration_us) == 3)
 		return adapter_block(word, which, duration_us);
-
-	if (sscanf(command, "refuse-joins %31s %" SCNu64, word, &duration_us) >= 1) {
-		bool at_once = strcmp(word, "at-once") == 0;
-
-		if (!at_once && strcmp(word, "by-event") != 0)
-			return false;
-		subnet_manager_refuse_joins(at_once ? REFUSE_AT_ONCE : REFUSE_BY_EVENT, duration_us);
-	} else if (strcmp(command, "accept-joins") == 0) {
-		subnet_manager_accept_joins();
-	} else if (strcmp(command, "void-memberships") == 0) {
-		subnet_manager_void_memberships();
-	} else if (strcmp(command, "stop-forwarding") == 0) {
-		switches_stop_forwarding();
-	} else if (strcmp(command, "resume-forwarding") == 0) {
-		switches_resume_forwarding();
-	} else {
-		return false;
-	}
-	return true;
+	return false;
 }
 
 static void run_script(char *script)
@@ -73,11 +49,7 @@ static void run_script(char *script)
 
 static void report(void)
 {
-	fprintf(reports, "{\"at\":%" PRIu64 ",", now_us());
-	subnet_manager_report(reports);
-	fputc(',', reports);
-	switches_report(reports);
-	fputc(',', reports);
+	fputc('{', reports);
 	adapter_report(reports);
 	fputs("}\n", reports);
 	fflush(reports);

@@ -4,9 +4,6 @@
 #include "adapter.h"
 #include "common.h"
 #include "control.h"
-#include "forgery.h"
-#include "subnet_manager.h"
-#include "switches.h"
 
 #undef ibv_reg_mr
 
@@ -61,40 +58,23 @@ INTERPOSED int rdma_create_id(struct rdma_event_channel *channel, struct rdma_cm
 
 INTERPOSED int rdma_destroy_id(struct rdma_cm_id *id)
 {
-	if (id->ps != PROBE_SPACE) {
-		subnet_manager_forget(id);
+	if (id->ps != PROBE_SPACE)
 		adapter_count_live(CALL_ID, -1);
-	}
 	return REAL(rdma_destroy_id)(id);
 }
 
 INTERPOSED int rdma_get_cm_event(struct rdma_event_channel *channel, struct rdma_cm_event **event)
 {
-	if (forgery_get_event(channel, event) != 0)
+	if (REAL(rdma_get_cm_event)(channel, event) != 0)
 		return -1;
 	if ((*event)->event == RDMA_CM_EVENT_CONNECT_REQUEST)
 		adapter_count_live(CALL_ID, 1);
 	return 0;
 }
 
-INTERPOSED int rdma_ack_cm_event(struct rdma_cm_event *event)
-{
-	return forgery_ack_event(event);
-}
-
 INTERPOSED int rdma_resolve_route(struct rdma_cm_id *id, int timeout_ms)
 {
 	return adapter_admit(CALL_RESOLVE_ROUTE) ? REAL(rdma_resolve_route)(id, timeout_ms) : -1;
-}
-
-INTERPOSED int rdma_join_multicast(struct rdma_cm_id *id, struct sockaddr *group, void *context)
-{
-	return subnet_manager_join(id, group, context);
-}
-
-INTERPOSED int rdma_leave_multicast(struct rdma_cm_id *id, struct sockaddr *group)
-{
-	return subnet_manager_leave(id, group);
 }
 
 INTERPOSED struct ibv_pd *ibv_alloc_pd(struct ibv_context *context)
@@ -140,7 +120,6 @@ INTERPOSED int ibv_dereg_mr(struct ibv_mr *mr)
 
 INTERPOSED struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *attributes)
 {
-	switches_watch_sends(pd->context);
 	return CREATE(CALL_QP, REAL(ibv_create_qp)(pd, attributes));
 }
 
@@ -151,22 +130,17 @@ INTERPOSED int ibv_destroy_qp(struct ibv_qp *qp)
 
 INTERPOSED struct ibv_ah *ibv_create_ah(struct ibv_pd *pd, struct ibv_ah_attr *attributes)
 {
-	struct ibv_ah *ah = CREATE(CALL_AH, REAL(ibv_create_ah)(pd, attributes));
-
-	if (ah)
-		switches_note_ah(ah, &attributes->grh.dgid);
-	return ah;
+	return CREATE(CALL_AH, REAL(ibv_create_ah)(pd, attributes));
 }
 
 INTERPOSED int ibv_destroy_ah(struct ibv_ah *ah)
 {
-	switches_forget_ah(ah);
 	return count_destroyed(CALL_AH, REAL(ibv_destroy_ah)(ah));
 }
 
 INTERPOSED int ibv_attach_mcast(struct ibv_qp *qp, const union ibv_gid *gid, uint16_t lid)
 {
-	int error = adapter_admit(CALL_ATTACH) ? switches_attach(qp, gid, lid) : ENOMEM;
+	int error = adapter_admit(CALL_ATTACH) ? REAL(ibv_attach_mcast)(qp, gid, lid) : ENOMEM;
 
 	if (!error)
 		adapter_count_live(CALL_ATTACH, 1);
@@ -175,5 +149,5 @@ INTERPOSED int ibv_attach_mcast(struct ibv_qp *qp, const union ibv_gid *gid, uin
 
 INTERPOSED int ibv_detach_mcast(struct ibv_qp *qp, const union ibv_gid *gid, uint16_t lid)
 {
-	return count_destroyed(CALL_ATTACH, switches_detach(qp, gid, lid));
+	return count_destroyed(CALL_ATTACH, REAL(ibv_detach_mcast)(qp, gid, lid));
 }

@@ -22,7 +22,7 @@ pub fn unpacked(
     eprintln!("lab: downloading {} for the guests", packages.join(" "));
 
     // Only a finished tree gets the cache's name, so an interrupted download is repeated.
-    let staging = paths::cache().join("download");
+    let staging = paths::cache().join(format!("{name}.download"));
     tool::fresh_dir(&staging)?;
     tool::run(
         tool::command("apt-get")

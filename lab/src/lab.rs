@@ -18,6 +18,7 @@ use crate::machine::qemu::Template;
 use crate::network::{Link, LinkLayer};
 use crate::process::Output;
 use crate::sandbox::Sandbox;
+use crate::wait::{self, Check};
 use crate::{network, paths, tool};
 
 /// Describes a lab. By default it has one guest on one RoCE fabric.
@@ -26,7 +27,7 @@ pub struct LabBuilder {
     name: String,
     guests: u8,
     fabrics: u8,
-    link_layer: LinkLayer,
+    link_layer: Option<LinkLayer>,
     adapters: BTreeMap<u8, Adapter>,
     opensm: Option<OpenSm>,
     link_mtu: u32,
@@ -45,9 +46,13 @@ impl LabBuilder {
         Self { fabrics, ..self }
     }
 
-    /// On InfiniBand each fabric is a subnet, and each guest has one adapter with a port on each.
+    /// Overrides [`LinkLayer::VARIABLE`]. On InfiniBand each fabric is a subnet, and each guest
+    /// has one adapter with a port on each.
     pub fn link_layer(self, link_layer: LinkLayer) -> Self {
-        Self { link_layer, ..self }
+        Self {
+            link_layer: Some(link_layer),
+            ..self
+        }
     }
 
     pub fn infiniband(self) -> Self {
@@ -92,17 +97,12 @@ impl LabBuilder {
     pub fn boot(self) -> Result<Lab> {
         ensure!((1..255).contains(&self.guests), "a lab has 1 to 254 guests");
         let kernel = self.kernel.map_or_else(Kernel::from_env, Ok)?;
+        let layer = self.link_layer.map_or_else(LinkLayer::from_env, Ok)?;
         let lock = MachineLock::acquire()?;
         let dir = paths::run(&format!("{}-linux-{}", self.name, kernel.series()));
         tool::fresh_dir(&dir)?;
         let sandbox = Sandbox::create()?;
-        network::create(
-            &sandbox,
-            self.link_layer,
-            self.guests,
-            self.fabrics,
-            self.link_mtu,
-        )?;
+        network::create(&sandbox, layer, self.guests, self.fabrics, self.link_mtu)?;
         let template = Template::prepare(&sandbox, kernel, self.memory_mib, &dir)?;
         eprintln!(
             "lab: {}; logs are in {}",
@@ -110,7 +110,7 @@ impl LabBuilder {
             dir.display()
         );
 
-        let (subnets, module) = match self.link_layer {
+        let (subnets, module) = match layer {
             LinkLayer::Roce => (Vec::new(), None),
             LinkLayer::InfiniBand => (
                 self.start_switches(&sandbox, &dir)?,
@@ -133,7 +133,7 @@ impl LabBuilder {
             sandbox,
             _lock: lock,
         };
-        if let (LinkLayer::InfiniBand, Some(opensm)) = (self.link_layer, &self.opensm) {
+        if let (LinkLayer::InfiniBand, Some(opensm)) = (layer, &self.opensm) {
             self.bring_subnets_up(&lab, opensm)?;
         }
         Ok(lab)
@@ -198,7 +198,7 @@ impl Lab {
             name: name.to_owned(),
             guests: 1,
             fabrics: 1,
-            link_layer: LinkLayer::Roce,
+            link_layer: None,
             adapters: BTreeMap::new(),
             opensm: Some(OpenSm::default()),
             link_mtu: 4500,
@@ -274,6 +274,16 @@ impl Lab {
                 .context("the switch gave no count")
         };
         self.subnets.iter().map(dropped).sum()
+    }
+
+    /// Waits until the present faults have dropped more than so many frames.
+    pub fn expect_drops(&self, more_than: u64) -> Result<()> {
+        wait::until("the fault to drop frames", || {
+            let dropped = self.dropped_frames()?;
+            Ok(Check::that(dropped > more_than, || {
+                format!("{dropped} so far")
+            }))
+        })
     }
 
     /// A command that runs on the machine, among the bridges `fabric0`, `fabric1` and so on.

@@ -1,8 +1,9 @@
 //! A test bed of virtual machines with Soft-RoCE or software InfiniBand, so that real programs run
 //! on real verbs on a machine with no RDMA adapter. `docs/testing.md` is the guide.
 
+mod choice;
 mod cluster;
-mod debian;
+pub mod debian;
 pub mod dialogue;
 mod fault;
 pub mod figure;

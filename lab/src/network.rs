@@ -1,11 +1,12 @@
 //! The fabrics' cables: a tap for each guest, which on RoCE is part of the fabric's bridge.
 
+use std::fmt;
 use std::net::{Ipv4Addr, Ipv6Addr};
 
 use anyhow::{Context, Result};
 
 use crate::sandbox::Sandbox;
-use crate::tool;
+use crate::{choice, tool};
 
 pub const PREFIX_LENGTH: u8 = 24;
 
@@ -16,6 +17,31 @@ pub enum LinkLayer {
     Roce,
     /// The software adapter and switch of `softib/`.
     InfiniBand,
+}
+
+impl LinkLayer {
+    /// Names the link layer of the labs that do not choose one.
+    pub const VARIABLE: &str = "TOTEMIBA_LAB_LINK_LAYER";
+
+    pub(crate) fn from_env() -> Result<Self> {
+        choice::from_env(Self::VARIABLE, &[Self::Roce, Self::InfiniBand], Self::name)
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Roce => "roce",
+            Self::InfiniBand => "infiniband",
+        }
+    }
+}
+
+impl fmt::Display for LinkLayer {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(match self {
+            Self::Roce => "Soft-RoCE",
+            Self::InfiniBand => "software InfiniBand",
+        })
+    }
 }
 
 /// One guest's connection to one fabric.

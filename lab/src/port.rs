@@ -41,6 +41,11 @@ impl Port<'_> {
         }
     }
 
+    /// As an InfiniBand partition file names it.
+    pub fn guid(self) -> String {
+        format!("{:#x}", self.link.port_guid())
+    }
+
     /// Only InfiniBand ports are given it.
     pub fn ipv6_address(self) -> Ipv6Addr {
         self.link.ipv6_address()

@@ -4,46 +4,41 @@ use std::time::Duration;
 
 use anyhow::Result;
 use totemiba_lab::preload::{Call, Command, Preload, Which};
-use totemiba_lab::{Cluster, Config, Lab, Transport, figure};
+use totemiba_lab::{Cluster, Config, Lab, Node, Transport, figure};
 
 const ALL: &[u8] = &[1, 2, 3];
 const BLOCK: Duration = Duration::from_secs(5);
 
 #[test]
-fn a_call_that_blocks_for_5_s_does_not_disturb_the_ring() -> Result<()> {
-    let lab = Lab::named("blocking-calls").guests(3).boot()?;
+fn a_call_that_blocks_for_5_s_changes_no_membership() -> Result<()> {
+    let lab = Lab::named("blocking-calls").infiniband().guests(3).boot()?;
     let cluster = Cluster::new(&lab, Config::new(Transport::Iba))?;
-    let preloads = Preload::start_all(&lab, &cluster)?;
+    let preload = Preload::start(&lab, cluster.node(1), &[])?;
+    cluster.ask(&[2, 3], Node::start)?;
     cluster.expect_ring(ALL)?;
     cluster.start_steady_load(ALL)?;
     let ring = cluster.expect_ring(ALL)?;
-    let (node, preload) = (cluster.node(1), &preloads[0]);
+
+    let outlast_block = |call| {
+        preload.wait_until("the block", |now| now.calls[&call].blocked == 1)?;
+        lab.endure(BLOCK);
+        Ok(())
+    };
 
     // A rejoin makes an address handle.
+    preload.apply(&[Command::Block(Call::Ah, Which::Nth(1), BLOCK)])?;
     let gap = cluster.longest_gap(ALL, || {
-        let commands = [
-            Command::Block(Call::Ah, Which::Nth(1), BLOCK),
-            Command::VoidMemberships,
-        ];
-        let rejoin = || preload.apply(&commands).map(drop);
-        node.expect_log_after("joined multicast group", rejoin)
-            .map(drop)
+        lab.subnet(0).restart_master(1)?;
+        outlast_block(Call::Ah)
     })?;
     figure::time("Address handle blocks for 5 s: longest gap", gap)?;
-    assert_eq!(preload.report()?.calls[&Call::Ah].blocked, 1);
     cluster.expect_unchanged(&ring)?;
 
     // A new membership resolves the token's target again.
     preload.apply(&[Command::Block(Call::ResolveRoute, Which::Nth(1), BLOCK)])?;
     cluster.node(3).stop()?;
     let pair = cluster.expect_ring(&[1, 2])?;
-    let gap = cluster.longest_gap(&[1, 2], || {
-        preload.wait_until("the block", |now| {
-            now.calls[&Call::ResolveRoute].blocked == 1
-        })?;
-        lab.endure(BLOCK);
-        Ok(())
-    })?;
+    let gap = cluster.longest_gap(&[1, 2], || outlast_block(Call::ResolveRoute))?;
     figure::time("Route resolution blocks for 5 s: longest gap", gap)?;
     cluster.expect_unchanged(&pair)
 }

@@ -233,10 +233,12 @@ fn the_hosts_redundant_ring_works_on_two_adapters_or_one() -> Result<()> {
     in_each_mode(&|| expect_to_outlive(&lab, &cluster, Fault::on_fabric(0), "FAULTY"))?;
 
     cluster.ask(BOTH, |node| {
+        let [to, from] = [0, 1].map(|fabric| node.guest().port(fabric).interface());
         let address = node.guest().port(1).address_with_prefix();
         node.run(&format!(
-            "ip address del {address} dev eth1; ip address add {address} dev eth0"
+            "ip address del {address} dev {from}; ip address add {address} dev {to}"
         ))
     })?;
-    in_each_mode(&|| cluster.node(1).expect_nth_log(2, "is on rxe0").map(drop))
+    let on_one_port = format!("is on {} port 1", lab.guest(1).port(0).device());
+    in_each_mode(&|| cluster.node(1).expect_nth_log(2, &on_one_port).map(drop))
 }

@@ -5,7 +5,9 @@ use std::time::Duration;
 
 use anyhow::Result;
 use totemiba_lab::wait::{self, Check};
-use totemiba_lab::{Cluster, Config, Fault, Guest, Kernel, Lab, Load, Piece, Transport};
+use totemiba_lab::{
+    Adapter, Cluster, Config, Fault, Guest, Kernel, Lab, Load, Piece, Speed, Transport,
+};
 
 /// Whether a ping from `from` to `to` is answered.
 fn pings(from: &Guest, to: &Guest, fabric: u8, seconds: u32) -> Result<bool> {
@@ -21,15 +23,6 @@ fn expect_output(guest: &Guest, script: &str, wanted: &str) -> Result<()> {
     })
 }
 
-fn expect_drops(lab: &Lab, more_than: u64) -> Result<()> {
-    wait::until("the fault to drop frames", || {
-        let dropped = lab.dropped_frames()?;
-        Ok(Check::that(dropped > more_than, || {
-            format!("{dropped} so far")
-        }))
-    })
-}
-
 #[test]
 fn faults_hit_only_what_they_name() -> Result<()> {
     let lab = Lab::named("lab-faults").guests(2).fabrics(2).boot()?;
@@ -42,14 +35,14 @@ fn faults_hit_only_what_they_name() -> Result<()> {
     lab.inject(Fault::on_fabric(0).from(1).to(2))?;
     assert!(!pings(one, two, 0, 1)?);
     assert!(pings(one, two, 1, 60)?);
-    expect_drops(&lab, 0)?;
+    lab.expect_drops(0)?;
     lab.heal()?;
 
     lab.inject(Fault::on_fabric(0).multicast_only())?;
     assert!(pings(one, two, 0, 60)?);
     assert_eq!(lab.dropped_frames()?, 0);
     let _sender = one.spawn("mckey", "exec mckey -s -m 239.77.9.9 -b 10.77.0.1 -C 10")?;
-    expect_drops(&lab, 9)?;
+    lab.expect_drops(9)?;
     lab.heal()?;
 
     lab.inject(Fault::on_fabric(0).from(1).percent(50))?;
@@ -64,6 +57,40 @@ fn faults_hit_only_what_they_name() -> Result<()> {
     two.halt()?;
     assert!(!pings(one, two, 0, 1)?);
     Ok(())
+}
+
+#[test]
+fn infiniband_adapters_differ_as_asked_and_faults_hit_only_what_they_name() -> Result<()> {
+    let adapter = Adapter {
+        speed: Speed::Sdr,
+        first_queue_pair: Some(5000),
+    };
+    let lab = Lab::named("lab-infiniband").infiniband().guests(2);
+    let lab = lab.link_mtu(2200).adapter(2, adapter).boot()?;
+    let (one, two) = (lab.guest(1), lab.guest(2));
+    let is_administered = || lab.subnet(0).diagnose(2, "saquery", "-g").is_ok();
+    expect_output(one, "cat /sys/class/infiniband/*/ports/1/rate", "QDR")?;
+    expect_output(two, "cat /sys/class/infiniband/*/ports/1/rate", "SDR")?;
+    expect_output(two, "ibv_devinfo | grep active_mtu", "2048")?;
+    expect_output(two, "rdma resource show qp", "lqpn 5000 ")?;
+
+    lab.inject(Fault::on_fabric(0).multicast_only())?;
+    assert!(pings(one, two, 0, 60)? && is_administered());
+    let all_nodes = one.output("busybox ping6 -c 2 -W 1 -I ib0 ff02::1")?.stdout;
+    assert!(
+        !all_nodes.contains("DUP"),
+        "guest 2 has answered: {all_nodes}"
+    );
+    lab.expect_drops(0)?;
+    lab.heal()?;
+
+    lab.inject(Fault::on_fabric(0).administration_only())?;
+    assert!(pings(one, two, 0, 60)? && !is_administered());
+    lab.heal()?;
+
+    lab.inject(Fault::on_fabric(0).from(1).to(2))?;
+    assert!(!pings(one, two, 0, 1)?);
+    lab.expect_drops(0)
 }
 
 #[test]

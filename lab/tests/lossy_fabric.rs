@@ -8,7 +8,7 @@ use totemiba_lab::{Cluster, Config, Fault, Lab, Load, Transport, figure};
 const ALL: &[u8] = &[1, 2, 3];
 
 fn others_go_on_without_node_3(lab: &Lab, fault: Fault, figure_name: &str) -> Result<usize> {
-    let cluster = Cluster::form(lab, Config::new(Transport::Iba))?;
+    let cluster = Cluster::form(lab, Config::new(Transport::from_env()?))?;
     cluster.start_steady_load(ALL)?;
 
     let gap = cluster.longest_gap(&[1, 2], || {

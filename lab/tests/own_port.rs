@@ -61,7 +61,7 @@ fn lose_the_port(lab: &Lab, cluster: &Cluster, while_alone: impl Fn() -> Result<
     let (node, port) = (cluster.node(last), lab.guest(last).port(0));
     let ip = |arguments: &str| {
         node.guest()
-            .run(&format!("ip {arguments} dev eth0"))
+            .run(&format!("ip {arguments} dev {}", port.interface()))
             .map(drop)
     };
     let address = |verb| ip(&format!("address {verb} {}", port.address_with_prefix()));
@@ -111,7 +111,7 @@ fn is_quorate(cluster: &Cluster, number: u8) -> Result<bool> {
 #[test]
 fn a_node_that_loses_its_port_gives_up_quorum_and_merges_again() -> Result<()> {
     let lab = Lab::named("port-lost").guests(3).boot()?;
-    let cluster = Cluster::form(&lab, Config::new(Transport::Iba))?;
+    let cluster = Cluster::form(&lab, Config::new(Transport::from_env()?))?;
 
     lose_the_port(&lab, &cluster, || {
         assert!(is_quorate(&cluster, 1)? && !is_quorate(&cluster, 3)?);

@@ -1,121 +1,210 @@
-//! The ring rides out a subnet manager's restart, which a preloaded library stages on Soft-RoCE.
+//! The ring rides out whatever happens to OpenSM.
 
+use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
-use totemiba_lab::preload::Command::{
-    AcceptJoins, RefuseJoins, RefuseJoinsFor, StopForwarding, VoidMemberships,
+use anyhow::Result;
+use totemiba_lab::{
+    Cluster, Config, Fault, Lab, LabBuilder, Load, Node, OpenSm, Ring, Transport, figure,
 };
-use totemiba_lab::preload::{Command, Preload, Refusal, Report};
-use totemiba_lab::{Cluster, Config, Lab, Load, Node, Ring, Transport, figure};
 
 const ALL: &[u8] = &[1, 2, 3];
+const PAIR: &[u8] = &[1, 2];
+const MANAGER: u8 = 4;
 const SHORT: Duration = Duration::from_secs(2);
 /// IPoIB's longest back-off, and several token timeouts.
 const LONG: Duration = Duration::from_secs(16);
+const ABSENCE: Duration = Duration::from_secs(30);
+const NO_MULTICAST: &str = "the other nodes' multicast does not";
 
-fn loaded_ring(lab: &Lab) -> Result<(Cluster<'_>, Vec<Preload>, Ring)> {
-    let cluster = Cluster::new(lab, Config::new(Transport::Iba))?;
-    let preloads = Preload::start_all(lab, &cluster)?;
-    let members = cluster.numbers();
-    cluster.expect_ring(&members)?;
-    cluster.start_steady_load(&members)?;
-    let ring = cluster.expect_ring(&members)?;
-    Ok((cluster, preloads, ring))
+fn three_guests(name: &str) -> LabBuilder {
+    Lab::named(name).infiniband().guests(3)
 }
 
-/// Voids these nodes' memberships under `conditions`, and waits until each has joined again.
-/// Returns the last node's reports from when it was struck, and from the end.
-fn restart_manager(preloads: &[Preload], conditions: &[Command]) -> Result<(Report, Report)> {
-    let commands = [conditions, &[VoidMemberships]].concat();
-    let strike = |preload: &Preload| preload.apply(&commands);
-    let struck: Vec<_> = preloads.iter().map(strike).collect::<Result<_>>()?;
-    let mut last = None;
-    for (preload, struck) in preloads.iter().zip(struck) {
-        ensure!(struck.errors_raised > 0, "no error struck: {struck:?}");
-        let rejoined = preload.wait_until("a rejoin", |now| now.working_memberships == 1)?;
-        last = Some((struck, rejoined));
-    }
-    last.context("there is no node")
+/// With OpenSM on a guest of its own, so that every node's joins cross the switch.
+fn boot_with_manager_apart(name: &str) -> Result<Lab> {
+    let lab = Lab::named(name).infiniband().guests(MANAGER);
+    let lab = lab.subnet_manager(None).boot()?;
+    lab.subnet(0).start_master(MANAGER, OpenSm::default())?;
+    lab.subnet(0).expect_ipoib(ALL)?;
+    Ok(lab)
 }
 
-/// From `moment` on node 3's clock to the end of the delivery gap that it fell into, if any.
-fn delivery_back_after(cluster: &Cluster, moment: Duration) -> Result<Duration> {
-    cluster.expect_delivery(ALL, ALL, 10)?;
-    let gaps = cluster.node(3).gaps()?;
-    let delay = gaps
-        .iter()
-        .find_map(|gap| (gap.start + gap.length).checked_sub(moment));
-    Ok(delay.unwrap_or_default())
+fn config() -> Result<Config> {
+    Ok(Config::new(Transport::from_env()?))
 }
 
-/// Forwarding stops, and joins are refused for the length of the outage.
-fn blackout(length: Duration) -> [Command; 2] {
-    [RefuseJoinsFor(Refusal::AtOnce, length), StopForwarding]
+fn loaded_ring(lab: &Lab, config: Config) -> Result<(Cluster<'_>, Ring)> {
+    let cluster = Cluster::new(lab, config.listing(ALL))?;
+    cluster.ask(ALL, Node::start)?;
+    cluster.expect_ring(ALL)?;
+    cluster.start_steady_load(ALL)?;
+    let ring = cluster.expect_ring(ALL)?;
+    Ok((cluster, ring))
 }
 
-#[test]
-fn traffic_resumes_after_a_multicast_error_on_one_node_or_all() -> Result<()> {
-    let lab = Lab::named("multicast-error").guests(3).boot()?;
-    let (cluster, preloads, ring) = loaded_ring(&lab)?;
-
-    for (nodes, victims) in [("one node", &preloads[2..]), ("all nodes", &preloads[..])] {
-        let (struck, _) = restart_manager(victims, &[StopForwarding])?;
-        let delay = delivery_back_after(&cluster, struck.at)?;
-        figure::time(
-            &format!("Multicast error on {nodes}: delivery back after"),
-            delay,
-        )?;
-    }
-
-    cluster.stop_load(ALL)?;
-    cluster.expect_unchanged(&ring)
+/// Records what `fault` costs. A new membership fails a scenario only at its end, so that a
+/// transport which has them still gives every figure.
+fn measure(cluster: &Cluster, name: &str, fault: impl FnOnce() -> Result<()>) -> Result<()> {
+    let changes = || cluster.node(2).membership_changes();
+    let before = changes()?;
+    let gap = cluster.longest_gap(ALL, fault)?;
+    figure::time(&format!("{name}: longest gap"), gap)?;
+    let changes = (changes()? - before) as f64;
+    figure::record(&format!("{name}: new memberships"), changes, "rings")
 }
 
-#[test]
-fn refused_joins_go_unnoticed_while_switches_forward() -> Result<()> {
-    let lab = Lab::named("joins-refused").guests(3).boot()?;
-    let (cluster, preloads, ring) = loaded_ring(&lab)?;
-    let before = preloads[0].report()?;
+fn expect_no_harm(cluster: &Cluster, members: &[u8], ring: &Ring) -> Result<()> {
+    cluster.expect_delivery(members, members, 10)?;
+    cluster.stop_load(members)?;
+    cluster.expect_unchanged(ring)
+}
 
-    for (how, length) in [(Refusal::ByEvent, SHORT), (Refusal::AtOnce, LONG)] {
-        let outage = || restart_manager(&preloads, &[RefuseJoinsFor(how, length)]).map(drop);
-        let gap = cluster.longest_gap(ALL, outage)?;
-        figure::time(
-            &format!("Joins refused for {length:?}, switches forward: longest gap"),
-            gap,
-        )?;
-    }
-
-    cluster.stop_load(ALL)?;
-    cluster.expect_unchanged(&ring)?;
-    let after = preloads[0].wait_until("nothing to be left over", |now| {
-        now.holds_no_more_than(&before)
-    })?;
-    assert!(
-        after.joins_refused > 10,
-        "the outage was never felt: {after:?}"
-    );
+/// OpenSM restarts, and no join reaches it until the lab is healed. It leaves the switch's groups
+/// as they were, since it programs none that has fewer than two members.
+fn lose_joins(lab: &Lab, length: Duration) -> Result<()> {
+    lab.inject(Fault::on_fabric(0).administration_only())?;
+    lab.subnet(0).restart_master(MANAGER)?;
+    lab.expect_drops(0)?;
+    lab.endure(length);
     Ok(())
+}
+
+/// The same, on a switch that has forgotten its groups.
+fn black_out(lab: &Lab, length: Duration) -> Result<()> {
+    lab.inject(Fault::on_fabric(0).multicast_only())?;
+    lose_joins(lab, length)
+}
+
+#[test]
+fn nodes_wait_for_a_late_manager_and_ride_out_its_restart() -> Result<()> {
+    let lab = three_guests("manager-late").subnet_manager(None).boot()?;
+    let (subnet, cluster) = (
+        lab.subnet(0),
+        Cluster::new(&lab, Config::new(Transport::Iba))?,
+    );
+
+    cluster.ask(ALL, Node::start)?;
+    cluster.ask(ALL, |node| node.expect_log("the subnet manager"))?;
+    assert_eq!(subnet.lids()?, [0, 0, 0]);
+    subnet.start_master(1, OpenSm::default())?;
+    cluster.expect_ring(ALL)?;
+    cluster.start_steady_load(ALL)?;
+    let ring = cluster.expect_ring(ALL)?;
+
+    subnet.restart_master(1)?;
+    expect_no_harm(&cluster, ALL, &ring)?;
+    cluster
+        .ask(ALL, |node| {
+            node.expect_log("pinned the IPoIB broadcast record")
+        })
+        .map(drop)
+}
+
+#[test]
+fn an_absent_manager_and_a_handover_change_no_membership() -> Result<()> {
+    let [low, high] = [1, 2].map(|priority| OpenSm::default().priority(priority));
+    let lab = three_guests("manager-absent")
+        .subnet_manager(Some(high.clone()))
+        .boot()?;
+    let (subnet, (cluster, ring)) = (lab.subnet(0), loaded_ring(&lab, config()?)?);
+    let lids = subnet.lids()?;
+
+    measure(&cluster, "OpenSM absent for 30 s", || {
+        subnet.kill_manager(1).map(drop)?;
+        lab.endure(ABSENCE);
+        assert!(
+            subnet.diagnose(2, "sminfo", "").is_err(),
+            "a manager answers"
+        );
+        Ok(())
+    })?;
+    measure(&cluster, "OpenSM returns", || {
+        subnet.expect_reregistration(|| subnet.start_master(1, high.clone()))
+    })?;
+
+    subnet.start_manager(2, low)?;
+    subnet.expect_standby(2)?;
+    measure(&cluster, "A standby takes over", || {
+        subnet.expect_reregistration(|| subnet.kill_manager(1).map(drop))?;
+        subnet.expect_master(2)
+    })?;
+    assert_eq!(subnet.manager_lids()?, [lids[1]; 3]);
+
+    measure(&cluster, "The standby hands back", || {
+        subnet.expect_reregistration(|| subnet.start_master(1, high))?;
+        subnet.expect_standby(2)
+    })?;
+    assert_eq!(subnet.manager_lids()?, [lids[0]; 3]);
+    expect_no_harm(&cluster, ALL, &ring)
+}
+
+/// A token that is repeated to a stale LID then finds a queue pair, but on the wrong node.
+#[test]
+fn ports_that_swap_lids_under_equal_queue_pair_numbers_change_no_membership() -> Result<()> {
+    let lab = three_guests("lids-swapped").boot()?;
+    let (subnet, (cluster, ring)) = (lab.subnet(0), loaded_ring(&lab, config()?)?);
+    let queue_pairs = cluster.ask(ALL, |node| {
+        node.run("rdma resource show qp | grep -o 'lqpn [0-9]*'")
+    })?;
+    assert_eq!(
+        BTreeSet::from_iter(&queue_pairs).len(),
+        1,
+        "{queue_pairs:?}"
+    );
+
+    for (old, new) in [(1, 2), (2, 3), (3, 1), (1, 3), (3, 2), (2, 1)] {
+        let before = subnet.lids()?;
+        measure(&cluster, "OpenSM reassigns LIDs", || {
+            subnet.replace_master(old, new, OpenSm::default().reassigning_lids())
+        })?;
+        let after = subnet.lids()?;
+        let has_moved = |(was, is): (&u16, &u16)| was != is && before.contains(is);
+        assert!(
+            before.iter().zip(&after).any(has_moved),
+            "{before:?}, then {after:?}"
+        );
+    }
+    expect_no_harm(&cluster, ALL, &ring)
+}
+
+#[test]
+fn lost_joins_go_unnoticed_while_the_switch_forwards() -> Result<()> {
+    let lab = boot_with_manager_apart("joins-lost")?;
+    let (cluster, ring) = loaded_ring(&lab, config()?)?;
+
+    for length in [SHORT, LONG] {
+        measure(&cluster, &format!("Joins lost for {length:?}"), || {
+            lose_joins(&lab, length)?;
+            cluster.expect_delivery(ALL, ALL, 10)
+        })?;
+        measure(
+            &cluster,
+            &format!("Joins work again after {length:?}"),
+            || {
+                lab.heal()?;
+                lab.subnet(0).expect_ipoib(ALL)
+            },
+        )?;
+    }
+    expect_no_harm(&cluster, ALL, &ring)
 }
 
 #[test]
 fn a_blackout_of_all_nodes_under_load_changes_no_membership() -> Result<()> {
-    let lab = Lab::named("blackout").guests(3).boot()?;
-    let (cluster, preloads, ring) = loaded_ring(&lab)?;
+    let lab = boot_with_manager_apart("blackout")?;
+    let (cluster, ring) = loaded_ring(&lab, config()?)?;
     let mut usage = Vec::new();
 
     for length in [SHORT, LONG] {
-        let (_, rejoined) = restart_manager(&preloads, &blackout(length))?;
-        let joins_work = rejoined
-            .joins_work_since
-            .context("joins were never refused")?;
-        let delay = delivery_back_after(&cluster, joins_work)?;
-        figure::time(
-            &format!("Blackout of {length:?}: delivery back after joins work"),
-            delay,
-        )?;
-        usage.push(cluster.node(1).usage()?);
+        let before = cluster.node(2).membership_changes()?;
+        black_out(&lab, length)?;
+        let name = |figure| format!("Blackout of {length:?}: {figure}");
+        let delay = cluster.longest_gap(ALL, || lab.heal())?;
+        figure::time(&name("longest gap once joins work"), delay)?;
+        let changes = cluster.node(2).membership_changes()? - before;
+        figure::record(&name("new memberships"), changes as f64, "rings")?;
+        usage.push(cluster.node(2).usage()?);
     }
 
     // Totem keeps what is in flight in either outage. A leak would grow with its length.
@@ -125,67 +214,61 @@ fn a_blackout_of_all_nodes_under_load_changes_no_membership() -> Result<()> {
         after.growth_kib_since(&before),
         "KiB",
     )?;
-    cluster.stop_load(ALL)?;
-    cluster.expect_unchanged(&ring)?;
+    expect_no_harm(&cluster, ALL, &ring)?;
+    assert!(cluster.node(2).times_logged(NO_MULTICAST)? > 0);
     after.expect_flat_since(&before)
 }
 
 #[test]
-fn a_blackout_changes_no_membership_when_idle_or_with_one_sender() -> Result<()> {
-    let lab = Lab::named("blackout-quiet").guests(3).boot()?;
-    let (cluster, preloads, ring) = loaded_ring(&lab)?;
+fn a_blackout_changes_no_membership_when_idle_with_one_sender_or_with_two_nodes() -> Result<()> {
+    let lab = boot_with_manager_apart("blackout-quiet")?;
+    let (cluster, ring) = loaded_ring(&lab, Config::new(Transport::Iba))?;
+    let blackout = || black_out(&lab, LONG).and_then(|()| lab.heal());
 
     cluster.stop_load(ALL)?;
-    restart_manager(&preloads, &blackout(LONG))?;
+    blackout()?;
     cluster.exchange(ALL, Load::messages(10))?;
     cluster.expect_unchanged(&ring)?;
 
     cluster.start_load(&[2], Load::steady())?;
-    restart_manager(&preloads, &blackout(LONG))?;
+    blackout()?;
     cluster.expect_delivery(&[2], ALL, 10)?;
     cluster.stop_load(ALL)?;
-    cluster.expect_unchanged(&ring)
-}
-
-#[test]
-fn a_blackout_of_two_nodes_changes_no_membership_and_is_logged_once() -> Result<()> {
-    let lab = Lab::named("blackout-pair").guests(2).boot()?;
-    let (cluster, preloads, ring) = loaded_ring(&lab)?;
-
-    restart_manager(&preloads, &blackout(LONG))?;
-
-    cluster.expect_delivery(&[1, 2], &[1, 2], 10)?;
-    cluster.stop_load(&[1, 2])?;
     cluster.expect_unchanged(&ring)?;
-    let lines = |node: &Node| node.times_logged("IGMP snooping");
-    assert_eq!(cluster.ask(&[1, 2], lines)?, [1, 1]);
+
+    cluster.node(3).stop()?;
+    let pair = cluster.expect_ring(PAIR)?;
+    cluster.start_steady_load(PAIR)?;
+    let complaints = || cluster.ask(PAIR, |node| node.times_logged(NO_MULTICAST));
+    let before = complaints()?;
+    blackout()?;
+    expect_no_harm(&cluster, PAIR, &pair)?;
+    assert_eq!(complaints()?, [before[0] + 1, before[1] + 1]);
     Ok(())
 }
 
 #[test]
 fn two_nodes_go_on_without_a_third_that_cannot_rejoin() -> Result<()> {
-    let lab = Lab::named("blackout-of-one").guests(3).boot()?;
-    let (cluster, preloads, _) = loaded_ring(&lab)?;
+    let lab = three_guests("blackout-of-one").boot()?;
+    let (cluster, _) = loaded_ring(&lab, config()?)?;
     let before = cluster.node(3).usage()?;
 
     let start = Instant::now();
-    let gap = cluster.longest_gap(&[1, 2], || {
-        preloads[2].apply(&[
-            RefuseJoins(Refusal::AtOnce),
-            StopForwarding,
-            VoidMemberships,
-        ])?;
-        cluster.expect_ring(&[1, 2]).map(drop)
+    let gap = cluster.longest_gap(PAIR, || {
+        // OpenSM makes the group anew, of the two whose joins reach it.
+        lab.inject(Fault::on_fabric(0).from(3).administration_only())?;
+        lab.subnet(0).restart_master(1)?;
+        cluster.expect_ring(PAIR).map(drop)
     })?;
     figure::time(
         "Blackout of one node of three: the others' longest gap",
         gap,
     )?;
-    let pair = cluster.expect_ring(&[1, 2])?;
+    let pair = cluster.expect_ring(PAIR)?;
     lab.endure(LONG.saturating_sub(start.elapsed()));
     cluster.expect_unchanged(&pair)?;
 
-    preloads[2].apply(&[AcceptJoins])?;
+    lab.heal()?;
     cluster.expect_ring(ALL)?;
     cluster.expect_delivery(ALL, ALL, 10)?;
     let after = cluster.node(3).usage()?;
@@ -195,4 +278,26 @@ fn two_nodes_go_on_without_a_third_that_cannot_rejoin() -> Result<()> {
         "KiB",
     )?;
     after.expect_flat_since(&before)
+}
+
+fn restart_forty_times(name: &str, config: Config) -> Result<()> {
+    let lab = three_guests("manager-restarts").boot()?;
+    let (cluster, ring) = loaded_ring(&lab, config)?;
+    for _ in 0..40 {
+        measure(&cluster, name, || lab.subnet(0).restart_master(1))?;
+    }
+    expect_no_harm(&cluster, ALL, &ring)
+}
+
+#[test]
+#[ignore = "a soak"]
+fn forty_restarts_change_no_membership() -> Result<()> {
+    restart_forty_times("OpenSM restarts", config()?)
+}
+
+#[test]
+#[ignore = "a soak"]
+fn forty_restarts_without_the_pin_change_no_membership() -> Result<()> {
+    let config = Config::new(Transport::Iba).set("totem.iba_pin_broadcast", "no");
+    restart_forty_times("OpenSM restarts, without the pin", config)
 }

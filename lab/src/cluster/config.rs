@@ -3,8 +3,10 @@
 use std::fmt::Display;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
+use anyhow::Result;
+
 use super::Family;
-use crate::{Guest, Lab, LinkLayer, Port};
+use crate::{Guest, Lab, LinkLayer, Port, choice};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Transport {
@@ -15,6 +17,15 @@ pub enum Transport {
 }
 
 impl Transport {
+    /// Names the transport of the scenarios that `cargo xtask bench recovery` compares.
+    pub const VARIABLE: &str = "TOTEMIBA_LAB_TRANSPORT";
+
+    /// Ours, unless [`Self::VARIABLE`] names another.
+    pub fn from_env() -> Result<Self> {
+        let choices = [Self::Iba, Self::Knet, Self::Udp, Self::Udpu];
+        choice::from_env(Self::VARIABLE, &choices, Self::name)
+    }
+
     pub fn name(self) -> &'static str {
         match self {
             Self::Iba => "iba",

@@ -53,6 +53,8 @@ pub fn build_module(kernel: &KernelFiles) -> Result<PathBuf> {
             .arg("--directory")
             .arg(kernel.headers()?)
             .arg(format!("M={}", dir.display()))
+            // BTF would need pahole.
+            .arg("CONFIG_DEBUG_INFO_BTF_MODULES=")
             .args(["--jobs=2", "modules"]),
     )
     .with_context(|| format!("softib does not build for Linux {}", kernel.release()))?;

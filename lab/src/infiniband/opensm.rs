@@ -19,7 +19,8 @@ const TIMEOUTS: &str = "transaction_timeout 2000\nlong_transaction_timeout 2000\
 pub struct OpenSm {
     priority: u8,
     reassign_lids: bool,
-    partitions: Option<String>,
+    groups: String,
+    partitions: String,
 }
 
 impl OpenSm {
@@ -36,30 +37,36 @@ impl OpenSm {
         }
     }
 
-    /// The text of its partition file.
-    pub fn partitions(self, text: &str) -> Self {
-        Self {
-            partitions: Some(text.to_owned()),
-            ..self
-        }
+    /// Has it make a group of the default partition beforehand. `entry` starts with `mgid=`.
+    pub fn group(mut self, entry: &str) -> Self {
+        self.groups += &format!("{entry}\n");
+        self
+    }
+
+    /// Adds a partition to its partition file.
+    pub fn partition(mut self, definition: &str) -> Self {
+        self.partitions += &format!("{definition}\n");
+        self
     }
 
     /// A script that becomes OpenSM on `port`, and logs to its standard output.
     pub(super) fn script(&self, port: Port) -> String {
         let fabric = port.link.fabric;
         let options = quote(format!("{TIMEOUTS}subnet_prefix 0xfe80{fabric:012x}\n"));
-        let partitions = self.partitions.as_deref();
-        let partitions = quote(partitions.unwrap_or("Default=0x7fff, ipoib: ALL=full;"));
-        let (guid, priority) = (port.link.port_guid(), self.priority);
+        let (groups, others) = (&self.groups, &self.partitions);
+        let partitions = quote(format!(
+            "Default=0x7fff, ipoib:\n{groups}ALL=full;\n{others}"
+        ));
+        let (guid, priority) = (port.guid(), self.priority);
         let reassign = if self.reassign_lids { "-r" } else { "" };
         format!(
             "set -e
             export OSM_CACHE_DIR=/run/opensm{fabric} OSM_TMP_DIR=/run/opensm{fabric}
             [ -d $OSM_CACHE_DIR ] || mkdir $OSM_CACHE_DIR; cd $OSM_CACHE_DIR
             printf %s {options} > opensm.conf
-            printf '%s\\n' {partitions} > partitions.conf
+            printf %s {partitions} > partitions.conf
             exec opensm -F opensm.conf -P partitions.conf -f stdout -d 2 \
-                -g {guid:#x} -p {priority} {reassign} 2>&1"
+                -g {guid} -p {priority} {reassign} 2>&1"
         )
     }
 }

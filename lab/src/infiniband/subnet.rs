@@ -8,7 +8,7 @@ use anyhow::{Context, Result, bail, ensure};
 use super::{OpenSm, Switch, opensm};
 use crate::process::tail;
 use crate::wait::{self, Check};
-use crate::{Lab, Port, Process, Signal};
+use crate::{Guest, Lab, Port, Process, Signal};
 
 /// What a lab keeps of a subnet.
 pub struct Fabric {
@@ -66,9 +66,15 @@ impl<'lab> Subnet<'lab> {
         self.expect_master(guest)
     }
 
-    /// Kills OpenSM, starts it as before, and waits until it is the master.
+    /// Kills OpenSM, starts it as before, and waits until it has voided every membership.
     pub fn restart_master(self, guest: u8) -> Result<()> {
-        self.start_master(guest, self.kill_manager(guest)?)
+        self.expect_reregistration(|| self.start_master(guest, self.kill_manager(guest)?))
+    }
+
+    /// Kills one guest's OpenSM, and waits until a new one has voided every membership.
+    pub fn replace_master(self, old: u8, new: u8, opensm: OpenSm) -> Result<()> {
+        self.kill_manager(old).map(drop)?;
+        self.expect_reregistration(|| self.start_master(new, opensm))
     }
 
     /// Waits until this guest's OpenSM is the master, and has brought the subnet up as such.
@@ -108,6 +114,19 @@ impl<'lab> Subnet<'lab> {
         self.read_lids("sm_lid")
     }
 
+    /// Does `action`, then waits until a subnet manager has told each port anew to register again.
+    pub fn expect_reregistration(self, action: impl FnOnce() -> Result<()>) -> Result<()> {
+        let before = self.reregistrations()?;
+        action()?;
+        wait::until("every port to be told to register again", || {
+            let now = self.reregistrations()?;
+            let all_told = now.iter().zip(&before).all(|(now, before)| now > before);
+            Ok(Check::that(all_told, || {
+                format!("{now:?} after {before:?}")
+            }))
+        })
+    }
+
     /// Runs one of `infiniband-diags`, such as `saquery`, on a guest's port.
     pub fn diagnose(self, guest: u8, tool: &str, arguments: &str) -> Result<String> {
         let (environment, port) = (&self.fabric.environment, self.port(guest));
@@ -121,17 +140,30 @@ impl<'lab> Subnet<'lab> {
         self.fabric.switch.command("reboot").map(drop)
     }
 
+    fn reregistrations(self) -> Result<Vec<u16>> {
+        self.ask_each_port(|port| {
+            let event = format!("port {}, LID .*: client reregister", port.number());
+            format!("dmesg | grep -c '{event}' || true")
+        })
+    }
+
     fn read_lids(self, attribute: &str) -> Result<Vec<u16>> {
-        let guests = self.lab.guests().iter();
-        guests
-            .map(|guest| {
-                let port = guest.port(self.number);
-                let (device, number) = (port.device(), port.number());
-                let file = format!("/sys/class/infiniband/{device}/ports/{number}/{attribute}");
-                let lid = guest.run(&format!("read lid < {file}; echo $((lid))"))?;
-                Ok(lid.trim().parse()?)
-            })
-            .collect()
+        self.ask_each_port(|port| {
+            let (device, number) = (port.device(), port.number());
+            let file = format!("/sys/class/infiniband/{device}/ports/{number}/{attribute}");
+            format!("read lid < {file}; echo $((lid))")
+        })
+    }
+
+    /// The number that each port's script prints in its guest.
+    fn ask_each_port(self, script: impl Fn(Port) -> String) -> Result<Vec<u16>> {
+        let ask = |guest: &Guest| {
+            Ok(guest
+                .run(&script(guest.port(self.number)))?
+                .trim()
+                .parse()?)
+        };
+        self.lab.guests().iter().map(ask).collect()
     }
 
     fn wait_for_manager(self, guest: u8, what: &str, holds: impl Fn(&str) -> bool) -> Result<()> {

@@ -3,9 +3,9 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 
-use crate::{debian, tool};
+use crate::{choice, debian, tool};
 
 const VARIABLE: &str = "TOTEMIBA_LAB_KERNEL";
 
@@ -19,11 +19,7 @@ pub enum Kernel {
 impl Kernel {
     /// The one that `TOTEMIBA_LAB_KERNEL` names, or 6.1.
     pub fn from_env() -> Result<Self> {
-        match std::env::var(VARIABLE).ok().as_deref() {
-            None | Some("6.1") => Ok(Self::V6_1),
-            Some("6.12") => Ok(Self::V6_12),
-            Some(other) => bail!("{VARIABLE} is {other:?}; it must be 6.1 or 6.12"),
-        }
+        choice::from_env(VARIABLE, &[Self::V6_1, Self::V6_12], Self::series)
     }
 
     pub fn series(self) -> &'static str {

@@ -7,30 +7,10 @@ use serde::Deserialize;
 
 #[derive(Clone, Copy, Debug)]
 pub enum Command {
-    /// Raises a multicast error (`ENETRESET`) on every working membership, as a restarted subnet
-    /// manager does. The switches go on forwarding, even after the node leaves the group.
-    VoidMemberships,
-    /// Until [`Self::AcceptJoins`].
-    RefuseJoins(Refusal),
-    RefuseJoinsFor(Refusal, Duration),
-    AcceptJoins,
-    /// The node neither sends nor hears a group's multicast until it has joined that group again.
-    /// Its sends still complete.
-    StopForwarding,
-    /// Ends [`Self::StopForwarding`] without a join.
-    ResumeForwarding,
     /// The calls fail with `ENOMEM`.
     Fail(Call, Which),
     /// Each of the calls first sleeps for so long.
     Block(Call, Which, Duration),
-}
-
-#[derive(Clone, Copy, Debug)]
-pub enum Refusal {
-    /// `EADDRNOTAVAIL` from the call, as while IPoIB lacks its broadcast record.
-    AtOnce,
-    /// A multicast error (`ETIMEDOUT`) straight after the call.
-    ByEvent,
 }
 
 /// Which of the coming calls a fault strikes.
@@ -85,26 +65,11 @@ pub(super) fn script(commands: &[Command]) -> String {
 impl fmt::Display for Command {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self {
-            Self::VoidMemberships => write!(f, "void-memberships"),
-            Self::RefuseJoins(how) => write!(f, "refuse-joins {how}"),
-            Self::RefuseJoinsFor(how, time) => write!(f, "refuse-joins {how} {}", time.as_micros()),
-            Self::AcceptJoins => write!(f, "accept-joins"),
-            Self::StopForwarding => write!(f, "stop-forwarding"),
-            Self::ResumeForwarding => write!(f, "resume-forwarding"),
             Self::Fail(call, which) => write!(f, "fail {call:?} {which}"),
             Self::Block(call, which, time) => {
                 write!(f, "block {call:?} {which} {}", time.as_micros())
             }
         }
-    }
-}
-
-impl fmt::Display for Refusal {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(match self {
-            Self::AtOnce => "at-once",
-            Self::ByEvent => "by-event",
-        })
     }
 }
 

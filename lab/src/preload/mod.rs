@@ -1,5 +1,4 @@
-//! Our end of `preload/`, the library that plays a subnet manager and a failing adapter beneath
-//! an unmodified corosync.
+//! Our end of `preload/`, the library that plays a failing adapter beneath an unmodified corosync.
 
 mod command;
 mod report;
@@ -10,11 +9,11 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
-pub use command::{Call, Command, Refusal, Which};
+pub use command::{Call, Command, Which};
 pub use report::{Calls, Report};
 
 use crate::wait::{self, Check};
-use crate::{Cluster, Lab, Launch, Node, Process, tool};
+use crate::{Lab, Launch, Node, Process, tool};
 
 /// In each guest's own memory, since a FIFO does not work across the shared directory.
 const FIFO_DIR: &str = "/run/totemiba-preload";
@@ -27,15 +26,6 @@ pub struct Preload {
 }
 
 impl Preload {
-    /// Starts every node on the library, without waiting for a ring.
-    pub fn start_all(lab: &Lab, cluster: &Cluster) -> Result<Vec<Self>> {
-        cluster
-            .nodes()
-            .iter()
-            .map(|node| Self::start(lab, node, &[]))
-            .collect()
-    }
-
     /// Starts a node on the library, with `from_the_start` in force before its first RDMA call.
     /// [`Node::start`] and [`Node::restart`] then do the same again, under this handle.
     pub fn start(lab: &Lab, node: &Node, from_the_start: &[Command]) -> Result<Self> {

@@ -1,6 +1,8 @@
 //! What an operator sees: `totemiba-ctl`, and corosync's own tools.
 
 mod check;
+mod group;
+mod infiniband;
 mod ping;
 mod status;
 mod tool;

@@ -7,7 +7,7 @@ use crate::tool::{self, items, says};
 const ALL: &[u8] = &[1, 2, 3];
 
 /// Runs it on these nodes at once.
-fn ping(cluster: &Cluster, nodes: &[u8], arguments: &str) -> Result<Vec<(i32, Value)>> {
+pub fn ping(cluster: &Cluster, nodes: &[u8], arguments: &str) -> Result<Vec<(i32, Value)>> {
     let command = format!("exec totemiba-ctl ping --json --count 5 --config $CONF {arguments}");
     let running = cluster.ask(nodes, |node| {
         node.guest().spawn("ping", &tool::script(node, &command))
@@ -19,7 +19,7 @@ fn ping(cluster: &Cluster, nodes: &[u8], arguments: &str) -> Result<Vec<(i32, Va
 }
 
 /// The exit code, then each peer's address with its answers by unicast and by multicast.
-fn summary((code, json): &(i32, Value)) -> Value {
+pub fn summary((code, json): &(i32, Value)) -> Value {
     let of_peer = |peer: &Value| {
         json!([
             peer["address"],

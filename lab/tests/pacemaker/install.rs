@@ -1,13 +1,12 @@
 //! Puts Debian's Pacemaker into guests. Its packages are only unpacked, because installing them
 //! would start Pacemaker, and Debian's corosync, on the machine itself.
 
-use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use totemiba_lab::shell::quote;
-use totemiba_lab::{Lab, Node};
+use totemiba_lab::{Lab, Node, debian};
 
 /// With the libraries that the lab's own packages do not bring.
 const PACKAGES: &str = "pacemaker pacemaker-cli-utils pacemaker-common libcib27 libcrmcluster29 \
@@ -16,28 +15,20 @@ const PACKAGES: &str = "pacemaker pacemaker-cli-utils pacemaker-common libcib27 
 
 /// Returns an archive of their files, which is made on first use.
 pub fn fetch() -> Result<PathBuf> {
-    let cache = Path::new(env!("CARGO_MANIFEST_DIR")).with_file_name("target/lab");
-    let archive = cache.join("pacemaker.tar");
-    if !archive.exists() {
-        fs::create_dir_all(&cache)?;
-        let script = format!(
-            "rm -rf pacemaker; mkdir pacemaker; cd pacemaker
-            apt-get -qq download {PACKAGES}
-            for package in *.deb; do dpkg-deb --extract $package tree; done
-            cp -a tree/lib/x86_64-linux-gnu tree/usr/lib
-            tar -C tree -cf files.tar usr/lib usr/sbin usr/share/pacemaker
-            mv files.tar ../pacemaker.tar; rm -r ../pacemaker"
-        );
+    let packages = || Ok(PACKAGES.split_whitespace().map(str::to_owned).collect());
+    let pack = |tree: &Path| {
+        let script = "cp -a lib/x86_64-linux-gnu usr/lib
+            tar -cf files.tar usr/lib usr/sbin usr/share/pacemaker";
         let status = Command::new("sh")
-            .args(["-ec", &script])
-            .current_dir(&cache)
+            .args(["-ec", script])
+            .current_dir(tree)
             .status()?;
-        ensure!(
-            status.success(),
-            "cannot get Pacemaker; try `apt-get update`"
-        );
-    }
-    Ok(archive)
+        ensure!(status.success(), "cannot pack its files");
+        Ok(())
+    };
+    let root = debian::unpacked("pacemaker", packages, pack)
+        .context("cannot get Pacemaker; try `apt-get update`")?;
+    Ok(root.join("files.tar"))
 }
 
 /// With the node's own corosync libraries, and a CIB that has one resource.

@@ -5,7 +5,6 @@ mod install;
 use std::fs;
 
 use anyhow::Result;
-use totemiba_lab::preload::{Command, Preload};
 use totemiba_lab::wait::{self, Check};
 use totemiba_lab::{Cluster, Config, Lab, Transport};
 
@@ -41,20 +40,18 @@ fn expect_pacemaker_to_work(cluster: &Cluster, marker: &str) -> Result<()> {
 fn a_resource_stays_through_fabric_faults_and_moves_when_its_node_dies() -> Result<()> {
     let archive = install::fetch()?;
     let lab = Lab::named("pacemaker")
+        .infiniband()
         .guests(2)
         .fabrics(2)
         .memory_mib(768)
         .boot()?;
-    // At real-time priority, an emulated daemon can leave Pacemaker no time at all.
     let config = Config::new(Transport::Iba)
-        .set("system.sched_rr", "no")
         .set("totem.token", 5000)
         .links(2)
         .set("quorum.two_node", 1);
     let cluster = Cluster::new(&lab, config)?;
     cluster.ask(BOTH, |node| install::into(&lab, node, &archive))?;
-    let preloads = Preload::start_all(&lab, &cluster)?;
-    let ring = cluster.expect_ring(BOTH)?;
+    let ring = cluster.start_all()?;
     cluster.expect_both_paths_armed()?;
     let _daemons = cluster.ask(BOTH, |node| {
         let script = "tail -F /var/log/pacemaker/pacemaker.log & exec pacemakerd";
@@ -69,11 +66,8 @@ fn a_resource_stays_through_fabric_faults_and_moves_when_its_node_dies() -> Resu
     };
     expect_pacemaker_to_work(&cluster, "started")?;
 
-    for preload in &preloads {
-        preload.apply(&[Command::VoidMemberships])?;
-        preload.wait_until("both groups to be joined again", |report| {
-            report.errors_raised == 2 && report.working_memberships == 2
-        })?;
+    for subnet in [0, 1] {
+        lab.subnet(subnet).restart_master(1)?;
     }
     expect_pacemaker_to_work(&cluster, "rejoined")?;
     cluster.expect_both_paths_armed()?;

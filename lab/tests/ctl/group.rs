@@ -1,14 +1,12 @@
-//! `totemiba-ctl check` tries the cluster's own group without making it or disturbing its members.
-
-#[path = "ctl/tool.rs"]
-mod tool;
+//! A port that the cluster's group does not admit, as `check` and the daemon see it.
 
 use anyhow::{Context, Result};
 use serde_json::Value;
 use totemiba_lab::{Adapter, Cluster, Config, Lab, Load, Node, OpenSm, Speed, Transport};
 
-use tool::{items, says};
+use crate::tool::{self, items, says};
 
+const ALL: &[u8] = &[1, 2, 3];
 const FAST: &[u8] = &[1, 2];
 const MGID: &str = "ff12:4001:ffff::f4d:1";
 
@@ -26,7 +24,7 @@ fn expect_group(node: &Node, code: i32, result: &str, detail: &str) -> Result<Va
 }
 
 #[test]
-fn the_group_check_says_what_it_found_and_changes_nothing() -> Result<()> {
+fn a_port_that_the_group_refuses_is_told_the_entry_that_lets_it_in() -> Result<()> {
     let slow = Adapter {
         speed: Speed::Ddr,
         ..Adapter::default()
@@ -48,14 +46,21 @@ fn the_group_check_says_what_it_found_and_changes_nothing() -> Result<()> {
     cluster.expect_unchanged(&ring)?;
     let (_, status) = tool::ask(member, "totemiba-ctl status --json")?;
     assert_eq!(status["rings"][0]["paths"][0]["rejoins"], 0, "{status}");
-    cluster.ask(FAST, Node::stop)?;
 
     let make_group = |entry: &str| {
-        let partitions = format!("Default=0x7fff, ipoib:\n{entry}\nALL=full;");
-        drop(subnet.kill_manager(1)?);
-        subnet.start_master(1, OpenSm::default().partitions(&partitions))?;
+        subnet.replace_master(1, 1, OpenSm::default().group(entry))?;
         subnet.expect_ipoib(&[1, 3])
     };
+    weak.start()?;
+    subnet.expect_manager_log(1, "ERR 1B12")?;
+    weak.run("busybox ping -c 1 -W 60 10.77.0.1")?;
+    let line = weak.expect_log("refuses this port")?;
+    let entry = line.split(' ').find(|word| word.contains("mgid="));
+    make_group(entry.context(line.clone())?.trim_matches('`'))?;
+    cluster.expect_ring(ALL)?;
+    cluster.exchange(ALL, Load::messages(20).sizes(1..=100_000))?;
+    cluster.ask(ALL, Node::stop)?;
+
     make_group(&format!("mgid={MGID},Q_Key=0x01234567,rate=2,mtu=5"))?;
     let found = expect_group(weak, 1, "failed", "MTU of 4096 is above the port's 2048")?;
     let remedy = found["remedy"].as_str().unwrap_or_default();
