@@ -18,6 +18,7 @@ use clap::ValueEnum;
 use totemiba_lab::Install;
 
 use self::results::Results;
+use crate::scenarios::LinkLayers;
 use crate::{archive, corosync, packages, paths, progress};
 
 #[derive(clap::Args)]
@@ -41,6 +42,8 @@ pub struct Options {
         conflicts_with = "suites"
     )]
     hosts: Vec<Ipv4Addr>,
+    #[command(flatten, next_help_heading = "The recovery suite's fabrics")]
+    layers: LinkLayers,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -108,21 +111,20 @@ pub fn run(options: &Options) -> Result<()> {
     } {
         let name = suite.to_possible_value().expect("no suite is hidden");
         progress::step(format!(
-            "Measuring \"{}\" on Soft-RoCE, which is no adapter",
+            "Measuring \"{}\" on RDMA in software, which is no adapter",
             name.get_name()
         ));
-        let measure = match suite {
-            Suite::Transport => transport::in_guests,
-            Suite::Counts => transport::counts,
-            Suite::Cluster => cluster::three_nodes,
-            Suite::Scale => cluster::scale,
-            Suite::Frames => cluster::frames,
-            Suite::Profile => profile::run,
-            Suite::Recovery => recovery::run,
-            Suite::Failover => failover::run,
+        let (rounds, mut results) = (options.rounds, Results::default());
+        let outcome = match suite {
+            Suite::Transport => transport::in_guests(&hosts, rounds, &mut results),
+            Suite::Counts => transport::counts(&hosts, rounds, &mut results),
+            Suite::Cluster => cluster::three_nodes(&hosts, rounds, &mut results),
+            Suite::Scale => cluster::scale(&hosts, rounds, &mut results),
+            Suite::Frames => cluster::frames(&hosts, rounds, &mut results),
+            Suite::Profile => profile::run(&hosts, rounds, &mut results),
+            Suite::Recovery => recovery::run(&hosts, options.layers.chosen(), &mut results),
+            Suite::Failover => failover::run(&hosts, rounds, &mut results),
         };
-        let mut results = Results::default();
-        let outcome = measure(&hosts, options.rounds, &mut results);
         publish(name.get_name(), &results)?;
         outcome?;
         if suite == Suite::Cluster {

@@ -3,8 +3,9 @@
 use std::path::{PathBuf, absolute};
 
 use anyhow::Result;
-use totemiba_lab::Install;
+use totemiba_lab::{Install, LinkLayer};
 
+use crate::scenarios::{self, LinkLayers};
 use crate::{packages, progress, run};
 
 #[derive(clap::Args)]
@@ -15,6 +16,8 @@ pub struct Options {
     /// The same version with its own C transport
     #[arg(long, value_name = "PREFIX")]
     upstream: PathBuf,
+    #[command(flatten)]
+    layers: LinkLayers,
     /// Run only the scenarios whose names contain this
     filter: Option<String>,
 }
@@ -22,12 +25,14 @@ pub struct Options {
 pub fn run(options: &Options) -> Result<()> {
     packages::install(packages::LAB)?;
     let ours = Install::at(&options.ours)?;
-    progress::step(format!("Trying corosync {}", ours.version()));
-    run::visibly(
-        run::cargo()
-            .args(["test", "--package", "totemiba-lab", "--test", "compat"])
-            .args(&options.filter)
-            .env("TOTEMIBA_COMPAT_OURS", ours.prefix())
-            .env("TOTEMIBA_COMPAT_UPSTREAM", absolute(&options.upstream)?),
-    )
+    options.layers.chosen().iter().try_for_each(|layer| {
+        progress::step(format!("Trying corosync {} on {layer}", ours.version()));
+        run::visibly(
+            scenarios::command(&["--test", "compat"])
+                .args(&options.filter)
+                .env(LinkLayer::VARIABLE, layer.name())
+                .env("TOTEMIBA_COMPAT_OURS", ours.prefix())
+                .env("TOTEMIBA_COMPAT_UPSTREAM", absolute(&options.upstream)?),
+        )
+    })
 }

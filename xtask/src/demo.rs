@@ -1,18 +1,33 @@
-//! `cargo xtask demo`: three nodes form a ring, pass messages, fail over, and lose a node.
+//! `cargo xtask demo`: three nodes form a ring, pass messages, outlive a subnet manager, fail over,
+//! and lose a node.
 
 use anyhow::Result;
-use totemiba_lab::{Cluster, Config, Install, Lab, Launch, Load, Transport};
+use totemiba_lab::{Cluster, Config, Install, Lab, Launch, LinkLayer, Load, Report, Transport};
 
 use crate::{corosync, packages, progress};
 
 const ALL: &[u8] = &[1, 2, 3];
 
-pub fn run() -> Result<()> {
+pub fn run(layer: LinkLayer) -> Result<()> {
     packages::install(&[packages::LIBRARY, packages::COROSYNC, packages::LAB].concat())?;
     let install = Install::at(corosync::build()?)?;
 
-    progress::step("Booting three guests with Soft-RoCE (RDMA in software, not an adapter)");
-    let lab = Lab::named("demo").guests(3).fabrics(2).boot()?;
+    progress::step(format!(
+        "Booting three guests with {layer} (RDMA in software, not an adapter)"
+    ));
+    let lab = Lab::named("demo")
+        .link_layer(layer)
+        .guests(3)
+        .fabrics(2)
+        .boot()?;
+    if layer == LinkLayer::InfiniBand {
+        for subnet in [0, 1] {
+            let lids = lab.subnet(subnet).lids()?;
+            progress::note(format!(
+                "OpenSM on guest 1 has brought up subnet {subnet}, with the LIDs {lids:?}"
+            ));
+        }
+    }
 
     progress::step(format!(
         "Starting corosync {} with `transport: iba` and two paths",
@@ -25,6 +40,10 @@ pub fn run() -> Result<()> {
     cluster.start_all()?;
     show_ring(&cluster, ALL)?;
     show_traffic(&cluster, ALL)?;
+
+    if layer == LinkLayer::InfiniBand {
+        show_manager_restart(&lab, &cluster)?;
+    }
 
     progress::step("Pulling the cable of node 3's path 0: the ring fails over");
     cluster.expect_both_paths_armed()?;
@@ -56,6 +75,23 @@ pub fn run() -> Result<()> {
     Ok(())
 }
 
+fn show_manager_restart(lab: &Lab, cluster: &Cluster) -> Result<()> {
+    progress::step("Killing and restarting the subnet manager of path 0, while every node sends");
+    cluster.expect_both_paths_armed()?;
+    cluster.start_steady_load(ALL)?;
+    let ring = cluster.expect_ring(ALL)?;
+    let gap = cluster.longest_gap(ALL, || lab.subnet(0).restart_master(1))?;
+    progress::note("the new OpenSM has told every port to register again");
+    progress::note(format!(
+        "the longest gap in delivery was {} ms",
+        gap.as_millis()
+    ));
+    show_reports(ALL, &cluster.stop_load(ALL)?);
+    cluster.expect_unchanged(&ring)?;
+    progress::note(format!("all nodes are still in {ring}"));
+    Ok(())
+}
+
 fn show_ring(cluster: &Cluster, members: &[u8]) -> Result<()> {
     let ring = cluster.expect_ring(members)?;
     for node in members {
@@ -71,6 +107,11 @@ fn show_traffic(cluster: &Cluster, members: &[u8]) -> Result<()> {
         "Nodes {members:?} each send {MESSAGES} CPG messages of 1 to {LARGEST} bytes"
     ));
     let reports = cluster.exchange(members, Load::messages(MESSAGES).sizes(1..=LARGEST))?;
+    show_reports(members, &reports);
+    Ok(())
+}
+
+fn show_reports(members: &[u8], reports: &[Report]) {
     for (node, report) in members.iter().zip(reports) {
         progress::note(format!(
             "node {node} verified {} messages: {} corrupt, {} lost, {} reordered, order {:016x}",
@@ -81,5 +122,4 @@ fn show_traffic(cluster: &Cluster, members: &[u8]) -> Result<()> {
             report.order.digest,
         ));
     }
-    Ok(())
 }

@@ -1,18 +1,18 @@
-//! `cargo xtask guest`: one command in one guest with Soft-RoCE.
+//! `cargo xtask guest`: one command in one guest.
 
 use std::io::{self, Write};
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use totemiba_lab::wait::{self, Check};
-use totemiba_lab::{Lab, shell};
+use totemiba_lab::{Lab, LinkLayer, shell};
 
 use crate::packages;
 
 /// Runs `command` in the current directory, showing its output as it comes.
-pub fn run(command: &[String], limit: Duration) -> Result<()> {
+pub fn run(command: &[String], layer: LinkLayer, limit: Duration) -> Result<()> {
     packages::install(packages::LAB)?;
-    let lab = Lab::named("guest").boot()?;
+    let lab = Lab::named("guest").link_layer(layer).boot()?;
     let (dir, command) = (shell::quote(std::env::current_dir()?), shell::join(command));
     let script = format!("cd {dir} && exec {command} </dev/null 2>&1");
     let process = lab.guest(1).spawn("command", &script)?;

@@ -13,19 +13,25 @@ mod paths;
 mod progress;
 mod rpm;
 mod run;
+mod scenarios;
 mod test;
 
 use std::time::Duration;
 
 use anyhow::Result;
 use clap::Parser;
+use totemiba_lab::LinkLayer;
 
 /// Builds, tests and demonstrates totemiba.
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Task {
-    /// Boot three nodes, pass messages, fail over to a second path, and pull a cable
-    Demo,
+    /// Boot three nodes, pass messages, restart the subnet manager, fail over, and pull a cable
+    Demo {
+        /// Run on Soft-RoCE, which has no subnet manager, instead of software InfiniBand
+        #[arg(long)]
+        roce: bool,
+    },
     /// Run every check and test
     Test(test::Options),
     /// Measure speed, recovery or failover beside other transports
@@ -50,6 +56,9 @@ enum Task {
     },
     /// Run a command in a guest that has a Soft-RoCE device
     Guest {
+        /// Give it a software InfiniBand adapter and OpenSM instead
+        #[arg(long)]
+        infiniband: bool,
         /// Give up after this many seconds
         #[arg(long, default_value_t = 600)]
         timeout: u64,
@@ -60,12 +69,24 @@ enum Task {
 
 fn main() -> Result<()> {
     match Task::parse() {
-        Task::Demo => demo::run(),
+        Task::Demo { roce: true } => demo::run(LinkLayer::Roce),
+        Task::Demo { roce: false } => demo::run(LinkLayer::InfiniBand),
         Task::Test(options) => test::run(&options),
         Task::Bench(options) => bench::run(&options),
         Task::CTests(options) => c_tests::run(&options),
         Task::Compat(options) => compat::run(&options),
-        Task::Guest { timeout, command } => guest::run(&command, Duration::from_secs(timeout)),
+        Task::Guest {
+            infiniband,
+            timeout,
+            command,
+        } => {
+            let layer = if infiniband {
+                LinkLayer::InfiniBand
+            } else {
+                LinkLayer::Roce
+            };
+            guest::run(&command, layer, Duration::from_secs(timeout))
+        }
         Task::Archive(options) => archive::run(&options),
         Task::Rpm(options) => rpm::run(&options),
         Task::Corosync => corosync::build().map(drop),

@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 
-use crate::{c_tests, corosync, header, packages, progress, rpm, run};
+use crate::{c_tests, corosync, header, packages, progress, rpm, run, scenarios};
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -50,7 +50,9 @@ const IN_GUESTS: &[Step] = &[
         })
     }),
     ("corosync", || corosync::build().map(drop)),
-    ("lab scenarios", || scenarios("6.1", "")),
+    ("lab scenarios", || {
+        on_kernel("6.1", &mut scenarios::command(&[]))
+    }),
 ];
 
 const NEWER_KERNEL_SAMPLE: &[Step] = &[("some scenarios on Linux 6.12", newer_kernel_sample)];
@@ -59,20 +61,22 @@ const FULL: &[Step] = &[
     ("fuzz targets compile", || {
         cargo("check --manifest-path fuzz/Cargo.toml")
     }),
-    ("lab scenarios on Linux 6.12", || scenarios("6.12", "")),
+    ("lab scenarios on Linux 6.12", || {
+        on_kernel("6.12", &mut scenarios::command(&[]))
+    }),
     ("simulator soaks", || {
         cargo(&format!("{SIMULATOR_TESTS} -- --ignored"))
     }),
-    ("lab soaks", || scenarios("6.1", "--ignored")),
+    ("lab soaks", || {
+        on_kernel("6.1", scenarios::command(&[]).arg("--ignored"))
+    }),
 ];
 
 const UNOPTIMISED_TESTS: &str = "test --workspace --exclude totemiba-lab --exclude totemiba-sim";
 const SIMULATOR_TESTS: &str = "test --profile sim --package totemiba-sim";
-/// Labs take turns anyway; one thread keeps the harness from calling the waiting ones slow.
-const LAB_TESTS: &str = "test --package totemiba-lab --no-fail-fast -- --test-threads 1";
 
 /// Parts of the names of the scenarios that always run on the newer kernel too.
-const SAMPLE: [&str; 2] = ["a_node_leaves_when_its_cable", "multicast_error"];
+const SAMPLE: [&str; 2] = ["a_node_leaves_when_its_cable", "late_manager"];
 
 pub fn run(options: &Options) -> Result<()> {
     let steps = match options {
@@ -152,17 +156,9 @@ fn layouts(libclang: u32) -> Result<()> {
 }
 
 fn newer_kernel_sample() -> Result<()> {
-    let listing = run::output(&mut cargo_command(&format!("{LAB_TESTS} --list")))?;
-    for part in SAMPLE {
-        ensure!(listing.contains(part), "no scenario's name contains {part}");
-    }
-    scenarios("6.12", &SAMPLE.join(" "))
+    on_kernel("6.12", &mut scenarios::named(&SAMPLE)?)
 }
 
-fn scenarios(kernel: &str, harness_arguments: &str) -> Result<()> {
-    run::visibly(
-        cargo_command(&format!("{LAB_TESTS} {harness_arguments}"))
-            .env("TOTEMIBA_LAB_KERNEL", kernel)
-            .env_remove("TOTEMIBA_LAB_COROSYNC"),
-    )
+fn on_kernel(series: &str, scenarios: &mut Command) -> Result<()> {
+    run::visibly(scenarios.env("TOTEMIBA_LAB_KERNEL", series))
 }
