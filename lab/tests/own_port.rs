@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use totemiba_lab::{Cluster, Config, Lab, Piece, Transport, figure};
+use totemiba_lab::{Cluster, Config, Lab, LinkLayer, Piece, Transport, figure};
 
 const ALL: &[u8] = &[1, 2, 3];
 const OUTAGE: Duration = Duration::from_secs(10);
@@ -54,7 +54,7 @@ fn a_node_names_the_piece_that_it_lacks_and_joins_when_that_arrives() -> Result<
     Ok(())
 }
 
-/// The last node loses its port for a while in each of three ways.
+/// The last node loses its port for a while in each way that it can.
 fn lose_the_port(lab: &Lab, cluster: &Cluster, while_alone: impl Fn() -> Result<()>) -> Result<()> {
     let all = cluster.numbers();
     let (&last, others) = all.split_last().expect("the lab is empty");
@@ -71,6 +71,12 @@ fn lose_the_port(lab: &Lab, cluster: &Cluster, while_alone: impl Fn() -> Result<
         ("Link down", &|| ip("link set down"), &|| ip("link set up")),
         ("Address removed", &|| address("del"), &|| address("add")),
     ];
+
+    let faults = match node.guest().link_layer() {
+        LinkLayer::Roce => &faults[..],
+        // An InfiniBand port works on without its IPoIB interface.
+        LinkLayer::InfiniBand => &faults[..1],
+    };
 
     for (fault, strike, mend) in faults {
         let name = |figure| format!("{fault}, {} nodes: {figure}", all.len());
