@@ -10,6 +10,17 @@ const PAIR: &[u8] = &[1, 2];
 /// More than the token and consensus timeouts together.
 const WATCH: Duration = Duration::from_secs(10);
 
+/// Each sound node has logged one line with all these parts, if it runs our transport.
+fn expect_one_complaint(cluster: &Cluster, parts: &[&str]) -> Result<()> {
+    if Transport::from_env()? == Transport::Iba {
+        for log in cluster.ask(PAIR, Node::log)? {
+            let is_complaint = |line: &&str| parts.iter().all(|part| line.contains(part));
+            assert_eq!(log.lines().filter(is_complaint).count(), 1, "{log}");
+        }
+    }
+    Ok(())
+}
+
 /// InfiniBand gives a unicast no source address to filter by.
 #[test]
 fn the_others_form_their_own_ring_when_a_reload_unlists_a_running_node() -> Result<()> {
@@ -32,7 +43,7 @@ fn the_others_form_their_own_ring_when_a_reload_unlists_a_running_node() -> Resu
     cluster.expect_delivery(PAIR, PAIR, 10)?;
     cluster.stop_load(PAIR)?;
     cluster.expect_unchanged(&pair)?;
-    cluster.node(1).expect_log("not in the nodelist").map(drop)
+    expect_one_complaint(&cluster, &["not in the nodelist"])
 }
 
 #[test]
@@ -57,12 +68,7 @@ fn a_node_with_another_mcastport_is_named_and_stops_nobody() -> Result<()> {
 
     cluster.stop_load(PAIR)?;
     cluster.expect_unchanged(&pair)?;
-    let complaint = "10.77.0.3 is heard in the group, but takes no tokens";
-    for node in [1, 2].map(|number| cluster.node(number)) {
-        assert_eq!(node.times_logged(complaint)?, 1, "{}", node.log()?);
-        assert!(node.expect_log(complaint)?.contains("mcastport"));
-    }
-    Ok(())
+    expect_one_complaint(&cluster, &["10.77.0.3", "takes no tokens", "mcastport"])
 }
 
 #[test]

@@ -215,7 +215,9 @@ fn a_blackout_of_all_nodes_under_load_changes_no_membership() -> Result<()> {
         "KiB",
     )?;
     expect_no_harm(&cluster, ALL, &ring)?;
-    assert!(cluster.node(2).times_logged(NO_MULTICAST)? > 0);
+    if Transport::from_env()? == Transport::Iba {
+        assert!(cluster.node(2).times_logged(NO_MULTICAST)? > 0);
+    }
     after.expect_flat_since(&before)
 }
 
