@@ -14,7 +14,7 @@ use std::time::Duration;
 
 pub use error::{Call, Error, Result};
 pub use fanout::{Fanout, Subscriber};
-pub use partition::{GROUP_QKEY, group_mgid, partition_entry};
+pub use partition::{group_mgid, partition_entry};
 pub use types::*;
 
 /// The calls for one path.

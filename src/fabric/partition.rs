@@ -2,10 +2,8 @@
 
 use std::net::{IpAddr, Ipv6Addr};
 
-use super::Port;
+use super::{Port, UDP_QKEY};
 
-/// The Q_Key of rdma_cm's UDP port space.
-pub const GROUP_QKEY: u32 = 0x0123_4567;
 /// 2.5 Gb/s, which every port reaches.
 const LOWEST_RATE: u8 = 2;
 
@@ -17,7 +15,7 @@ pub fn partition_entry(group: &IpAddr, port: &Port) -> String {
     let mgid = group_mgid(group, port);
     // InfiniBand numbers the MTUs from 1, for 256 bytes.
     let mtu = port.mtu.max(256).ilog2() - 7;
-    format!("mgid={mgid},Q_Key={GROUP_QKEY:#010x},rate={LOWEST_RATE},mtu={mtu}")
+    format!("mgid={mgid},Q_Key={UDP_QKEY:#010x},rate={LOWEST_RATE},mtu={mtu}")
 }
 
 /// The group's name on InfiniBand, as the kernel's `cma_set_mgid` derives it: IPoIB's mapping, with

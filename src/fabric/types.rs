@@ -10,6 +10,8 @@ pub const MTU_MAX: usize = 4096;
 pub const SLOT_BYTES: usize = (GRH_BYTES + MTU_MAX).next_multiple_of(64);
 /// The most completions that one poll returns.
 pub const POLL_BATCH: usize = 32;
+/// The Q_Key of every queue pair and group in rdma_cm's UDP port space.
+pub const UDP_QKEY: u32 = 0x0123_4567;
 
 pub type Gid = [u8; 16];
 

@@ -8,11 +8,9 @@ use super::context::Context;
 use super::endpoint::{Arrival, Station};
 use super::job::{Task, Worker};
 use super::send_queue::{Destination, SendQueue, To};
-use crate::fabric::{Fabric, Remote, Result, Route};
+use crate::fabric::{Fabric, Remote, Result, Route, UDP_QKEY};
 use crate::wire::seal::Stream;
 
-/// The Q_Key of every queue pair in rdma_cm's UDP port space.
-const UDP_QKEY: u32 = 0x0123_4567;
 /// An address handle holds a MAC, which can change without a word.
 const LIFETIME: Duration = Duration::from_secs(5);
 

@@ -8,7 +8,7 @@ use std::io::ErrorKind;
 use std::net::IpAddr;
 use std::time::Duration;
 
-use totemiba::fabric::{GROUP_QKEY, group_mgid, partition_entry};
+use totemiba::fabric::{UDP_QKEY, group_mgid, partition_entry};
 
 use super::Verdict;
 use super::record::Record;
@@ -89,10 +89,10 @@ fn obstacles(record: &Record, port_mtu: u16, port_gbps: Option<f32>) -> Vec<Stri
             "the group's MTU of {group} is above the port's {port_mtu}"
         ));
     }
-    if record.qkey != GROUP_QKEY {
+    if record.qkey != UDP_QKEY {
         let group = record.qkey;
         found.push(format!(
-            "the group's Q_Key is {group:#010x}, not {GROUP_QKEY:#010x}"
+            "the group's Q_Key is {group:#010x}, not {UDP_QKEY:#010x}"
         ));
     }
     found
@@ -110,7 +110,7 @@ mod tests {
     #[test]
     fn only_a_weaker_port_or_another_qkey_is_an_obstacle() {
         let record = Record {
-            qkey: GROUP_QKEY,
+            qkey: UDP_QKEY,
             mtu: 2048,
             gbps: Some(40.),
         };
