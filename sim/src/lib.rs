@@ -2,6 +2,7 @@
 
 pub mod agenda;
 pub mod cluster;
+mod digest;
 pub mod fabric;
 pub mod host;
 pub mod process;

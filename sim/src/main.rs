@@ -1,4 +1,4 @@
-//! Runs seeds, replays one with its trace, or measures the rejoin time.
+//! Runs seeds, replays one with its trace, prints their digests, or measures the rejoin time.
 
 use std::cell::Cell;
 use std::io::{self, Write};
@@ -22,6 +22,9 @@ struct Arguments {
     /// Run the seeds from A up to, but not including, B
     #[arg(long, group = "task", value_name = "A..B", value_parser = parse_range)]
     seeds: Option<Range<u64>>,
+    /// Print a digest of the behaviour of each seed from A up to, but not including, B
+    #[arg(long, group = "task", value_name = "A..B", value_parser = parse_range)]
+    digests: Option<Range<u64>>,
     /// Threads to run seeds on
     #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..))]
     jobs: u16,
@@ -46,9 +49,10 @@ fn parse_range(text: &str) -> Result<Range<u64>, String> {
 
 fn main() -> ExitCode {
     let arguments = Arguments::parse();
-    let verdict = match (arguments.seed, arguments.seeds) {
-        (Some(seed), _) => replay(seed),
-        (_, Some(seeds)) => sweep(seeds, arguments.jobs),
+    let verdict = match (arguments.seed, arguments.seeds, arguments.digests) {
+        (Some(seed), ..) => replay(seed),
+        (_, Some(seeds), _) => sweep(seeds, arguments.jobs),
+        (.., Some(seeds)) => print_digests(seeds),
         _ => print_rejoin_times(),
     };
     verdict.map_or_else(
@@ -98,6 +102,13 @@ fn sweep(seeds: Range<u64>, jobs: u16) -> Result<(), String> {
         0 => Ok(()),
         failures => Err(format!("{failures} failed; replay one with --seed")),
     }
+}
+
+fn print_digests(mut seeds: Range<u64>) -> Result<(), String> {
+    let digest = |seed| random_run::run(seed, false).digest;
+    seeds
+        .try_for_each(|seed| writeln!(io::stdout(), "{seed} {:016x}", digest(seed)))
+        .map_err(|error| format!("cannot print the digests: {error}"))
 }
 
 fn print_rejoin_times() -> Result<(), String> {

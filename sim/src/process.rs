@@ -9,6 +9,7 @@ use totemiba::ring::{Buffers, Driver, Outgoing, Status, Worker};
 
 use crate::agenda::{Time, ms};
 use crate::cluster::Member;
+use crate::digest::Observed;
 use crate::fabric::{
     CALLS_PER_TURN_MAX, Caller, Event, PathId, Shared, SimFabric, World, violation,
 };
@@ -183,6 +184,11 @@ impl Process {
     }
 
     pub fn shut_down(&self) {
+        for (index, status) in self.statuses().enumerate() {
+            let (path, text) = (self.path(index), format!("{status:?}"));
+            let mut world = self.fabric.world();
+            world.observe(path, Observed::Status, text.as_bytes());
+        }
         self.host().shut_down();
         // Corosync 1.4's other threads can still call, and so can a loop that was already awake.
         self.driver.on_readable(|| Ready {

@@ -14,6 +14,8 @@ pub struct Outcome {
     /// The first rule that was broken.
     pub verdict: Result<(), String>,
     pub trace: Option<String>,
+    /// A hash of every datagram, delivery and log line with its time, and of each last status.
+    pub digest: u64,
 }
 
 pub fn run(seed: u64, tracing: bool) -> Outcome {
@@ -21,8 +23,12 @@ pub fn run(seed: u64, tracing: bool) -> Outcome {
     let mut cluster = Cluster::new(schedule::draw_setup(&mut rng), rng.u64(..), tracing);
     cluster.steps_max = STEPS_MAX;
     let verdict = play(&mut cluster, &mut rng);
-    let trace = cluster.world().trace.take();
-    Outcome { verdict, trace }
+    let mut world = cluster.world();
+    Outcome {
+        verdict,
+        trace: world.trace.take(),
+        digest: world.digest.value(),
+    }
 }
 
 fn play(cluster: &mut Cluster, rng: &mut Rng) -> Result<(), String> {

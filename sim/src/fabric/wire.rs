@@ -14,6 +14,7 @@ use super::queue_pair::{Qp, QpKey, Send};
 use super::route::{Ah, Domain, is_multicast};
 use super::topology::{InterfaceId, PortId, SubnetId, address_of};
 use super::world::{Step, World, trace, violation};
+use crate::digest::Observed;
 
 pub(super) const QKEY: u32 = 0x0123_4567;
 pub(super) const MULTICAST_QPN: u32 = 0xff_ffff;
@@ -144,6 +145,7 @@ impl World {
             return OPERATION_ERROR;
         };
         let payload = payload.to_vec();
+        self.observe(path, Observed::Datagram, &payload);
         let has_source = self.gid_index(port) == Some(ah.sgid_index)
             && self.ports[port].gid_generation == ah.gid_generation;
         let unroutable = soft && (!has_source || self.contexts[place.context].removed);

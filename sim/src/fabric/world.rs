@@ -21,6 +21,7 @@ use super::sidr::SidrRequest;
 use super::topology::{Device, Interface, Machine, Port, PortId, Subnet};
 use super::wire::{Packet, Tapped};
 use crate::agenda::{Agenda, Time, us};
+use crate::digest::{Digest, Observed};
 
 /// Handles borrow it when they are dropped, so it holds none itself.
 pub type Shared = Rc<RefCell<World>>;
@@ -75,6 +76,7 @@ pub struct World {
     pub now: Time,
     pub rng: Rng,
     pub trace: Option<String>,
+    pub(crate) digest: Digest,
     /// The first broken rule.
     pub violation: Option<String>,
     pub caller: Caller,
@@ -111,6 +113,7 @@ impl World {
             now: Time::ZERO,
             rng: Rng::with_seed(seed),
             trace: tracing.then(String::new),
+            digest: Digest::default(),
             violation: None,
             caller: Caller::Loop,
             charged: Duration::ZERO,
@@ -188,6 +191,10 @@ impl World {
     /// A time between the two, which are microseconds.
     pub fn between(&mut self, shortest: u64, longest: u64) -> Duration {
         us(self.rng.u64(shortest..=longest))
+    }
+
+    pub(crate) fn observe(&mut self, path: PathId, what: Observed, bytes: &[u8]) {
+        self.digest.add(self.now, path, what, bytes);
     }
 
     #[cold]

@@ -4,10 +4,12 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use totemiba::ring::{Host, Level, Listed, Time, Worker};
+use totemiba::wire::address_bytes;
 
 use super::rules::Inside;
 use super::{LogLine, SimDriver, SimHost, TEST_RING};
 use crate::cluster::RING_SEQS;
+use crate::digest::Observed;
 use crate::fabric::{Event, trace};
 use crate::totem::{Body, Family, Message, Nodes};
 use crate::worker::SimWorker;
@@ -133,6 +135,8 @@ impl Host for SimHost {
             world,
             "{} LOGS {level:?}: {text}", world.paths[self.fabric.path].name
         );
+        let line = format!("{level:?} {text}");
+        world.observe(self.fabric.path, Observed::LogLine, line.as_bytes());
         self.log.borrow_mut().push(LogLine {
             time: world.now,
             level,
@@ -206,6 +210,10 @@ impl Host for SimHost {
     fn deliver(&self, buffer: &[u8], len: usize, from: IpAddr) {
         self.enter_callback();
         self.frames.set(self.frames.get() + 1);
+        for bytes in [&address_bytes(from)[..], &buffer[..len]] {
+            let mut world = self.fabric.world();
+            world.observe(self.fabric.path, Observed::Delivery, bytes);
+        }
         let message = Message::decode(self.setup.family, &buffer[..len]);
         if message
             .as_ref()

@@ -1,5 +1,7 @@
 //! The random runs.
 
+use std::collections::BTreeSet;
+
 use crate::random_run::run;
 
 #[test]
@@ -20,4 +22,12 @@ fn a_seed_replays_exactly() {
         assert!(trace.contains("THE LAST DEADLINE") && trace.contains("SHUTS DOWN"));
         assert!(run(seed, true).trace == Some(trace), "seed {seed} differs");
     }
+}
+
+#[test]
+fn a_digest_depends_on_the_run_and_not_on_its_trace() {
+    let digests = |tracing| Vec::from_iter((0..10).map(|seed| run(seed, tracing).digest));
+    let untraced = digests(false);
+    assert_eq!(untraced, digests(true));
+    assert_eq!(BTreeSet::from_iter(untraced).len(), 10);
 }
