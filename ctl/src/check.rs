@@ -1,5 +1,4 @@
-//! `totemiba-ctl check`: takes the steps that the transport takes at its start, and stops each path
-//! at the first that fails.
+//! `totemiba-ctl check`: repeats the transport's start-up steps on each path, until one fails.
 
 mod group;
 mod record;
@@ -20,16 +19,16 @@ use crate::status;
 const PATH_CHECKS: [&str; 6] = ["address", "device", "port", "mtu", "memory", "join"];
 /// Only InfiniBand has a subnet manager, which can refuse a port.
 const INFINIBAND_CHECK: &str = "group";
-/// The smallest that `iba_mtu` can name.
+/// The smallest value of `iba_mtu`.
 const MTU_MIN: u16 = 512;
-/// Those below are ping's.
+/// The first test group number for `check`. Lower numbers belong to `ping`.
 const FIRST_TEST_GROUP: u8 = 128;
 
 #[derive(clap::Args)]
 pub struct Options {
     #[command(flatten)]
     conf: conf::Options,
-    /// How long a join or a question to the subnet manager may take
+    /// How long a join or a query to the subnet manager may take
     #[arg(long, value_name = "SECONDS", default_value_t = 10, value_parser = clap::value_parser!(u16).range(1..))]
     timeout: u16,
 }
@@ -69,7 +68,7 @@ enum Verdict {
     Skipped,
 }
 
-/// The findings so far, and the path that the next ones are about.
+/// The findings so far, and the path that is being checked.
 #[derive(Default)]
 struct Findings {
     all: Vec<Finding>,
@@ -86,7 +85,7 @@ pub fn run(options: &Options, json: bool) -> Result<Printout, Stop> {
         join_limit: Duration::from_secs(options.timeout.into()),
         taken_groups: status::in_use(&paths).0,
     };
-    // Kept to the end, since the limit on locked memory is for all paths together.
+    // The queues live to the end, because the locked-memory limit covers all paths together.
     let mut queues = Vec::new();
     for (index, path) in paths.iter().enumerate() {
         (findings.path, findings.on_infiniband) = (Some(index), false);
@@ -225,7 +224,7 @@ fn judge_mtu(port: u16, iba_mtu: u16) -> Option<(Verdict, Problem)> {
         let detail = format!("{port} bytes, of the {MTU_MIN} needed");
         return Some((Verdict::Failed, Problem::new(detail, format!("{raise}."))));
     }
-    // Set that high, it suggests that other nodes send datagrams that this port cannot take.
+    // An `iba_mtu` above the port's suggests that peers send datagrams too large for this port.
     (port < iba_mtu && usize::from(iba_mtu) != MTU_MAX).then(|| {
         let detail = format!("{port} bytes, which is less than iba_mtu: {iba_mtu}");
         let remedy = format!("{raise}, or set iba_mtu: {port} on every node.");
@@ -263,7 +262,7 @@ impl Findings {
         result.map_err(failed).ok()
     }
 
-    /// Leaves the path with one finding for each check, in their order.
+    /// Marks the path's remaining checks as skipped, so that each check has one finding.
     fn skip_the_rest(&mut self) {
         let last = self.on_infiniband.then_some(INFINIBAND_CHECK);
         for check in PATH_CHECKS.into_iter().chain(last) {

@@ -29,16 +29,16 @@ pub struct Options {
     /// The configuration [default: /etc/corosync/corosync.conf]
     #[arg(short, long, value_name = "FILE")]
     config: Option<PathBuf>,
-    /// Read it as this major version does [default: what `corosync -v` says]
+    /// Read the configuration as this major version does [default: what `corosync -v` says]
     #[arg(long, value_name = "MAJOR", value_parser = clap::value_parser!(u8).range(1..=3))]
     corosync: Option<u8>,
 }
 
-/// A configuration file, not yet understood.
+/// A configuration file that has been read but not parsed.
 pub struct Source {
     pub file: PathBuf,
     pub major: u8,
-    /// Known only of an installed corosync that lists its features.
+    /// Whether the installed corosync lists its features, and `rdma` is not among them.
     pub lacks_rdma: bool,
     bytes: Vec<u8>,
 }

@@ -1,4 +1,4 @@
-//! A port of our own, opened with the transport's calls, and each failure's remedy.
+//! Opens an RDMA port with the transport's own calls, and names the remedy for each failure.
 
 use std::io;
 use std::net::IpAddr;
@@ -80,7 +80,7 @@ impl Endpoint {
         ))
     }
 
-    /// Lifts the locked-memory limit first, if it may, as corosync does.
+    /// Creates the queues. Like corosync, it first lifts the locked-memory limit if it may.
     pub fn queues(&self, layout: SlabLayout) -> Result<Queues, Problem> {
         let _ = setrlimit(Resource::RLIMIT_MEMLOCK, RLIM_INFINITY, RLIM_INFINITY);
         self.make_queues(layout).map_err(|error| match error.errno {
@@ -155,8 +155,8 @@ impl Endpoint {
         })
     }
 
-    /// Tries for `limit`, as a subnet manager can be slow or busy. No other id may be in use yet.
-    /// It leaves any earlier group, and attaches no queue pair.
+    /// Leaves any earlier group and joins `group`, without attaching a queue pair. Retries for
+    /// `limit`, because a subnet manager can be busy. No other rdma_cm id may be in use yet.
     pub fn become_member(&self, group: IpAddr, limit: Duration) -> Result<Remote, Error> {
         let deadline = Instant::now() + limit;
         loop {
@@ -200,7 +200,7 @@ impl Endpoint {
         let left = deadline.saturating_duration_since(Instant::now());
         let ms = PollTimeout::try_from(left.as_micros().div_ceil(1000));
         let mut watched = [PollFd::new(self.poller.as_fd(), PollFlags::POLLIN)];
-        // If it is interrupted, the caller looks and waits again.
+        // After an interrupted poll, the caller checks for work and waits again.
         let _ = poll(&mut watched, ms.unwrap_or(PollTimeout::MAX));
         self.poller.ready();
     }
@@ -241,7 +241,7 @@ pub fn diagnose(error: Error, local: IpAddr) -> Problem {
     Problem::new(format!("{detail} ({error})"), remedy)
 }
 
-/// Far from the groups that corosync derives, also in the bits that Ethernet keeps.
+/// A test group that differs from corosync's derived groups, even in its Ethernet address.
 pub fn test_group(local: IpAddr, number: u8) -> IpAddr {
     match local {
         IpAddr::V4(_) => [239, 253, 73, number].into(),

@@ -18,7 +18,7 @@ pub struct Address {
     pub interface: String,
     pub ip: IpAddr,
     pub mask: IpAddr,
-    /// Administratively, whatever its carrier.
+    /// Whether the interface is administratively up, whatever its carrier.
     pub up: bool,
 }
 

@@ -50,7 +50,7 @@ impl fmt::Display for Problem {
     }
 }
 
-/// A command could not do its job.
+/// The error of a command that could not run.
 #[derive(Debug)]
 pub struct Stop {
     pub problem: Problem,
@@ -69,7 +69,7 @@ impl Stop {
     }
 }
 
-/// A command has done its job, whatever it found.
+/// The output of a command that ran, whatever it found.
 pub struct Printout {
     pub text: String,
     pub exit: Exit,

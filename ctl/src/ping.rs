@@ -1,5 +1,5 @@
-//! `totemiba-ctl ping`: each node queries each other one by unicast, and is answered once by
-//! unicast and once by multicast. It has a group and a port of its own, so no daemon sees any of it.
+//! `totemiba-ctl ping`: each node queries each peer by unicast, and the peer answers by unicast and
+//! by multicast. Ping has its own group and port, so no daemon sees its traffic.
 
 mod message;
 mod peer;
@@ -42,21 +42,21 @@ pub struct Options {
     /// The RDMA port
     #[arg(long, default_value_t = 4321, value_parser = value_parser!(u16).range(1..))]
     port: u16,
-    /// Every node's name or address, this one's too [default: those in the configuration]
+    /// Every node's name or address, including this one [default: those in the configuration]
     nodes: Vec<String>,
 }
 
 /// What to do on one path.
 struct Plan {
     local: IpAddr,
-    /// If there are none, whoever is heard.
+    /// The peers to query. If empty, they are discovered by multicast.
     peers: Vec<IpAddr>,
     group: IpAddr,
     port: u16,
     count: u32,
     interval: Duration,
     size: u16,
-    /// `iba_mtu`, above which ports may differ.
+    /// The value of `iba_mtu`. Port MTUs may differ above it.
     mtu_limit: u16,
     wait: Duration,
 }

@@ -72,7 +72,7 @@ pub fn run(options: &Options, json: bool) -> Result<Printout, Stop> {
     Ok(Printout::of(&results, json, exit))
 }
 
-/// The groups and ports that corosync is configured for or, as far as we may see, is using.
+/// The groups and ports of corosync's configuration, and of the daemons that this user can query.
 pub fn in_use(configured: &[conf::Path]) -> (Vec<IpAddr>, Vec<u16>) {
     let running = sockets::read_all(&report::directory(), Duration::from_secs(1));
     let running = running.map(|(rings, _)| rings).unwrap_or_default();

@@ -1,4 +1,4 @@
-//! The kernel's `ib_umad` device, through which a question reaches the subnet administrator.
+//! The kernel's `ib_umad` device, which carries queries to the subnet administrator.
 
 #![allow(unsafe_code)]
 
@@ -14,7 +14,7 @@ pub const MAD_BYTES: usize = 256;
 pub const SA_CLASS: u8 = 3;
 pub const SA_CLASS_VERSION: u8 = 2;
 
-/// Of `struct ib_user_mad_hdr`, which precedes each datagram.
+/// The size of `struct ib_user_mad_hdr`, which precedes each datagram.
 const HEADER_BYTES: usize = 64;
 const ANSWER_TIMEOUT_MS: u16 = 1000;
 /// The queue pair of the general services, and its Q_Key.
@@ -68,7 +68,7 @@ impl Agent {
         Ok(Self { device, header })
     }
 
-    /// Fails with `ETIMEDOUT` after a second of silence.
+    /// Sends a query and returns the answer. Fails with `ETIMEDOUT` after a second without one.
     pub fn ask(&mut self, question: &[u8; MAD_BYTES]) -> io::Result<[u8; MAD_BYTES]> {
         self.device
             .write_all(&[&self.header[..], question].concat())?;
@@ -98,7 +98,7 @@ fn find_device(binding: &Binding) -> io::Result<PathBuf> {
         let says = |file, wanted: &str| {
             fs::read_to_string(entry.path().join(file)).is_ok_and(|text| text.trim() == wanted)
         };
-        // Its twin issmN would announce this port as a subnet manager's.
+        // Skip the port's issmN device: opening it would announce a subnet manager.
         if entry.file_name().as_encoded_bytes().starts_with(b"umad")
             && says("ibdev", &binding.device_name)
             && says("port", &binding.port.to_string())

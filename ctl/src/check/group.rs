@@ -1,7 +1,7 @@
 //! Whether the subnet manager lets this port into the cluster's own group.
 //!
-//! A join makes a group that does not exist, at the joiner's rate and MTU. So the group's record is
-//! read first, and only a group that exists is joined.
+//! Joining a missing group would create it at this port's rate and MTU. So the check reads the
+//! group's record first, and joins only a group that exists.
 
 use std::fs;
 use std::io::ErrorKind;
@@ -60,7 +60,8 @@ pub fn check(
         ));
     }
     let joined = endpoint.become_member(group, limit);
-    // While we are a member, the kernel answers the daemon's rejoins without the subnet manager.
+    // Leave at once: while this process is a member, the kernel answers the daemon's rejoins
+    // without asking the subnet manager.
     let left = endpoint.leave();
     match joined.and(left) {
         Ok(()) => Ok(format!("joined {group}, whose MTU is {}", record.mtu)),
@@ -73,7 +74,7 @@ pub fn check(
     }
 }
 
-/// Why a subnet manager must refuse a port.
+/// The reasons why a subnet manager must refuse this port.
 fn obstacles(record: &Record, port_mtu: u16, port_gbps: Option<f32>) -> Vec<String> {
     let mut found = Vec::new();
     if let Some((group, port)) = record.gbps.zip(port_gbps)
@@ -98,7 +99,7 @@ fn obstacles(record: &Record, port_mtu: u16, port_gbps: Option<f32>) -> Vec<Stri
     found
 }
 
-/// The kernel writes "2.5 Gb/sec (1X SDR)".
+/// Parses a rate as sysfs gives it: "2.5 Gb/sec (1X SDR)".
 fn parse_gbps(rate: &str) -> Option<f32> {
     rate.split_once(" Gb/sec")?.0.parse().ok()
 }

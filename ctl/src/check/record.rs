@@ -16,27 +16,28 @@ const STATUS_NO_RECORDS: u16 = 0x0300;
 const RECORD_OFFSET: usize = 56;
 const RETRY: Duration = Duration::from_millis(200);
 
-/// In Gb/s, by InfiniBand's numbers for them, which start at 2.
+/// Rates in Gb/s, indexed by InfiniBand's rate code, which starts at 2.
 const RATES: [f32; 23] = [
     2.5, 10., 30., 5., 20., 40., 60., 80., 120., 14., 56., 112., 168., 25., 100., 200., 300., 28.,
     50., 400., 600., 800., 1200.,
 ];
 
-/// What whoever made a group has fixed for all its members.
+/// The attributes that a group's creator has fixed for all members.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Record {
     pub qkey: u32,
     pub mtu: u32,
-    /// `None` if it is newer than this program.
+    /// The rate, or `None` for a rate code that is newer than this program.
     pub gbps: Option<f32>,
 }
 
 impl Record {
-    /// `None` if there is no such group. Tries for `limit`, as a subnet manager can be busy.
+    /// Reads the record, or `None` if the group does not exist. Retries for `limit`, because a
+    /// subnet manager can be busy.
     pub fn read(binding: &Binding, mgid: Ipv6Addr, limit: Duration) -> io::Result<Option<Self>> {
         let deadline = Instant::now() + limit;
         loop {
-            // A standby that has taken over has another LID.
+            // Reopen for each try, because a standby that has taken over has another LID.
             let mut agent = Agent::open(binding)?;
             match agent.ask(&question(mgid)).and_then(Self::decode) {
                 Err(_) if Instant::now() + RETRY < deadline => std::thread::sleep(RETRY),
@@ -52,7 +53,7 @@ impl Record {
             status => return Err(io::Error::other(format!("status {status:#06x}"))),
         }
         let record = &answer[RECORD_OFFSET..];
-        // The two high bits of each are a selector.
+        // The two high bits of the MTU and rate bytes are a selector.
         let (mtu, rate) = (record[38] & 0x3f, usize::from(record[42] & 0x3f));
         Ok(Some(Self {
             qkey: u32::from_be_bytes([record[32], record[33], record[34], record[35]]),

@@ -1,4 +1,4 @@
-//! What corosync would hand the transport, given its configuration, and what that would make of it.
+//! Interprets corosync.conf as corosync does, and validates the result as the transport does.
 
 use std::net::IpAddr;
 
@@ -21,7 +21,7 @@ const LINKS_MAX: u16 = 8;
 pub struct Configuration {
     pub paths: Vec<Path>,
     pub warnings: Vec<Problem>,
-    /// Why corosync would not use the transport, though its paths are known.
+    /// Faults that keep corosync from using the transport, but leave its paths known.
     pub faults: Vec<Problem>,
 }
 

@@ -1,5 +1,5 @@
-//! How corosync turns names into addresses, a cluster's name into a group, and finds itself in the
-//! nodelist.
+//! How corosync resolves names, derives a group from the cluster's name, and finds the local node
+//! in the nodelist.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, ToSocketAddrs};
 
@@ -73,7 +73,7 @@ pub fn derived_group(cluster_name: &str, link: u16, ipv6: bool) -> IpAddr {
     }
 }
 
-/// Corosync 3 goes by the host name first, and so can find a node whose address is missing.
+/// Finds the local node. Corosync 3 tries the host name first, so the address may be missing.
 pub fn local_node<'a>(
     nodes: &[&'a Section],
     dialect: Dialect,

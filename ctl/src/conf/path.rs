@@ -1,4 +1,4 @@
-//! One way onto the fabric, and the local address that it would use.
+//! A configured path, and the local address that it would use.
 
 use std::net::IpAddr;
 
@@ -9,14 +9,14 @@ use crate::outcome::Problem;
 
 /// A link of corosync 3, a ring of an older one, or our own alternate path.
 pub struct Path {
-    /// With this path's address, group and port.
+    /// The ring's configuration, with this path's address, group and port.
     pub config: Config,
-    /// Every listed node's address, this one's too.
+    /// The addresses of all listed nodes, including this one.
     pub nodes: Vec<IpAddr>,
     pub(super) matching: Matching,
 }
 
-/// Which local addresses the configured one stands for, beside itself.
+/// Which other local addresses the configured address matches.
 #[derive(Clone, Copy)]
 pub(super) enum Matching {
     None,

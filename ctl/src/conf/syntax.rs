@@ -1,7 +1,7 @@
 //! The sections and keys of corosync.conf.
 //!
-//! This is as literal as corosync is: what it forgave and corosync did not would pass a check that
-//! the daemon then fails. There are no quotes and no trailing comments, and case matters.
+//! The parser is as literal as corosync's, or `check` would pass a file that the daemon refuses.
+//! There are no quotes and no trailing comments, and case matters.
 
 use std::str::FromStr;
 
@@ -27,7 +27,7 @@ pub struct Entry {
 }
 
 impl Section {
-    /// Adds to `ignored` the lines that old versions pass over.
+    /// Parses the file, and adds to `ignored` the lines that old corosync versions skip.
     pub fn parse(
         bytes: &[u8],
         dialect: Dialect,
@@ -97,7 +97,7 @@ impl Section {
         self.sections.iter().filter(move |each| each.name == name)
     }
 
-    /// Takes out all the sections of this name, as one.
+    /// Removes all sections of this name, and returns them merged.
     pub fn take(&mut self, name: &str) -> Option<Self> {
         let named = self.sections.extract_if(.., |each| each.name == name);
         named.reduce(|mut first, next| {
@@ -107,7 +107,7 @@ impl Section {
         })
     }
 
-    /// The last of a repeated key counts.
+    /// Looks up a key. If it is repeated, the last entry counts.
     pub fn get(&self, key: &str) -> Option<&Entry> {
         self.entries.iter().rfind(|entry| entry.key == key)
     }
@@ -154,7 +154,7 @@ fn check_encoding(bytes: &[u8]) -> Result<(), Problem> {
     Err(Problem::new(detail, remedy))
 }
 
-/// Such as come with text that is pasted from a web page.
+/// Whether a character is invisible, as some are in text pasted from a web page.
 fn is_invisible(character: &char) -> bool {
     let is_space = character.is_whitespace() || matches!(character, '\u{200B}' | '\u{FEFF}');
     is_space && !BLANKS.contains(character)

@@ -9,7 +9,7 @@ const V2_FILE: &str = "totem {\nsecauth: off\ntransport: iba\ncluster_name: lab\
 const V1_FILE: &str = "totem {\nsecauth: off\ntransport: iba\ninterface {\nringnumber: 0\n\
     bindnetaddr: 192.0.2.0\nmcastaddr: 239.1.1.1\nmcastport: 4000\n}\n}";
 
-/// It has 192.0.2.2 alone.
+/// A machine whose only address is 192.0.2.2.
 fn machine(name: &str) -> Machine {
     Machine {
         name: name.into(),

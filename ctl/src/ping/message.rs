@@ -1,10 +1,10 @@
-//! What pings say to each other. Numbers are big-endian, and any padding is ignored.
+//! Ping's messages. Numbers are big-endian, and any padding is ignored.
 
 use std::net::{IpAddr, Ipv6Addr};
 
 use totemiba::wire::address_bytes;
 
-/// Its last byte is the version.
+/// The start of every message. The last byte is the version.
 const MAGIC: &[u8; 8] = b"ibaping\x01";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -21,10 +21,10 @@ pub enum Kind {
 pub struct Message {
     pub kind: Kind,
     pub sender: IpAddr,
-    /// The asker's random number.
+    /// A random number that identifies the querying process.
     pub session: u64,
     pub sequence: u32,
-    /// Zero in the last query.
+    /// The time until the next query, or zero in the last one.
     pub ms_to_next: u32,
 }
 
@@ -57,12 +57,12 @@ impl Message {
     }
 }
 
-/// The private data with which two pings meet.
+/// The SIDR private data by which two pings recognise each other.
 pub fn greeting(mtu: u16) -> Vec<u8> {
     [&MAGIC[..], &mtu.to_be_bytes()].concat()
 }
 
-/// `None` if the other side is no ping.
+/// The peer's MTU, or `None` if the peer is not a ping.
 pub fn greeting_mtu(private_data: &[u8]) -> Option<u16> {
     let mtu = private_data.strip_prefix(MAGIC)?.first_chunk()?;
     Some(u16::from_be_bytes(*mtu))

@@ -1,4 +1,4 @@
-//! A node that we query: how far it has been found, and the verdict on it.
+//! A peer that ping queries: the state of its resolution, and its result.
 
 use std::net::IpAddr;
 use std::time::{Duration, Instant};
@@ -10,26 +10,26 @@ use super::{PeerResult, Plan};
 use crate::endpoint::{Ah, Id};
 use crate::outcome::Problem;
 
-/// For each step of finding a peer.
+/// The time limit for each step of resolving a peer.
 pub const RESOLVE_LIMIT: Duration = Duration::from_secs(2);
 pub const RETRY: Duration = Duration::from_millis(250);
-/// After this long an answer, or an asker's next query, is given up.
+/// How long to wait for an answer, or for a peer's next query.
 pub const PATIENCE: Duration = Duration::from_secs(3);
 
 pub struct Peer {
     pub address: IpAddr,
     pub state: State,
-    /// Of the next attempt to find it, or the next query.
+    /// When the next resolution attempt or query is due.
     pub due: Instant,
     pub tally: Tally,
-    /// When it is given up, if it has not been found.
+    /// When to give up if the peer is still unresolved.
     wait_ends: Instant,
 }
 
 pub enum State {
     Unresolved,
     Resolving(Id),
-    /// Something else has ping's port there, and must be left alone.
+    /// Another program listens on ping's port there, and must be left alone.
     Stranger,
     Found {
         ah: Ah,
@@ -53,13 +53,13 @@ impl Peer {
         self.due = Instant::now()
             + match state {
                 State::Resolving(_) => RESOLVE_LIMIT,
-                // A peer that has only just joined is given time for the switches to learn of it.
+                // A peer may have only just joined, so give the switches time to learn of it.
                 State::Unresolved | State::Found { .. } | State::Stranger => RETRY,
             };
         self.state = state;
     }
 
-    /// Whether we have nothing more to ask it, and no reason to wait for it to start asking us.
+    /// Whether all queries to the peer are done, and there is no need to wait for its queries.
     pub fn is_done(&self, count: u32, has_asked: bool, now: Instant) -> bool {
         let (tally, waited) = (&self.tally, now >= self.wait_ends);
         match self.state {

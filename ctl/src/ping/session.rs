@@ -20,7 +20,7 @@ use crate::outcome::Problem;
 const LISTENER_TAG: Tag = Tag(1);
 const FIRST_PEER_TAG: u32 = 2;
 const JOIN_LIMIT: Duration = Duration::from_secs(10);
-/// Every pair's answer reaches every node, so this bounds what ping adds to a port's load.
+/// Every multicast answer reaches every node, so this interval bounds ping's load on a port.
 const TIME_PER_MULTICAST: Duration = Duration::from_micros(250);
 
 struct Session<'a> {
@@ -29,7 +29,7 @@ struct Session<'a> {
     socket: Socket<'a>,
     group: Membership,
     number: u64,
-    /// When nodes that have not shown up are given up.
+    /// When to give up on nodes that have not appeared.
     wait_ends: Instant,
     next_hello: Instant,
     peers: Vec<Peer>,
@@ -42,7 +42,7 @@ struct Asker {
     needs_us_until: Instant,
 }
 
-/// Fills in as much of `result` as it gets to.
+/// Pings one path. After a failure, `result` keeps what was learned so far.
 pub fn run(plan: &Plan, result: &mut PathResult) -> Result<(), Problem> {
     let explain = |error| diagnose(error, plan.local);
     result.address = Some(plan.local);
@@ -127,7 +127,7 @@ impl Session<'_> {
                 .all(|asker| now >= asker.needs_us_until)
     }
 
-    /// Returns when to call again.
+    /// Does the work that is due, and returns when to call again.
     fn do_what_is_due(&mut self, now: Instant) -> Result<Instant> {
         if self.is_discovering(now) && now >= self.next_hello {
             self.next_hello = now + RETRY;
@@ -151,7 +151,7 @@ impl Session<'_> {
 
     fn resolve(&mut self, index: usize) {
         let (Endpoint { verbs, channel, .. }, peer) = (self.endpoint, &mut self.peers[index]);
-        // The old id goes first, and its events with it.
+        // Drop the old rdma_cm id first, so that its events go with it.
         peer.enter(State::Unresolved);
         let tag = Tag(FIRST_PEER_TAG + index as u32);
         let (local, target) = (self.plan.local, (peer.address, self.plan.port).into());
@@ -204,7 +204,7 @@ impl Session<'_> {
         } = event
         {
             if message::greeting_mtu(&private_data).is_some() {
-                // If this fails, the other node asks again.
+                // If the accept fails, the peer repeats its request.
                 let _ = verbs.accept(request, verbs.qp_number(&queues.qp), &greeting);
             }
             return;
@@ -255,7 +255,7 @@ impl Session<'_> {
                 peer.tally.note_answer(way, sequence, now);
             }
             (None, None) if is_welcome => {
-                // One that is heard at the last moment still gets time to be found.
+                // A peer that is discovered at the last moment still gets time to be resolved.
                 let wait_ends = self.wait_ends.max(now + 3 * RESOLVE_LIMIT);
                 self.peers.push(Peer::new(sender, wait_ends));
             }

@@ -11,7 +11,7 @@ use totemiba::fabric::{
 use super::message::Message;
 use crate::endpoint::{Ah, Endpoint, Queues};
 
-/// One send at a time, so no address handle is ever in use when it is dropped.
+/// The slab has one send slot, so no address handle is in use when it is dropped.
 pub const LAYOUT: SlabLayout = SlabLayout {
     send_slots: 1,
     receive_slots: 512,
@@ -69,7 +69,7 @@ impl<'a> Socket<'a> {
         }
     }
 
-    /// What has arrived. Anything later ends [`Endpoint::wait`].
+    /// Returns the messages that have arrived. A later arrival ends [`Endpoint::wait`].
     pub fn receive(&mut self) -> Result<Vec<Arrival>> {
         let (verbs, cq) = (&self.endpoint.verbs, &self.queues.receive_cq);
         while verbs.next_cq_event(cq)?.is_some() {}

@@ -57,7 +57,7 @@ impl Tally {
         });
     }
 
-    /// A repeated answer, or one to nothing that was asked, is ignored.
+    /// Records an answer, unless it is a duplicate or matches no query.
     pub fn note_answer(&mut self, way: Way, sequence: u32, now: Instant) {
         if let Some(query) = self.queries.get_mut(sequence as usize)
             && let slot @ None = &mut query.round_trips[way as usize]

@@ -3,7 +3,7 @@
 use super::Results;
 use super::ring::{Health, Path, Ring};
 
-/// A series' further labels, and its value.
+/// Each series' extra labels, and its value.
 type Samples = Vec<(Vec<(&'static str, String)>, f64)>;
 type Metric<T> = (&'static str, &'static str, fn(&T) -> Samples);
 
@@ -136,7 +136,7 @@ pub fn render(results: &Results) -> String {
     text
 }
 
-/// A daemon is known by its group, since its pid would start new series at every restart.
+/// Labels the samples. The group identifies a daemon, as a pid would change at every restart.
 fn labelled(ring: &Ring, path: Option<&Path>, mut samples: Samples) -> Samples {
     let group = or_empty(ring.paths.first().map(|first| first.mcastaddr));
     let mut own = vec![("group", group), ("ring", ring.ring.to_string())];

@@ -1,4 +1,4 @@
-//! Asks every ring that has a socket.
+//! Reads the report of every ring that has a status socket.
 
 use std::fs;
 use std::io::{self, ErrorKind, Read};
@@ -47,7 +47,7 @@ pub fn read_all(directory: &Path, limit: Duration) -> Result<(Vec<Ring>, Vec<Una
                 ),
             },
             Err(error) => match error.kind() {
-                // Its daemon was killed, or has just ended.
+                // The socket's daemon was killed, or has just exited.
                 ErrorKind::ConnectionRefused | ErrorKind::NotFound => continue,
                 ErrorKind::PermissionDenied => return Err(denied()),
                 ErrorKind::WouldBlock => Problem::new(
@@ -67,7 +67,7 @@ pub fn read_all(directory: &Path, limit: Duration) -> Result<(Vec<Ring>, Vec<Una
 fn read(path: &Path, limit: Duration) -> io::Result<Vec<u8>> {
     let flags = SockFlag::SOCK_CLOEXEC;
     let stream = UnixStream::from(socket(AddressFamily::Unix, SockType::Stream, flags, None)?);
-    // This one bounds connecting, which waits while a stopped daemon's queue is full.
+    // The write timeout also bounds `connect`, which blocks on a stopped daemon's full backlog.
     stream.set_write_timeout(Some(limit))?;
     stream.set_read_timeout(Some(limit))?;
     connect(stream.as_raw_fd(), &UnixAddr::new(path)?)?;

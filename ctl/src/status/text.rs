@@ -1,4 +1,4 @@
-//! The status, for people.
+//! The status as human-readable text.
 
 use std::fmt::{Display, Formatter, Result};
 
