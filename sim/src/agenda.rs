@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use slotmap::{DefaultKey, SlotMap};
 
-/// Since the start of the run.
+/// Virtual time since the start of the run.
 pub type Time = Duration;
 
 pub const fn ms(milliseconds: u64) -> Duration {

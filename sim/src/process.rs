@@ -1,4 +1,4 @@
-//! One life of one ring in one corosync, and what must hold of it after every step.
+//! One ring in one corosync process, and the invariants that it must keep after every step.
 
 use std::cell::RefCell;
 use std::rc::Rc;
@@ -18,10 +18,10 @@ use crate::setup::Setup;
 
 use crate::worker::SimWorker;
 
-/// More turns than this in one window, with no frame to show for them, are a busy loop.
+/// More turns than this in one window, with no frame delivered, count as a busy loop.
 const IDLE_TURNS_MAX: u32 = 100;
 const IDLE_WINDOW: Duration = ms(100);
-/// Two endpoints, one of them on its way out, and the handles that await release.
+/// Room for two endpoints, one of them closing, and the handles that await release.
 const OBJECTS_MAX: u32 = 48;
 
 pub struct Process {
@@ -29,7 +29,7 @@ pub struct Process {
     pub stalled_until: Time,
     /// Counts the loop's callbacks.
     pub turns: u64,
-    /// That of path 0, which stands for the loop too.
+    /// Path 0's handle on the fabric, which also represents the loop.
     fabric: SimFabric,
     workers: Vec<SimWorker>,
     frames_seen: u64,
@@ -80,7 +80,7 @@ impl Process {
         }
     }
 
-    /// How the fabric knows the ring's path 0 or 1.
+    /// The fabric's id for the ring's path 0 or 1.
     pub fn path(&self, index: usize) -> PathId {
         self.workers[index].fabric().path
     }
@@ -125,7 +125,7 @@ impl Process {
         self.rest();
     }
 
-    /// Follows every call into the driver.
+    /// Checks the invariants. It must follow every call into the driver.
     pub fn rest(&mut self) {
         self.host().rest();
         let mut frames = self.host().frames.get();
@@ -157,7 +157,7 @@ impl Process {
         self.require(calls <= CALLS_PER_TURN_MAX, "starves the host's other work");
     }
 
-    /// The ring's books must add up, and agree with the adapter's.
+    /// The library's buffer counts must add up, and agree with the adapter's.
     fn check_buffers(&self, path: PathId, buffers: Buffers) {
         if buffers == Buffers::default() {
             return;

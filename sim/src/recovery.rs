@@ -10,24 +10,24 @@ use crate::fabric::{trace, violation};
 use crate::host::{Load, SimHost};
 use crate::totem::Nodes;
 
-/// From the last outstanding deadline or back-off until all nodes exchange frames again.
+/// The time allowed from the last deadline or back-off until all nodes exchange frames again.
 pub const GRACE: Duration = ms(500);
-/// No time limit or back-off that the ring reports may be longer.
+/// The longest time limit or back-off that the library may report.
 const RING_WAIT_MAX: Duration = ms(4000);
 /// Twice IPoIB's longest back-off. A ring that keeps the fabric busy for longer is at fault.
 const FABRIC_WAIT_MAX: Duration = ms(32_000);
-/// For the last events and job results to reach the ring.
+/// The time for the last events and job results to reach the library.
 const REPORTING_TIME: Duration = ms(10);
 const STEP: Duration = ms(100);
 /// Totem may need a round to give up the old ring, one to drop its failed list, and one to merge.
 const TOTEM_ROUNDS: u32 = 3;
 
-/// A retry, the time to confirm it, and the longest damping of a failback.
+/// The time for a retry, its confirmation and the longest failback delay.
 fn rearming_limit(cluster: &Cluster) -> Duration {
     ms(3000) + 8 * cluster.setup.failback_delay
 }
 
-/// Test multicasts could be what wakes a ring up, so an `unaided` one gets none.
+/// Verifies recovery. An `unaided` run sends no test multicasts, which could wake a stuck ring.
 ///
 /// Every fault must have been healed, and every member must be running.
 pub fn verify(cluster: &mut Cluster, unaided: bool) -> Result<(), String> {
@@ -55,7 +55,7 @@ fn fail(cluster: &Cluster, complaint: &str) -> Result<(), String> {
     Err(world.violation.clone().unwrap_or_default())
 }
 
-/// IPoIB's back-off, queries that are timing out, blocked calls and stalled loops.
+/// Waits out IPoIB's back-off, queries that are timing out, blocked calls and stalled loops.
 fn wait_for_the_fabric(cluster: &mut Cluster) -> Result<(), String> {
     let limit = cluster.now() + FABRIC_WAIT_MAX;
     loop {
@@ -160,7 +160,7 @@ fn verify_rearming(cluster: &mut Cluster, start: Time) -> Result<(), String> {
         let mut lagging = statuses
             .clone()
             .filter(|it| (it.active, it.states) != (0, [PathState::Armed; 2]));
-        // It takes two to confirm a path.
+        // A lone node cannot arm a path, because only a peer can confirm it.
         statuses.count() < 2 || lagging.next().is_none()
     };
     match cluster.run_until_true(

@@ -14,7 +14,7 @@ use crate::host::Load;
 use crate::setup::{Cabling, Layout, LinkId, Setup};
 use crate::totem::{Family, Tuning};
 
-/// By then a cluster that has had no fault is whole, and knows its paths.
+/// The time in which a fault-free cluster forms its ring and confirms its paths.
 pub const SETTLING_TIME: Duration = ms(1000);
 
 pub const FALLIBLE_CALLS: [Call; 26] = {
@@ -73,9 +73,9 @@ pub enum Act {
     Heal(Fault),
     Cause(Mishap),
     Start(MemberId),
-    /// It starts with another `mcastport` than the rest.
+    /// The member starts with a different `mcastport` from the rest.
     StartOnWrongPort(MemberId),
-    /// The other nodes' nodelists lose it, or have it again.
+    /// The member is added to the other nodes' nodelists (true), or removed from them.
     List(MemberId, bool),
     ShutDown(MemberId),
     Kill(MemberId),
@@ -89,7 +89,7 @@ fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
     choices[rng.usize(..choices.len())]
 }
 
-/// Totem's timeouts are the default ones, but its token is slow and soon held, to save steps.
+/// Draws a cluster. Totem has default timeouts, but a slow, early-held token saves steps.
 pub fn draw_setup(rng: &mut Rng) -> Setup {
     use Personality::{InfiniBand, Roce, SoftRoce};
     let personality = pick(rng, &[InfiniBand, InfiniBand, Roce, SoftRoce]);
@@ -165,7 +165,7 @@ pub fn draw_only_link(rng: &mut Rng, setup: &Setup) -> Option<LinkId> {
     (has_spare && rng.u8(..3) == 0).then(|| pick(rng, &[0, 0, 1]))
 }
 
-/// In the order of time. By its end every fault is healed, and every member is running.
+/// Draws the acts in time order. After the last, every fault is healed and every member runs.
 pub fn draw_acts(rng: &mut Rng, cluster: &Cluster, only_link: Option<LinkId>) -> Vec<(Time, Act)> {
     let mut author = Author {
         rng,
@@ -176,7 +176,7 @@ pub fn draw_acts(rng: &mut Rng, cluster: &Cluster, only_link: Option<LinkId>) ->
     author.cast();
     let mut start = only_link.map_or(Time::ZERO, |_| SETTLING_TIME);
     for _ in 0..author.rng.u8(1..=4) {
-        // Often within moments of the last, to catch the ring in the middle of its answer.
+        // Episodes often start close together, to hit the library in the middle of a recovery.
         start += author.duration(&[0, 3, 30, 300, 600]);
         let end = start + author.duration(&[5, 100, 600, 1500, 3500]);
         author.trouble(start, end);
@@ -194,7 +194,7 @@ struct Author<'a> {
 }
 
 impl Author<'_> {
-    /// Up to one of these numbers of milliseconds.
+    /// A random duration, up to one of `scales` in milliseconds.
     fn duration(&mut self, scales: &[u64]) -> Duration {
         let scale = pick(self.rng, scales);
         us(self.rng.u64(..=1000 * scale))
@@ -220,7 +220,7 @@ impl Author<'_> {
         let victim = self.rng.usize(self.cluster.everyone());
         let ring = self.cluster.members[victim].ring;
         let hits_all = self.rng.u8(..4) == 0;
-        // Each victim gets the same trouble.
+        // Each victim gets the same fault.
         let mut kind = self.rng.u64(..);
         while self.only_link.is_some() && !self.stays_on_its_path(kind, victim) {
             kind = self.rng.u64(..);
@@ -261,7 +261,7 @@ impl Author<'_> {
         })
     }
 
-    /// What happens at the start, and what at the end.
+    /// Draws one episode: the acts at its start, and those at its end.
     fn episode(&self, rng: &mut Rng, id: MemberId, length: Duration) -> (Vec<Act>, Vec<Act>) {
         let (member, setup) = (&self.cluster.members[id], &self.cluster.setup);
         let path = self.only_link.unwrap_or(rng.usize(..2));
@@ -274,7 +274,7 @@ impl Author<'_> {
         let subnet = self.cluster.world().subnet_of(it);
         let lasting = |fault| (vec![Act::Inject(fault)], vec![Act::Heal(fault)]);
         let once = |mishap| (vec![Act::Cause(mishap)], vec![]);
-        // Some faults do nothing until the ring has a reason to call.
+        // Some faults have no effect until a mishap makes the library call the fabric.
         let provoked = |fault, mishap| {
             (
                 vec![Act::Inject(fault), Act::Cause(mishap)],
@@ -342,7 +342,7 @@ impl Author<'_> {
             41 => lasting(Fault::DeafToUnicast(it)),
             42 => lasting(Fault::OneWay(it, other)),
             43 => lasting(Fault::SwitchDead(subnet)),
-            // In plaintext that costs a membership, as the stranger passes for an upstream node.
+            // In plaintext a forged reply costs a membership, as it passes for an upstream node's.
             44 if setup.protection >= Protection::Send || setup.family == Family::V3 => {
                 provoked(Fault::SidrForged(it), provocation)
             }
@@ -377,7 +377,7 @@ fn draw_port_change(rng: &mut Rng) -> PortChange {
     )
 }
 
-/// Noise, behind the start of a Totem message or of one of the transport's own frames.
+/// Draws random bytes behind the start of a Totem message or of one of totemiba's frames.
 fn draw_frame(rng: &mut Rng) -> Vec<u8> {
     let starts: [&[u8]; 12] = [
         &[],

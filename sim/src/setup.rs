@@ -13,7 +13,7 @@ use crate::totem::{Family, NodeId, Tuning};
 
 pub const MCASTPORT: u16 = 5405;
 
-/// Numbers a node's addresses: its two rings, or its one ring's two paths.
+/// The index of one of a node's addresses: a ring of two, or a path of its only ring.
 pub type LinkId = usize;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -100,7 +100,7 @@ impl Setup {
         }
     }
 
-    /// The session id is drawn at each start.
+    /// A ring's configuration. Its session id is a placeholder, which each start replaces.
     pub fn config(&self, ring: usize, node: NodeId) -> Config {
         let dialect = match self.family {
             Family::V1 => Dialect::V1,
@@ -126,7 +126,7 @@ impl Setup {
             false => 1500,
         };
         config.net_mtu = (netmtu - self.family.data_header_bytes()) as u32;
-        // That keeps the driver from judging its own hearing, which upstream does not do.
+        // This turns off the multicast watchdog, which upstream does not have.
         config.limits.redundant = self.upstream == Some(node);
         config
     }

@@ -1,7 +1,7 @@
-//! The helper thread, in virtual time.
+//! A path's worker thread, in virtual time.
 //!
-//! A job's calls all take effect when it starts. Its result comes when the time that they have
-//! blocked is over, so the events that it causes can come before the result or after it.
+//! A job's calls all take effect when it starts. Its result arrives after the time that they block,
+//! so the events that it causes can come before or after the result.
 
 use std::cell::RefCell;
 use std::collections::VecDeque;
@@ -27,7 +27,7 @@ pub struct SimWorker {
 #[derive(Default)]
 struct Queue {
     waiting: VecDeque<Job<SimFabric>>,
-    /// The result of the job that has not returned yet.
+    /// The result of the running job, held until that job returns.
     in_flight: Option<Finished<SimFabric>>,
     finished: VecDeque<Finished<SimFabric>>,
     is_scheduled: bool,
@@ -66,7 +66,7 @@ impl SimWorker {
         world.schedule(end, Event::Work(path));
     }
 
-    /// Runs `work` where it may block, and returns for how long it did.
+    /// Runs `work` with blocking calls allowed, and returns how long it blocked.
     pub fn blocking<T>(&self, work: impl FnOnce() -> T) -> (T, Duration) {
         self.fabric.world().caller = Caller::MayBlock;
         let result = work();

@@ -21,7 +21,7 @@ use super::queue_pair::{Parts, QpKey, Send};
 use super::route::{AhKey, Domain};
 use super::world::{Shared, World, trace};
 
-/// One path's way into the world.
+/// One path's handle on the simulated world.
 #[derive(Clone)]
 pub struct SimFabric {
     pub world: Shared,
@@ -49,7 +49,7 @@ impl SimFabric {
         Ok(())
     }
 
-    /// Posts requests until one is refused. It counts as one call.
+    /// Posts requests until one is refused. The whole chain counts as one call.
     fn post_chain<R>(
         &self,
         chain: impl Iterator<Item = R>,

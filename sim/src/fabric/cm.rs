@@ -37,7 +37,7 @@ pub(super) struct Id {
     pub resolution: Option<Resolution>,
 }
 
-/// What an id is bound to. It stays there, whatever happens to the address.
+/// What an id is bound to. The binding stays, even if the address moves.
 #[derive(Clone, Copy)]
 pub struct Place {
     pub(super) local: SocketAddr,
@@ -147,7 +147,7 @@ impl World {
         Ok(place)
     }
 
-    /// The start of a slow call on a bound id.
+    /// Begins a blocking call on a bound id.
     pub(super) fn slow_on(&mut self, id: IdKey, call: Call) -> Result<Place> {
         self.slow(self.ids[id].path, call)?;
         self.place(id, call)
@@ -211,7 +211,7 @@ impl World {
         if self.channels[channel].poisoned {
             return Ok(None);
         }
-        // A job that is leaving or destroying keeps the loop away from the channel.
+        // A job that leaves a group or destroys an id can lock the loop out of the channel.
         if self.paths[path].job_running && self.chance(30) {
             self.paths[path].turned_away = true;
             return Ok(None);

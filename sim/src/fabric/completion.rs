@@ -24,14 +24,14 @@ const REPEATS: usize = 4;
 pub(super) struct Cq {
     pub path: PathId,
     pub entries: VecDeque<Entry>,
-    /// The first that were polled.
+    /// The first entries that were polled, kept so that a fault can repeat them.
     earliest: Vec<Entry>,
     context: ContextId,
     capacity: usize,
     notifies: bool,
     armed: Option<Wake>,
     pub notifications: u32,
-    /// It yields no more completions.
+    /// Whether the queue has failed, and yields no more completions.
     pub ruined: bool,
 }
 
@@ -39,14 +39,14 @@ pub(super) struct Cq {
 pub(super) struct Entry {
     pub completion: Completion,
     pub qp: QpKey,
-    /// The queue pair's count of resets, which tells a stale entry.
+    /// The queue pair's reset count at completion, which identifies a stale entry.
     pub resets: u32,
     pub frees: Frees,
-    /// Whether it is the arrival of a frame that its sender marked.
+    /// Whether the entry is the arrival of a solicited datagram.
     pub solicited: bool,
 }
 
-/// What polling an entry gives back to the ring.
+/// The slots that polling an entry frees.
 #[derive(Clone, Copy)]
 pub(super) enum Frees {
     /// This send and all before it.
@@ -128,7 +128,7 @@ impl World {
             let parts = self.qps[qp].parts;
             for cq in [parts.send_cq, parts.receive_cq] {
                 for entry in std::mem::take(&mut self.cqs[cq].earliest) {
-                    // It names no queue pair, so polling it frees nothing.
+                    // A repeated entry names no queue pair, so polling it frees nothing.
                     self.complete(
                         cq,
                         Entry {
@@ -191,7 +191,7 @@ impl World {
     pub(super) fn arm(&mut self, cq: CqKey, wake: Wake) -> Result<()> {
         self.quick_on_cq(cq, Call::Arm)?;
         let cq = &mut self.cqs[cq];
-        // A request for every completion is not narrowed by a later one.
+        // Arming for solicited completions does not narrow an earlier request for all.
         if cq.armed != Some(Wake::Any) {
             cq.armed = Some(wake);
         }

@@ -11,13 +11,13 @@ use super::world::{Step, World, trace};
 
 pub type ContextId = usize;
 
-/// One life of a device, as a process sees it.
+/// A process's context for a device, from the device's arrival to its removal.
 #[derive(Default)]
 pub(super) struct Context {
     pub removed: bool,
     /// Hardware drivers fail every call after a removal. Soft-RoCE cannot.
     pub revoked: bool,
-    /// The one queue that all paths read. It can hold events from before any of them.
+    /// The event queue that all paths share. It can hold events older than any path.
     unread: VecDeque<AsyncEvent>,
     fanout: Fanout<PathId>,
     watchers: Vec<(Subscriber, PathId)>,
@@ -42,7 +42,7 @@ impl World {
             self.contexts[context].revoked = true;
             self.raise(context, AsyncEvent::DeviceFatal);
         }
-        // The event can itself be stuck behind the deletion that waits for the context.
+        // On Soft-RoCE, the removal event can be stuck behind the deletion that awaits the context.
         if !(soft && self.chance(50)) {
             for id in self.ids_where(|id| id.place.is_some_and(|it| it.context == context)) {
                 self.report(id, CmEvent::DeviceRemoval);
@@ -102,7 +102,7 @@ impl World {
         }
     }
 
-    /// The delay puts the event before or after the rdma_cm events with the same cause.
+    /// Raises an event, with a delay that puts it before or after the related rdma_cm events.
     pub(super) fn raise(&mut self, context: ContextId, event: AsyncEvent) {
         let delay = self.between(0, 1000);
         self.after(delay, Step::Raise(context, event));

@@ -26,13 +26,13 @@ pub enum Fault {
     DeafToMulticast(InterfaceId),
     DeafToUnicast(InterfaceId),
     Mute(InterfaceId),
-    /// Nothing gets from the first to the second.
+    /// No frame gets from the first interface to the second.
     OneWay(InterfaceId, InterfaceId),
     /// Nothing is forwarded, and every link stays up.
     SwitchDead(SubnetId),
     /// The kernel's management queue pair is dead, so no SIDR message comes or goes.
     SidrDead(InterfaceId),
-    /// A stranger answers the port's SIDR requests first, as upstream would, with a useless number.
+    /// An outsider answers the port's SIDR requests first, with upstream's reply and a bad QPN.
     SidrForged(InterfaceId),
     SendsFail(InterfaceId),
     SendsStalled(InterfaceId),
@@ -42,9 +42,9 @@ pub enum Fault {
     JoinsUnanswered(InterfaceId),
     /// Addresses and routes are not resolved, and no event says so.
     ResolutionsUnanswered(InterfaceId),
-    /// Nobody is told, and the switches keep their tables.
+    /// The subnet manager is down. No event is raised, and the switches keep their tables.
     SubnetManagerDown(SubnetId),
-    /// In percent.
+    /// The subnet loses this percentage of frames.
     Loss(SubnetId, u8),
     Duplication(SubnetId),
     Reordering(SubnetId),
@@ -55,16 +55,16 @@ pub enum Fault {
     CallBlocks(MachineId, Call, Duration),
 }
 
-/// Something that happens once. Where a personality cannot have it, nothing happens.
+/// A one-off fault. It has no effect on a kind of fabric where it cannot happen.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Mishap {
     /// The port is told to register again, while the switches go on forwarding to it.
     Reregister(InterfaceId),
-    /// The subnet forgets the port's memberships, and tells nobody.
+    /// The subnet forgets the port's memberships, with no event.
     Eviction(InterfaceId),
-    /// A new subnet manager knows no group, and says only that it is new.
+    /// A new subnet manager starts with no groups, and announces only that it is new.
     NewSubnetManager(SubnetId),
-    /// A new subnet manager gives each port the LID of the one that is so many places further on.
+    /// A new subnet manager rotates the ports' LIDs by this many places.
     LidsReassigned(SubnetId, usize),
     /// A new LID or MAC. Peers' address handles go stale.
     NewLinkAddress(InterfaceId),
@@ -74,9 +74,9 @@ pub enum Mishap {
     GidMoved(InterfaceId),
     /// The address is removed and added again at once, at the same index.
     GidReplaced(InterfaceId),
-    /// A port event that means nothing.
+    /// A spurious port event.
     FalseAlarm(InterfaceId, PortChange),
-    /// A stranger asks each listener on the port for its queue pair.
+    /// An outsider sends a SIDR request to each listener on the port.
     StrangerAsks(InterfaceId),
     /// Each completion queue yields its first completions once more.
     CompletionsRepeated(InterfaceId),
@@ -117,7 +117,7 @@ impl World {
             Fault::InterfaceDown(interface) | Fault::AddressRemoved(interface) => {
                 let port = self.interfaces[interface].port;
                 if !self.is_infiniband(port) {
-                    // A GID that comes back takes whichever place is free.
+                    // A GID that comes back takes any free index.
                     self.ports[port].gid_index += u8::from(!begins && self.rng.bool());
                     self.ports[port].gid_generation += 1;
                     self.raise_port(port, PortChange::Gid);

@@ -1,4 +1,4 @@
-//! What the ring holds in place of the libraries' pointers.
+//! The handles that the library holds in place of libibverbs and librdmacm pointers.
 
 use std::rc::Rc;
 
@@ -14,7 +14,7 @@ use super::route::AhKey;
 use super::sidr::{REFUSED, SidrRequest};
 use super::world::{Shared, trace};
 
-/// Dropping the last one destroys the object, and then lets go of its parents.
+/// Dropping the last clone of a handle destroys its object, and then releases its parents.
 #[derive(Clone)]
 pub struct Handle<K> {
     pub(super) key: K,

@@ -17,7 +17,7 @@ fn is_ipv4(traits: &Traits, ipv4_address: bool) -> bool {
     }
 }
 
-/// Bytes that mean nothing, but read as a header from another node.
+/// Junk bytes that look like a header from another node.
 pub(super) fn junk() -> Header {
     let mut header = [0xa5; GRH_BYTES];
     header[..8].copy_from_slice(&IPV6_START);

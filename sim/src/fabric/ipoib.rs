@@ -18,7 +18,7 @@ const NEIGHBOUR_LIFETIME: Duration = ms(30_000);
 pub(super) enum Record {
     #[default]
     Present,
-    /// IPoIB's request is on its way.
+    /// IPoIB's join is pending, so the record is empty.
     Blank,
     Absent,
 }
@@ -27,12 +27,12 @@ pub(super) enum Record {
 pub(super) struct Ipoib {
     pub record: Record,
     backoff: Duration,
-    /// Tells the steps of this rejoin from those of an earlier one.
+    /// Counts rejoins, so that the steps of an earlier one can be ignored.
     round: u32,
 }
 
 impl World {
-    /// The record as a join finds it. A pin keeps the last contents alive.
+    /// The broadcast record as a join finds it. A group pin keeps its last contents.
     pub(super) fn broadcast_record(&self, port: PortId) -> Record {
         match self.ports[port].ipoib.record {
             Record::Present => Record::Present,
@@ -92,7 +92,7 @@ impl World {
         self.after(backoff, Step::JoinBroadcast(port, round));
     }
 
-    /// ARP, from the cache or over the wire.
+    /// Resolves a peer by ARP, from the cache or over the wire.
     pub(super) fn find_neighbour(&mut self, port: PortId, peer: InterfaceId) -> bool {
         let (own, peer_port, now) = (
             self.ports[port].interface,

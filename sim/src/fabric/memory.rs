@@ -21,8 +21,8 @@ type Page = Rc<[u8; SLOT_BYTES]>;
 const SPARE_PAGES_MAX: usize = 4096;
 
 thread_local! {
-    /// Clearing 4 kB for each frame would cost more than the rest of its journey. What a page
-    /// held before stays in it, as it does in a real slot.
+    /// Pages are reused, because clearing 4 kB would cost more than simulating the frame. A page
+    /// keeps its old contents, as a real slot does.
     static SPARE_PAGES: RefCell<Vec<Page>> = const { RefCell::new(Vec::new()) };
 }
 
@@ -49,7 +49,7 @@ pub(super) struct Slab {
     pub receive: Rc<RefCell<Vec<ReceiveSlot>>>,
 }
 
-/// A slab's slots, and how many of them the adapter has.
+/// A slab's slot counts, and how many slots are posted to the adapter.
 #[derive(Clone, Copy, Debug)]
 pub struct Census {
     pub sends: usize,
@@ -61,15 +61,15 @@ pub struct Census {
 #[derive(Clone, Default)]
 pub(super) struct SendSlot {
     pub bytes: Vec<u8>,
-    /// Sends that name it, and of whose end the ring cannot know yet.
+    /// The number of sends from this slot that the library cannot yet know to be complete.
     outstanding: u16,
 }
 
 #[derive(Default)]
 pub(super) struct ReceiveSlot {
-    /// Made when the first frame arrives.
+    /// The slot's memory, allocated when the first frame arrives.
     page: Option<Page>,
-    /// From its posting until its completion is polled.
+    /// True from the slot's posting until its completion is polled.
     posted: bool,
 }
 
@@ -84,7 +84,7 @@ impl Slab {
         self.sends_posted -= 1;
     }
 
-    /// `delivering` has the addresses that hosts are reading.
+    /// Marks a receive slot as posted. `delivering` lists the buffers that hosts are reading.
     pub fn hold_receive(&mut self, slot: u16, delivering: &[usize]) -> Result<(), &'static str> {
         let slot = &mut self.receive.borrow_mut()[usize::from(slot)];
         self.receives_posted += 1;
@@ -233,7 +233,7 @@ impl World {
         }
     }
 
-    /// That of the path's newest slab.
+    /// Counts the slots of the path's newest slab.
     pub fn slot_census(&self, path: PathId) -> Option<Census> {
         let Slab {
             layout,

@@ -25,13 +25,13 @@ pub(super) struct Membership {
 enum Standing {
     Waiting,
     Member,
-    /// It stays until the id leaves.
+    /// The membership has failed, and stays so until the id leaves.
     Failed,
 }
 
 pub(super) struct KernelGroup {
     mgid: Gid,
-    /// None while the subnet administrator is being asked.
+    /// The MLID, or `None` while the subnet administrator is being asked.
     mlid: Option<u16>,
 }
 
@@ -127,7 +127,8 @@ impl World {
         }
     }
 
-    /// A work queue does this, so a leave that a join follows at once never reaches the subnet.
+    /// Defers the update as the kernel's work queue does, so a leave and an immediate rejoin never
+    /// reach the subnet.
     fn tend_group_soon(&mut self, port: PortId, mgid: Gid) {
         let delay = self.between(10, 2000);
         self.after(delay, Step::TendGroup(port, mgid));
@@ -161,7 +162,7 @@ impl World {
             .map(|it| it.mlid);
         let waiting = self.waiting(port, mgid);
         match known {
-            // IPoIB is a member too, and its traffic is not ours to model.
+            // IPoIB is a member too, but its traffic is not modelled.
             _ if mgid == BROADCAST_MGID => {
                 let joined = self.ports[port].ipoib.record == Record::Present;
                 let result = if joined {
@@ -278,7 +279,7 @@ impl World {
                 qkey: QKEY,
             })
         });
-        // Always the same delay, as an error must not overtake the join that it voids.
+        // The delay is fixed, because an error must not overtake the join that it voids.
         self.after(
             crate::agenda::us(300),
             Step::ReportJoin(id, joins, Box::new(result)),

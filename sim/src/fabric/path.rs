@@ -1,4 +1,4 @@
-//! One user of the fabric: what it may call, what that costs, and when its loop wakes.
+//! One path's use of the fabric: which calls it may make, their cost, and when its loop wakes.
 
 use std::net::IpAddr;
 use std::time::Duration;
@@ -47,16 +47,16 @@ pub struct Path {
     pub job_running: bool,
     /// Whether a job has reset a queue pair since the worker was last idle.
     pub was_reset: bool,
-    /// The ports that had no listener for one of its requests.
+    /// The ports that had no listener for one of this path's SIDR requests.
     pub(super) refused_by: Vec<PortId>,
     pub(super) slab: Option<SlabKey>,
     /// Every call but those of the data path, and when it was made.
     pub history: Vec<(Time, Call)>,
-    /// Whether the loop found the event channel taken by the running job.
+    /// Whether the loop found the event channel locked by the running job.
     pub(super) turned_away: bool,
     new_notification: bool,
     new_events: bool,
-    /// Someone has asked for a turn.
+    /// Whether a turn of the loop has been requested.
     bell: bool,
     wake_due: bool,
 }
@@ -101,7 +101,7 @@ impl World {
         }
     }
 
-    /// Edge-triggered, so events that are left unread wake nobody.
+    /// Wakes the loop for an event. This is edge-triggered, so unread events do not wake it again.
     pub(super) fn wake_for_event(&mut self, path: PathId) {
         let path = self.paths[path].first;
         self.paths[path].new_events = true;
@@ -114,8 +114,8 @@ impl World {
         self.make_readable(path);
     }
 
-    /// The loop has been woken. `turn` may leave the poller unasked, which then stays readable for
-    /// all but a notification that has been taken.
+    /// Runs one turn of the loop. If `turn` does not query the poller, the poller stays readable,
+    /// except for a completion notification that has been consumed.
     pub fn while_awake(world: &Shared, path: PathId, turn: impl FnOnce()) {
         world.borrow_mut().paths[path].wake_due = false;
         turn();
@@ -141,7 +141,7 @@ impl World {
         }
     }
 
-    /// A result tells the ring to look for the events that it could not fetch meanwhile.
+    /// Ends a job. Its result wakes the loop, which then fetches the events that it had to skip.
     pub fn end_job(&mut self, path: PathId, has_result: bool) {
         self.paths[path].job_running = false;
         let turned_away = std::mem::take(&mut self.paths[path].turned_away);
@@ -152,7 +152,7 @@ impl World {
         }
     }
 
-    /// Counts a call into the world, so that a loop without end fails and does not hang.
+    /// Counts a call into the world, so that an endless loop fails instead of hanging.
     pub fn count_call(&mut self) {
         self.calls += 1;
         assert!(
@@ -161,7 +161,7 @@ impl World {
         );
     }
 
-    /// The start of a call that does not block.
+    /// Begins a call that does not block.
     pub(super) fn quick(&mut self, path: PathId, call: Call) -> Result<()> {
         self.count_call();
         if self.faults.is_empty() {
@@ -175,7 +175,7 @@ impl World {
         Err(call.failed(libc::ENOMEM))
     }
 
-    /// The start of a call that can block.
+    /// Begins a call that can block.
     pub(super) fn slow(&mut self, path: PathId, call: Call) -> Result<()> {
         trace!(self, "{} calls {call:?}", self.paths[path].name);
         self.block(path, &call);
@@ -211,7 +211,8 @@ impl World {
         self.charged += delay;
     }
 
-    /// A destroy or a leave would wait for ever, and a host callback can lead to either.
+    /// Fails the run if an event is unacknowledged. A destroy or a leave would then block for ever,
+    /// and any host callback can lead to one.
     pub fn require_acknowledged(&mut self, path: PathId, occasion: &str) {
         let first = self.paths[path].first;
         let mut siblings = self.paths[first..]

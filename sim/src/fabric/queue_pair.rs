@@ -27,22 +27,22 @@ pub(super) struct Qp {
     pub domain: Domain,
     pub parts: Parts,
     pub number: u32,
-    /// The number that unicast must name. It differs only on an upstream node.
+    /// The number that unicast must name. It differs from `number` only on an upstream node.
     pub reached_as: u32,
     pub state: QpState,
     pub groups: Vec<(Gid, u16)>,
     pub resets: u32,
-    /// Sends hold their places until a completion for them, or for a later one, is polled.
+    /// The send queue. A send stays until its completion, or a later send's, is polled.
     pub sends: VecDeque<Send>,
-    /// How many of those the adapter is done with.
+    /// How many of `sends` the adapter has finished.
     pub executed: usize,
-    /// The number of the first of them.
+    /// The sequence number of the first of `sends`.
     pub retired: u64,
     pub transmit_due: bool,
     pub receives: VecDeque<ReceiveRequest>,
 }
 
-/// The slot and the handle are only read when the adapter gets to it.
+/// A posted send. The adapter reads its slot and address handle only when it executes the send.
 #[derive(Clone, Copy)]
 pub(super) struct Send {
     pub wr_id: u64,
@@ -56,7 +56,7 @@ pub(super) struct Send {
 }
 
 impl Qp {
-    /// Whether, for all that the ring can know, the adapter has yet to read the handle.
+    /// Whether the library must assume that the adapter has yet to read the address handle.
     pub fn may_read(&self, ah: AhKey) -> bool {
         self.state != QpState::Error && self.sends.iter().any(|send| send.ah == ah)
     }
@@ -111,7 +111,7 @@ impl World {
         }
     }
 
-    /// Upstream makes a new queue pair for each request, and the old number stops working.
+    /// Replaces an upstream node's token queue pair, as each request does. The old QPN dies.
     pub(super) fn replace_token_qp(&mut self, path: PathId, qpn: u32) -> u32 {
         let found = self
             .qps
@@ -143,7 +143,7 @@ impl World {
         }
     }
 
-    /// These are commands to the firmware.
+    /// Begins a blocking call on a queue pair. Such calls are firmware commands.
     fn slow_on_qp(&mut self, qp: QpKey, call: Call) -> Result<()> {
         self.slow(self.qps[qp].domain.path, call)?;
         self.quick_on_qp(qp, call)
@@ -187,7 +187,7 @@ impl World {
         Ok(())
     }
 
-    /// Work requests vanish without completions.
+    /// Resets the queue pair. Its work requests vanish without completions.
     fn reset(&mut self, key: QpKey) {
         let purges = self.traits(self.qps[key].domain.place.port).reset_purges;
         let qp = &mut self.qps[key];
@@ -218,7 +218,7 @@ impl World {
         self.flush_receives(qp);
     }
 
-    /// A failure of the adapter's own.
+    /// Fails the queue pair as an adapter error would.
     pub(super) fn kill_qp(&mut self, qp: QpKey) {
         let Qp { number, domain, .. } = self.qps[qp];
         self.break_qp(qp);
@@ -238,7 +238,7 @@ impl World {
         }
     }
 
-    /// Ends the oldest unexecuted send. One that fails completes even if it is unsignalled.
+    /// Ends the oldest unexecuted send. A failed send completes even if it is unsignalled.
     pub(super) fn finish_send(&mut self, qp: QpKey, status: u32) {
         let state = &mut self.qps[qp];
         let Send {
@@ -310,7 +310,7 @@ impl World {
         }
     }
 
-    /// A fault fails a request here and there, so that chains are posted in part.
+    /// Accepts one work request. A fault refuses some at random, so chains are posted in part.
     fn admit_request(&mut self, qp: QpKey, call: Call) -> Result<()> {
         match self.quick_on_qp(qp, call) {
             Err(error) if error.errno == libc::ENOMEM && self.chance(70) => Ok(()),

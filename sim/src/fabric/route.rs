@@ -24,7 +24,7 @@ pub struct Domain {
     pub(super) pkey_index: Option<u16>,
 }
 
-/// It never learns that the peer has moved.
+/// An address handle. It keeps its address even after the peer has moved.
 #[derive(Clone, Copy)]
 pub(super) struct Ah {
     pub domain: IdKey,
@@ -53,7 +53,7 @@ impl World {
         })
     }
 
-    /// The start of a slow call that makes something in the domain.
+    /// Begins a blocking call that creates an object in the protection domain.
     pub(super) fn slow_in(&mut self, domain: &Domain, call: Call) -> Result<()> {
         self.slow(domain.path, call)?;
         if self.contexts[domain.place.context].removed {

@@ -17,7 +17,7 @@ const REQUEST_BYTES: usize = 180;
 const REPLY_BYTES: usize = 136;
 const SENDS: u8 = 16;
 const RESEND_INTERVAL: Duration = ms(4096);
-/// The ring's 100 ms, and the longest way of the join.
+/// The library's 100 ms lifetime for a Totem join, plus the join's longest transit time.
 const JOIN_LIFETIME: Duration = ms(150);
 const FORGED_QPN: u32 = 0xbad;
 const NO_LISTENER: i32 = 1;
@@ -113,14 +113,14 @@ impl World {
         }
     }
 
-    /// Moves the id on, and returns the peer's port.
+    /// Advances the id's resolution by one stage, and returns the peer's port.
     fn step(&mut self, id: IdKey, from: Stage, to: Stage, call: Call) -> Result<PortId> {
         match &mut self.ids[id].resolution {
             Some(resolution) if resolution.stage == from => {
                 resolution.stage = to;
                 return Ok(resolution.peer_port);
             }
-            // The event that says so may still be unread.
+            // The resolution has ended, but the caller may not have read that event yet.
             Some(resolution) if resolution.stage == Stage::Over => (),
             _ => violation!(
                 self,
@@ -193,8 +193,8 @@ impl World {
         Ok(())
     }
 
-    /// An upstream node may be asked while it sends joins, by a node that it has refused, and by one
-    /// whose ring it is not in.
+    /// Whether the misconfiguration check may query `peer`. An upstream node may be queried only
+    /// while it sends joins, by a node that it has refused, or from outside its ring.
     fn may_be_screened(&self, asker: PathId, peer: IpAddr, port: PortId) -> bool {
         let machine = &self.machines[self.devices[self.ports[port].device].machine];
         let passing = machine
@@ -211,7 +211,7 @@ impl World {
         self.machines[self.devices[self.ports[port].device].machine].upstream
     }
 
-    /// The receiver sees the whole field. Upstream leaves it empty.
+    /// Pads private data to the whole field, as the receiver sees it. Upstream leaves it empty.
     fn pad(&mut self, path: PathId, private_data: &[u8], bytes: usize) -> Vec<u8> {
         if private_data.len() > bytes {
             violation!(
@@ -364,7 +364,7 @@ impl World {
         Route {
             dgid: self.gid(to, service.ip()),
             dlid: if infiniband { link_address } else { 0 },
-            // An index that names nothing makes attributes that no handle can be made from.
+            // An invalid index yields attributes from which no address handle can be made.
             sgid_index: self.gid_index(from).unwrap_or(u8::MAX),
             is_global: !infiniband || self.traits(to).always_grh,
             port: self.ports[from].number,

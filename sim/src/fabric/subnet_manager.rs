@@ -21,7 +21,7 @@ pub enum Rate {
     Qdr = 7,
 }
 
-/// What the first port to join fixes for all. A slower or smaller port is refused.
+/// The attributes that a group's first member fixes. A slower or smaller port is refused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct GroupRecord {
     pub mlid: u16,
@@ -36,7 +36,7 @@ pub(super) struct Group {
     members: Vec<PortId>,
 }
 
-/// A switch's order to copy a group's frames to a port.
+/// A switch table entry that forwards a group's frames to a port.
 pub(super) struct Forwarding {
     mgid: Gid,
     mlid: u16,
@@ -63,7 +63,7 @@ impl World {
     }
 
     pub(super) fn administrator_delay(&mut self, port: PortId) -> Duration {
-        // Without a link the kernel has no address to ask, and says so at once.
+        // Without a link the kernel cannot address the administrator, and fails at once.
         if !self.is_infiniband(port) || !self.ports[port].active {
             Duration::ZERO
         } else if self.administrator_answers(port) {
@@ -151,7 +151,7 @@ impl World {
         Ok(group.record.mlid)
     }
 
-    /// That of the IPoIB broadcast group as the port knows it, from which its joins copy.
+    /// The service level that the port's joins copy from its IPoIB broadcast record.
     fn service_level(&self, port: PortId) -> u8 {
         let level = self.find_fault(|fault| match fault {
             Fault::ServiceLevel(it, level) if it == self.ports[port].interface => Some(level),
@@ -165,12 +165,12 @@ impl World {
         groups.map(|group| group.record).find(|it| it.mlid == mlid)
     }
 
-    /// Takes effect for groups that are made from now on, as after a restart of the manager.
+    /// Predefines groups at `rate`. Existing groups are unchanged.
     pub fn predefine_groups(&mut self, subnet: SubnetId, rate: Rate) {
         self.subnets[subnet].predefined_rate = Some(rate);
     }
 
-    /// The last member to leave takes the group with it, and its successor has a new MLID.
+    /// Removes a member. The group ends with its last member, and gets a new MLID if recreated.
     pub(super) fn deregister(&mut self, port: PortId, mgid: Gid) {
         if self.is_infiniband(port) && !self.administrator_answers(port) {
             return;

@@ -31,12 +31,12 @@ pub enum Personality {
     SoftRoce,
 }
 
-/// What stays the same about a subnet, including where real equipment differs.
+/// A subnet's fixed properties, including those in which real equipment differs.
 #[derive(Clone, Copy, Debug)]
 pub struct Traits {
     pub personality: Personality,
     pub mtu: u16,
-    /// From port to port.
+    /// The latency from port to port.
     pub latency: Duration,
     /// How long switches take to follow a join or a leave.
     pub switch_lag: Duration,
@@ -51,14 +51,14 @@ pub struct Traits {
     pub qp_numbers: QpNumbers,
 }
 
-/// How adapters number their queue pairs, which decides what a stale address finds.
+/// How adapters number their queue pairs, which decides what a stale address reaches.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum QpNumbers {
-    /// Machines that have done the same have the same numbers, and none is used twice.
+    /// Machines with the same history have the same numbers, and no number is reused.
     Equal,
-    /// Each machine's are one above those of the last.
+    /// Each machine's numbers are one above the previous machine's.
     Shifted,
-    /// The lowest that is free, so they stay equal across restarts.
+    /// The lowest free number is used, so numbers stay equal across restarts.
     Reused,
 }
 
@@ -90,15 +90,15 @@ pub(super) struct Subnet {
     /// The rate of groups that the partition file makes beforehand, if it does.
     pub predefined_rate: Option<Rate>,
     pub last_mlid: u16,
-    /// Who has each LID or MAC.
+    /// The port that has each LID or MAC.
     pub link_addresses: Vec<Option<PortId>>,
 }
 
 #[derive(Default)]
 pub(super) struct Machine {
-    /// Whether its token listener behaves as that of corosync's own transport.
+    /// Whether the machine's token listener behaves as upstream's transport does.
     pub upstream: bool,
-    /// Since when its host has been sending tokens and no joins.
+    /// Since when the machine's host has been sending tokens and no joins.
     pub passing_since: Option<Time>,
     pub locked_bytes: u64,
 }
@@ -107,7 +107,7 @@ pub(super) struct Device {
     pub machine: MachineId,
     pub name: String,
     pub ports: u8,
-    /// None while the device is away.
+    /// The device's context, or `None` while the device is removed.
     pub context: Option<ContextId>,
     /// A Soft-RoCE context that holds up the device's deletion.
     pub lingering: Option<ContextId>,
@@ -122,10 +122,10 @@ pub(super) struct Port {
     /// The LID or the MAC.
     pub link_address: u16,
     pub gid_index: u8,
-    /// Counts the GIDs that have been at that index.
+    /// Counts the GIDs that have been at the port's GID index.
     pub gid_generation: u32,
     pub pkey_index: u16,
-    /// What users were last told.
+    /// The port state that was last reported to its users.
     pub active: bool,
     pub ipoib: Ipoib,
     pub groups: Vec<KernelGroup>,
@@ -165,7 +165,7 @@ impl World {
         self.machines.len() - 1
     }
 
-    /// The path's host has sent a token, or else a join.
+    /// Notes that the path's host has sent a token (`is_passing`) or a join.
     pub fn note_passing(&mut self, path: PathId, is_passing: bool) {
         let since = &mut self.machines[self.paths[path].machine].passing_since;
         *since = is_passing.then(|| since.unwrap_or(self.now));
@@ -247,7 +247,7 @@ impl World {
         table.push(Some(port));
     }
 
-    /// Each port gets the LID of the one that is `by` places further on.
+    /// Rotates the subnet's LIDs among its ports by `by` places.
     pub(super) fn rotate_lids(&mut self, subnet: SubnetId, by: usize) {
         let Subnet {
             ports,
@@ -314,7 +314,7 @@ impl World {
         }
     }
 
-    /// Where the GID is in the port's table. RoCE's go with the interface's addresses.
+    /// The GID's index in the port's table. On RoCE, GIDs come and go with the addresses.
     pub(super) fn gid_index(&self, port: PortId) -> Option<u8> {
         let state = &self.ports[port];
         let gone = !self.is_infiniband(port)

@@ -42,7 +42,7 @@ enum Destination {
     Group(Gid, u16),
 }
 
-/// An upstream node neither sends nor understands frames that start with these bytes.
+/// Whether a frame is one of totemiba's own, which upstream neither sends nor understands.
 fn is_totemiba_frame(payload: &[u8]) -> bool {
     matches!(payload, [0x40..=0x6f, ..])
 }
@@ -194,7 +194,7 @@ impl World {
         } else {
             0
         };
-        // Upstream sends tokens from a queue pair of their own.
+        // Upstream sends tokens from a separate queue pair.
         let from_qpn = if self.is_upstream(port) && !multicast {
             from_qpn | 1 << 23
         } else {
@@ -216,7 +216,7 @@ impl World {
                 true => header::build(&traits, &source, &ah.dgid, payload.len()),
                 false => header::junk(),
             },
-            // Upstream marks no frame.
+            // Upstream never sets the solicited flag.
             solicited: solicited && !self.is_upstream(port),
             payload,
         });
@@ -300,13 +300,13 @@ impl World {
         self.finish_receive(qp, request.slot, completion, packet.solicited);
     }
 
-    /// A stranger sends `payload` to each queue pair on the interface.
+    /// Sends `payload` from outside the cluster to each queue pair on the interface.
     pub fn send_from_stranger(&mut self, interface: InterfaceId, payload: &[u8]) {
         let port = self.interfaces[interface].port;
         let source = address_bytes([192, 0, 2, 99].into());
         let header = header::build(self.traits(port), &source, &source, payload.len());
         for qp in self.ports[port].qps.clone() {
-            // It has the receiver's own number, which therefore proves nothing.
+            // The sender uses the receiver's own QPN, so a QPN alone cannot identify an echo.
             let qpn = self.qps[qp].reached_as;
             let sender = Sender {
                 qpn,

@@ -1,4 +1,4 @@
-//! All that lies outside the processes under test: clock, dice, hardware and kernels.
+//! Everything outside the processes under test: clock, randomness, hardware and kernels.
 
 use std::cell::RefCell;
 use std::fmt::{self, Write};
@@ -23,10 +23,10 @@ use super::wire::{Packet, Tapped};
 use crate::agenda::{Agenda, Time, us};
 use crate::digest::{Digest, Observed};
 
-/// Handles borrow it when they are dropped, so it holds none itself.
+/// The shared world. It must hold no handles, because a handle borrows it when dropped.
 pub type Shared = Rc<RefCell<World>>;
 
-/// Adds a line to the trace, and formats nothing if there is none.
+/// Adds a line to the trace. With tracing off, it formats nothing.
 macro_rules! trace {
     ($world:expr, $($text:tt)*) => {
         if $world.trace.is_some() {
@@ -62,7 +62,7 @@ pub enum Step {
     Arrive(PortId, Rc<Packet>),
     Raise(ContextId, AsyncEvent),
     Report(IdKey, Box<CmEvent<SidrRequest>>),
-    /// The number tells a join from a later one on the same id.
+    /// Reports a join's result. The number distinguishes successive joins on one id.
     ReportJoin(IdKey, u32, Box<Result<Remote, i32>>),
     TendGroup(PortId, Gid),
     AnswerJoin(PortId, Gid),
@@ -103,7 +103,7 @@ pub struct World {
     pub(super) slabs: SlotMap<SlabKey, Slab>,
     /// The addresses of the buffers that hosts are reading.
     pub delivering: Vec<usize>,
-    /// Collects all that is sent, while it is there.
+    /// Collects every datagram that is sent, while it is `Some`.
     pub tap: Option<Vec<Tapped>>,
 }
 
@@ -143,13 +143,13 @@ impl World {
         self.agenda.add(due, event);
     }
 
-    /// Counts from where the running job has got to.
+    /// Schedules `step` after `delay`, plus the time that the running job has blocked so far.
     pub(super) fn after(&mut self, delay: Duration, step: Step) {
         self.agenda
             .add(self.now + self.charged + delay, Event::Fabric(step));
     }
 
-    /// Notes a delay that the ring can do nothing about.
+    /// Notes a delay that the library cannot avoid.
     pub fn impose(&mut self, delay: Duration) -> Duration {
         self.busy_until = self.busy_until.max(self.now + self.charged + delay);
         delay
@@ -188,7 +188,7 @@ impl World {
         percent > 0 && self.rng.u8(..100) < percent
     }
 
-    /// A time between the two, which are microseconds.
+    /// A random duration between two bounds, which are in microseconds.
     pub fn between(&mut self, shortest: u64, longest: u64) -> Duration {
         us(self.rng.u64(shortest..=longest))
     }

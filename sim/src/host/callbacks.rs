@@ -21,7 +21,7 @@ impl SimHost {
         world.require_acknowledged(self.fabric.path, "a callback");
     }
 
-    /// The loop stands still, while the fabric and this process's workers go on.
+    /// Blocks the loop for `duration`, while the fabric and this process's workers continue.
     fn pass_time(&self, duration: Duration) {
         let end = self.time() + duration;
         let mut postponed = Vec::new();
@@ -53,7 +53,7 @@ impl SimHost {
             Some(message) if message.body.is_token() => {
                 self.ledger.borrow_mut().unanswered[message.sender as usize] = None;
             }
-            // A node that relays between the paths cannot spare the sender its own multicast.
+            // A relay between the paths also returns a multicast to its sender.
             Some(_) if self.has_alternate && from != self.setup.address(self.ring, self.node) => (),
 
             Some(message) if message.sender == self.node => {
@@ -66,7 +66,7 @@ impl SimHost {
         }
     }
 
-    /// These name no sender, and a stale queue pair number can be the other ring's by now.
+    /// Whether a token or hold-cancel belongs to the other ring. A stale QPN can deliver one here.
     fn is_of_other_ring(&self, body: &Body) -> bool {
         let ring = match body {
             Body::Token(token) => token.ring,

@@ -31,7 +31,7 @@ const TEST_RING: RingId = RingId {
 pub struct Load {
     pub period: Duration,
     pub burst: u32,
-    /// Cut to the transport's `net_mtu`, as corosync cuts messages.
+    /// The payload size. It is capped at the transport's `net_mtu`, as corosync does.
     pub payload_bytes: usize,
 }
 
@@ -42,18 +42,18 @@ pub struct LogLine {
     pub text: String,
 }
 
-/// What the hosts of one ring know together.
+/// The state that all hosts of one ring share.
 #[derive(Default)]
 pub struct Ledger {
     /// For each node id, since when it has been sending tokens of which none has arrived.
     pub unanswered: Vec<Option<Time>>,
-    /// Tokens that are sent after this time must not go unanswered for longer than this.
+    /// A start time and a limit: no token sent after the start may go unanswered beyond the limit.
     pub token_limit: Option<(Time, Duration)>,
-    /// Whether frames that are no Totem messages can come from the wire.
+    /// Whether frames other than Totem messages can arrive.
     pub has_strangers: bool,
-    /// Empty if the configuration has none.
+    /// The nodelist, which is empty if the configuration has none.
     pub nodelist: Nodes,
-    /// The nodes that only their own nodelist still has.
+    /// The nodes that have been removed from every nodelist but their own.
     pub unlisted: Nodes,
 }
 
@@ -66,14 +66,14 @@ pub struct SimHost {
     pub heard: Cell<Nodes>,
     /// What a scripted host has been given, and when.
     pub received: RefCell<Vec<(Time, Message)>>,
-    /// Also only for a scripted host: the receive slots that the ring said it held.
+    /// For a scripted host: the receive slots that the library reported as held at a delivery.
     pub slots_held_at_delivery: Cell<usize>,
-    /// These three count calls.
+    /// `wakes`, `timers_set` and `delayed_wakes` count calls to the host's services.
     pub wakes: Cell<u64>,
     pub timers_set: Cell<u64>,
     pub delayed_wakes: Cell<u64>,
     pub joined_at: Cell<Option<Time>>,
-    /// The source that came with the last frame from another node.
+    /// The source address of the last frame from another node.
     pub last_source: Cell<Option<IpAddr>>,
     /// For how long the next token keeps the loop busy before it is handled.
     pub slow_turn: Cell<Duration>,
@@ -146,7 +146,7 @@ impl SimHost {
         self.load.set(load.map(|load| (self.time(), load)));
     }
 
-    /// The process gets no CPU until then.
+    /// Gives the process no CPU time until `end`.
     pub fn stall_until(&self, end: Time) {
         self.rules.borrow_mut().excuse_until(end);
         self.was_stalled
@@ -173,7 +173,7 @@ impl SimHost {
         }
     }
 
-    /// Corosync 1.4 does this on its IPC threads.
+    /// Submits application messages, as corosync 1.4 does on its IPC threads.
     pub fn submit(&self, count: u32, payload_bytes: usize) {
         let net_mtu = self.call(Inside::Plain, SimDriver::net_mtu) as usize;
         for _ in 0..count {
@@ -223,13 +223,13 @@ impl SimHost {
         self.call(Inside::ReceiveFlush, SimDriver::receive_flush);
     }
 
-    /// Names a node whose address is not known.
+    /// Sets the token target to a node whose address is unknown.
     pub fn set_unknown_target(&self) {
         self.rules.borrow_mut().expect_target_completion();
         self.call(Inside::SetTarget, |driver| driver.set_target(None));
     }
 
-    /// Says goodbye and finalizes, as corosync does once its loop has stopped.
+    /// Leaves the ring and finalizes, as corosync does once its loop has stopped.
     pub fn shut_down(&self) {
         self.totem().leave();
         self.act();
@@ -283,7 +283,7 @@ impl SimHost {
         result
     }
 
-    /// Makes the calls that Totem has asked for. Any of them may come back here.
+    /// Makes the calls that Totem has asked for. Any of them may re-enter this function.
     fn act(&self) {
         while let Some(action) = { self.totem.borrow_mut().actions.pop_front() } {
             match action {
@@ -340,8 +340,8 @@ impl SimHost {
         let now = self.time();
         let since = *self.ledger.borrow_mut().unanswered[self.node as usize].get_or_insert(now);
         let limit = self.ledger.borrow().token_limit;
-        // An upstream node is resolved once for each membership, so it takes a new one to find it.
-        // And it cannot split a token that is too large for its port.
+        // An upstream node is resolved only once in each membership, and cannot split a token that
+        // is too large for its port.
         let upstream = self
             .setup
             .upstream

@@ -20,7 +20,7 @@ fn require(holds: bool, complaint: &'static str) -> Verdict {
 pub enum Inside {
     #[default]
     Initialize,
-    /// None at all, or one of the loop's callbacks.
+    /// No call is in progress, or one of the loop's callbacks is.
     Loop,
     ReceiveFlush,
     SetTarget,
@@ -78,12 +78,12 @@ impl Rules {
         self.awaited.push_back((now, frame));
     }
 
-    /// Returns whether any was due.
+    /// Stops waiting for the node's own multicasts, and returns whether any was awaited.
     pub fn forget_own(&mut self) -> bool {
         self.awaited.drain(..).count() > 0
     }
 
-    /// Restarts the clocks of what a stalled loop could not deliver.
+    /// Restarts the time limits of the multicasts that a stalled loop could not deliver.
     pub fn excuse_until(&mut self, time: Time) {
         self.awaited.iter_mut().for_each(|(sent, _)| *sent = time);
     }
@@ -114,7 +114,7 @@ impl Rules {
         }
     }
 
-    /// Between two turns of the loop.
+    /// Checks the rules that hold between two turns of the loop.
     pub fn at_rest(&self, now: Time) -> Verdict {
         require(!self.target_pending, "has not completed a target")?;
         let is_late = self

@@ -155,7 +155,7 @@ fn frames_that_wait_for_a_lost_destination_are_dropped_and_no_others() {
     story.perform(A, Action::SetTarget(2));
     story.run(20);
     story.inject(SendsFail(story.port(A)));
-    // The second failure has to wait for its revival, and what follows it stays unposted.
+    // The second failure must wait for its revival, so the later sends stay unposted.
     for _ in 0..4 {
         story.perform(A, Action::Multicast(data(A, 10)));
         story.run(1);

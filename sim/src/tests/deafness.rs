@@ -1,4 +1,4 @@
-//! A node that passes the token but hears no multicast must not stall a majority.
+//! The multicast watchdog: a node that gets tokens but no multicast must not stall a majority.
 
 use super::prelude::*;
 use crate::totem::Commit;
@@ -218,7 +218,7 @@ fn the_way_back_to_an_asker_is_made_anew_every_5_s() {
     let mut story = Story::busy(Setup::new(InfiniBand, 3));
     let faults = story.on_every_port(DeafToMulticast);
     story.suffer(&faults, 6500);
-    // The others are for the group, at 0.5 s, 2.5 s and 6.5 s.
+    // Each rejoin, at 0.5 s, 2.5 s and 6.5 s, also creates a handle for the group.
     let created = story.calls(B, Call::CreateAh).len();
     assert_eq!(created - story.calls(B, Call::Join).len(), 2);
 }

@@ -340,7 +340,7 @@ fn with_both_paths_lost_a_node_is_alone_and_recovers_on_whichever_returns() {
         story.until(4000, |it| it.has_ring(B, &[2]) && it.has_ring(A, &[1, 3]));
         assert_eq!(paths_between(&story, B, B), PathSet::NONE);
 
-        // A peer that is lost on both paths says nothing against either.
+        // A peer that is lost on both paths fails neither path.
         assert_eq!(story.failover(A).states[1], Armed);
         story.heal(faults[returning]);
         story.until_whole(2000);

@@ -29,8 +29,7 @@ fn the_default_netmtu_works_on_every_port_with_bare_frames() {
     }
 }
 
-/// All 384 rings run, and all send. Only three listen to the joins, as every node that does costs
-/// the same again.
+/// All 384 nodes run and send. Only three receive the joins, to keep the test fast.
 #[test]
 fn the_joins_and_the_commit_token_of_384_nodes_get_through_a_1024_byte_port_under_loss() {
     let mut story = Story::new(scripted(Setup::new(Roce, 384)));
@@ -179,7 +178,7 @@ fn fragments(story: &mut Story, count: usize) -> Vec<Vec<u8>> {
     sent.into_iter().map(|it| it.payload).collect()
 }
 
-/// A stranger's datagrams reach both of B's queue pairs, so a message comes out twice.
+/// Counts the messages that a datagram completes. It reaches both of B's queue pairs.
 fn arrives(story: &mut Story, datagram: &[u8]) -> usize {
     let port = story.port(B);
     story.send_from_stranger(port, datagram);
@@ -269,7 +268,7 @@ fn a_ports_new_mtu_is_logged() {
 #[test]
 fn a_join_may_be_as_long_as_the_hosts_buffer() {
     let mut story = Story::idle(scripted(Setup::new(Roce, 2)));
-    // The hosts do not know padding.
+    // The simulated hosts cannot decode a padded message.
     story.ledgers[0].borrow_mut().has_strangers = true;
     let message = Message {
         sender: 1,

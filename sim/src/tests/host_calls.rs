@@ -182,7 +182,7 @@ fn a_multicast_or_a_token_is_delivered_before_its_notification_is_read() {
         let mut story = pair();
         story.perform(A, Action::SetTarget(2));
         story.run(50);
-        // Reading it first would end the port, and the frame with it.
+        // Reading the notification first would close the port, and lose the frame.
         story.inject(CallFails(B, Call::GetCqEvent));
         story.perform(A, action);
         story.run(5);

@@ -1,4 +1,4 @@
-//! A protected ring among strangers, and the way to become one.
+//! A protected ring among outsiders, and the switch to protection.
 
 use super::prelude::*;
 
@@ -159,7 +159,7 @@ fn the_handshake_of_two_nodes_that_keep_quiet_ends_their_silence() {
     story.start_all();
     story.until(100, |it| it.all(|id| it.status(id).joined()));
     story.suffer(&story.on_every_port(Deaf), 1200);
-    // The first beacon goes with a new registration, during which no answer would be heard.
+    // The first beacon comes with a rejoin, during which no answer would arrive.
     story.perform(A, Action::Multicast(join(2)));
     story.suffer(&[Deaf(story.port(B))], 200);
     for heard in [0, 1] {

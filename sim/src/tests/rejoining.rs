@@ -1,4 +1,5 @@
-//! A rejoin does not wait for IPoIB: the last good record bridges it, and the pin shortens it.
+//! A rejoin does not wait for IPoIB. The last group record carries traffic meanwhile, and the group
+//! pin shortens the wait.
 
 use super::prelude::*;
 use crate::rejoin;

@@ -1,4 +1,4 @@
-//! Which way single frames take between nodes with two paths.
+//! Which path each frame takes between nodes with two paths.
 
 use totemiba::ring::Outgoing;
 use totemiba::wire::path_set::PathSet;

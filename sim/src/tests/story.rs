@@ -1,4 +1,4 @@
-//! The words in which the tests are told. Times are milliseconds of virtual time.
+//! Helpers for the scripted tests. Times are milliseconds of virtual time.
 
 use std::fmt::Debug;
 use std::ops::{Deref, DerefMut, RangeBounds};
@@ -32,7 +32,7 @@ pub fn two_paths(personality: Personality, nodes: NodeId, mode: LinkMode) -> Set
     }
 }
 
-/// With a token timeout so long that silence cuts no node off.
+/// A scripted setup, with a token timeout so long that silence cuts no node off.
 pub fn scripted(mut setup: Setup) -> Setup {
     setup.tuning.token = ms(600_000);
     Setup {
@@ -74,7 +74,7 @@ pub fn assert_ms(time: Duration, range: impl RangeBounds<u128> + Debug) {
     );
 }
 
-/// The times must be these many milliseconds apart, or up to `slack` more.
+/// Asserts that the times are `expected` milliseconds apart, or up to `slack` more.
 #[track_caller]
 pub fn assert_pauses(times: &[Time], expected: &[u128], slack: u128) {
     let pauses: Vec<_> = times
@@ -88,7 +88,7 @@ pub fn assert_pauses(times: &[Time], expected: &[u128], slack: u128) {
     );
 }
 
-/// It ends with a shutdown that must leave nothing. `TOTEMIBA_TRACE=1` prints its trace.
+/// One test's cluster. Its final shutdown must leave nothing. `TOTEMIBA_TRACE=1` prints a trace.
 pub struct Story {
     cluster: Cluster,
     /// Logs, calls and memberships count from here.
@@ -96,7 +96,7 @@ pub struct Story {
 }
 
 impl Story {
-    /// Nobody has started yet.
+    /// A cluster in which no node has started.
     pub fn new(setup: Setup) -> Self {
         let tracing = std::env::var_os("TOTEMIBA_TRACE").is_some();
         Self {
@@ -111,14 +111,14 @@ impl Story {
         story
     }
 
-    /// Each node sends a message every 20 ms.
+    /// A running cluster in which each node sends a message every 20 ms.
     pub fn busy(setup: Setup) -> Self {
         let mut story = Self::idle(setup);
         story.load(100);
         story
     }
 
-    /// Starts everyone, and waits until there is nothing left to find out.
+    /// Starts all nodes, and waits until the cluster has settled.
     #[track_caller]
     pub fn settle(&mut self) {
         self.start_all();
@@ -148,7 +148,7 @@ impl Story {
         self.run_for(ms(duration)).unwrap();
     }
 
-    /// Returns how long it took.
+    /// Runs until `condition` holds, and returns how long that took.
     #[track_caller]
     pub fn until(&mut self, limit: u64, condition: impl Fn(&Self) -> bool) -> Duration {
         let start = self.now();
@@ -192,7 +192,7 @@ impl Story {
         self.world().cause(mishap);
     }
 
-    /// The faults last for `duration`.
+    /// Injects the faults, and heals them after `duration`.
     #[track_caller]
     pub fn suffer(&mut self, faults: &[Fault], duration: u64) {
         faults.iter().for_each(|fault| self.inject(*fault));
@@ -218,7 +218,7 @@ impl Story {
         messages.map(|(_, message)| message.body).collect()
     }
 
-    /// That of path 0.
+    /// The status of the member's path 0.
     pub fn status(&self, id: MemberId) -> Status {
         self.process(id).status(0)
     }
@@ -265,7 +265,7 @@ impl Story {
             .count()
     }
 
-    /// When the member has made this call on path 0.
+    /// The times at which the member made this call on path 0.
     pub fn calls(&self, id: MemberId, call: Call) -> Vec<Time> {
         self.calls_on(id, 0, call)
     }
@@ -279,7 +279,7 @@ impl Story {
             .collect()
     }
 
-    /// What is sent during `action`.
+    /// Returns the datagrams that are sent during `action`.
     pub fn capture(&mut self, action: impl FnOnce(&mut Self)) -> Vec<Tapped> {
         self.world().tap = Some(Vec::new());
         action(self);
@@ -309,7 +309,7 @@ impl Story {
         gaps.max().unwrap_or_default()
     }
 
-    /// No membership has changed, and each ring's nodes have delivered every message in one order.
+    /// Asserts that no membership changed, and that each ring delivered all messages in one order.
     #[track_caller]
     pub fn assert_undisturbed(&mut self) {
         for id in self.everyone() {

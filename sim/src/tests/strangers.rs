@@ -89,7 +89,7 @@ fn noise_of_every_length_is_counted_and_logged_once() {
         story.send_from_stranger(port, &vec![0xee; len]);
         story.run_for(us(100)).unwrap();
     }
-    // Once on each queue pair.
+    // Each frame arrives once on each queue pair.
     assert!(story.status(B).counters.frames_received >= 2 * 1025);
     assert_eq!(story.drops(B, DropCause::Malformed), 2 * 1025);
     assert!(

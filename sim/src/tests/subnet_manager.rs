@@ -10,7 +10,7 @@ const REFUSED: &str = "multicast group 239.255.0.1 refuses this port";
 #[test]
 fn a_token_for_a_lid_that_has_moved_is_taken_by_nobody_else() {
     for family in [Family::V1, Family::V2, Family::V3] {
-        // One step sends each token past its target or back to its sender, and two the other way.
+        // Rotating LIDs by one or two sends each token past its target or back to its sender.
         for (qp_numbers, steps) in [
             (QpNumbers::Equal, 1),
             (QpNumbers::Equal, 2),

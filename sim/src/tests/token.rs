@@ -1,4 +1,4 @@
-//! Recovery covers the token too.
+//! Resolving the token target, and recovering it after faults.
 
 use super::prelude::*;
 
@@ -104,7 +104,7 @@ fn only_a_repeat_that_is_not_prompt_casts_doubt_on_the_target() {
     );
     story.perform(A, token(2));
     story.run(20);
-    // It goes again once the target is resolved, as the same route can have a new MAC.
+    // The token is resent once the target is resolved, as the same route can have a new MAC.
     assert_eq!(
         (story.received(B).len(), story.calls(A, Call::Connect).len()),
         (2, 1)
@@ -210,7 +210,7 @@ fn a_node_that_loses_its_device_link_or_address_is_alone_and_quiet_and_then_merg
             let mut story = Story::idle(Setup::new(personality, 3));
             let fault = fault(story.port(B));
             if personality == InfiniBand && matches!(fault, InterfaceDown(_) | AddressRemoved(_)) {
-                // Verbs traffic outlives both, until something has the port looked at.
+                // Verbs traffic survives both faults until something triggers a port check.
                 continue;
             }
             story.inject(fault);
@@ -320,7 +320,7 @@ fn a_peer_can_come_back_with_upstreams_transport_in_a_new_membership() {
 #[test]
 fn a_queue_that_breaks_beneath_a_send_is_replaced_from_the_loop_at_once() {
     let mut story = resolved(Setup::new(InfiniBand, 2));
-    // Until no timer is left that would wake the loop anyway.
+    // Run until no timer is left that would wake the loop anyway.
     story.run(3000);
     story.inject(CallFails(0, Call::Poll));
     story.perform(A, token(2));

@@ -1,4 +1,4 @@
-//! When a node of 1.4 or 2.x may sleep through datagrams that are not marked, as upstream's are not.
+//! Interrupt moderation on 1.4 and 2.x: when a node may sleep through unsolicited datagrams.
 
 use std::cell::Cell;
 use std::time::Duration;
@@ -41,7 +41,7 @@ fn only_a_busy_ring_with_one_of_ours_before_us_makes_an_unmarked_frame_wait() {
     for (visits, waits) in [
         (&[(A, 4), (A, 4)][..], true),
         (&[(A, 0), (A, 1), (A, 4)], true),
-        // The first token only names the queue pair to look for.
+        // The first token only tells B which queue pair is its predecessor's.
         (&[(A, 4)], false),
         (&[(A, 4), (A, 3)], false),
         (&[(A, 4), (A, 4), (A, 0)], false),

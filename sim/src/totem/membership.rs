@@ -6,7 +6,7 @@ use super::{Action, Body, Commit, Join, NodeId, Nodes, RingId, State, Timer, Tok
 pub(super) struct Gathering {
     known: Nodes,
     failed: Nodes,
-    /// Those whose joins named the same two sets.
+    /// The nodes whose joins named the same two sets as this node's.
     agreeing: Nodes,
     highest_ring_seq: u64,
     failed_to_receive: bool,
@@ -25,7 +25,7 @@ impl Gathering {
 }
 
 impl Totem {
-    /// Also how a node starts.
+    /// Starts a membership round. A node also starts this way.
     pub fn gather(&mut self) {
         self.state = State::Gather;
         self.gathering.known = self.gathering.known | Nodes::only(self.id);
@@ -41,7 +41,7 @@ impl Totem {
         self.send_join();
     }
 
-    /// Says goodbye with a join that lists this node as failed.
+    /// Leaves the ring, with a join that lists this node as failed.
     pub fn leave(&mut self) {
         if self.state != State::Stopped {
             self.gathering.failed = self.gathering.failed | Nodes::only(self.id);
@@ -87,7 +87,7 @@ impl Totem {
         }
     }
 
-    /// A multicast from another ring.
+    /// Handles a multicast from another ring.
     pub(super) fn on_stranger(&mut self, node: NodeId) {
         let is_new = !self.gathering.known.contains(node);
         if self.state == State::Operational || self.state == State::Gather && is_new {
@@ -120,8 +120,8 @@ impl Totem {
         }
     }
 
-    /// Returns whether the join changes this node's view. Corosync also answers some joins that do not,
-    /// and the storms that follow would take up most of a run.
+    /// Returns whether the join changes this node's view. Corosync also answers some joins that do
+    /// not, but the resulting storms would take up most of a run.
     fn learn(&mut self, sender: NodeId, join: Join) -> bool {
         let view = &mut self.gathering;
         let is_old_news = view.known.includes(join.known) && view.failed.includes(join.failed);
@@ -179,14 +179,14 @@ impl Totem {
         ));
     }
 
-    /// Corosync cannot tell, and aborts once a stray token has made a second one.
+    /// Whether a token is for this node. Corosync has no such check, and aborts on a second token.
     pub fn is_meant_for_us(&self, token: &Token, sender: NodeId) -> bool {
         let Commit { ring, members, .. } = self.gathering.commit;
         let next = members.iter().find(|node| *node > sender);
         token.ring != ring || next.unwrap_or(ring.representative) == self.id
     }
 
-    /// Like corosync, this does not look at the state.
+    /// Sends the commit token. Like corosync, it ignores the current state.
     pub fn on_target_set(&mut self) {
         self.gathering.commit.token_seq += 1;
         self.saved_token = Some(Body::Commit(self.gathering.commit));

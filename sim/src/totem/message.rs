@@ -1,6 +1,6 @@
 //! Totem's messages, in the layouts of corosync 1.4, 2.x and 3.x on a little-endian machine.
 //!
-//! Written apart from the library's own reader, so that a wrong offset there shows.
+//! This code is independent of the library's parser, so that it exposes a wrong offset there.
 
 use std::net::IpAddr;
 
@@ -54,7 +54,7 @@ pub struct Token {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Data {
     pub origin: NodeId,
-    /// Counts the origin's messages.
+    /// The message's number among those of its origin.
     pub number: u32,
     pub seq: u32,
     pub ring: RingId,
@@ -72,7 +72,7 @@ pub struct Join {
 pub struct Commit {
     pub token_seq: u32,
     pub ring: RingId,
-    /// How many members have seen it.
+    /// How many members have seen the commit token.
     pub visited: u32,
     pub members: Nodes,
 }
@@ -89,7 +89,7 @@ pub enum Body {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Message {
-    /// Who sent this copy. For data that need not be its origin.
+    /// The node that sent this copy. Retransmitted data may have another origin.
     pub sender: NodeId,
     pub body: Body,
 }
@@ -129,7 +129,7 @@ impl Writer<'_> {
         self.1.extend(ring.seq.to_le_bytes());
     }
 
-    /// Before corosync 3 it has an address for each of two rings, and here they are the same.
+    /// Writes a node entry. Before corosync 3 it has two ring addresses, which are equal here.
     fn processor(&mut self, node: NodeId) {
         match self.0 {
             Family::V3 => return self.words(&[node]),
@@ -295,7 +295,7 @@ impl Message {
         out.1
     }
 
-    /// None unless the frame is exactly one intact message.
+    /// Decodes a frame, or returns `None` unless it is exactly one intact message.
     pub fn decode(family: Family, frame: &[u8]) -> Option<Self> {
         let mut from = Reader(family, frame);
         let (kind, mut sender) = from.header()?;

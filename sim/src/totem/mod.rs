@@ -16,7 +16,7 @@ pub use nodes::{NodeId, Nodes};
 
 use crate::agenda::{Time, ms};
 
-/// Named as in corosync.conf.
+/// Totem's settings, named as in corosync.conf.
 #[derive(Clone, Copy, Debug)]
 pub struct Tuning {
     pub token: Duration,
@@ -27,13 +27,13 @@ pub struct Tuning {
     pub miss_count_const: u32,
     pub window_size: u32,
     pub max_messages: u32,
-    /// No setting of corosync's: how long it takes to store a ring id and to recover. If that is less than
-    /// a round trip, two lone nodes can answer each other's stale joins for ever.
+    /// The time to store a ring id and recover, which is not a corosync setting. Below one round
+    /// trip, two lone nodes can answer each other's stale joins for ever.
     pub recovery: Duration,
 }
 
 impl Default for Tuning {
-    /// corosync 2's.
+    /// The defaults of corosync 2.
     fn default() -> Self {
         Self {
             token: ms(1000),
@@ -65,7 +65,7 @@ impl Tuning {
 
 /// A call to the transport.
 pub enum Action {
-    /// None stands for the empty frame that corosync repeats before it has sent any token.
+    /// Sends a token. `None` is the empty frame that corosync repeats before its first token.
     SendToken(Option<Body>),
     Multicast(Body),
     BatchedMulticast(Body),
@@ -115,13 +115,13 @@ pub struct Delivery {
 pub struct Totem {
     pub state: State,
     pub members: Nodes,
-    /// Kept on disk, so it outlives the process.
+    /// The ring id. Corosync keeps it on disk, so it outlives the process.
     pub ring: RingId,
     pub actions: VecDeque<Action>,
     /// Each ring that was installed, and when.
     pub memberships: Vec<(Time, Nodes)>,
     pub deliveries: Vec<Delivery>,
-    /// A reload can change it.
+    /// The settings, which a reload can change.
     pub tuning: Tuning,
     id: NodeId,
     now: Time,

@@ -3,12 +3,12 @@
 use std::fmt;
 use std::ops::{BitOr, Sub};
 
-/// Counts from 1, since Totem uses 0 for "nobody".
+/// A node id. Ids start at 1, since Totem uses 0 for "nobody".
 pub type NodeId = u32;
 
 const WORDS: usize = 7;
 
-/// Has room for corosync's 384 nodes.
+/// A set of node ids, with room for corosync's 384 nodes.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub struct Nodes([u64; WORDS]);
 
@@ -33,7 +33,7 @@ impl Nodes {
         self.0.iter().map(|word| word.count_ones() as usize).sum()
     }
 
-    /// In ascending order, which is the order of the ring.
+    /// Iterates in ascending order, which is the order of the ring.
     pub fn iter(mut self) -> impl Iterator<Item = NodeId> {
         std::iter::from_fn(move || {
             let (index, word) = self

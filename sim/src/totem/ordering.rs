@@ -12,14 +12,14 @@ enum Place {
     Received(Data),
 }
 
-/// Starts afresh with each ring.
+/// The ordering state, which starts afresh with each ring.
 #[derive(Default)]
 pub(super) struct Order {
     /// Message `seq` is at `seq - 1`.
     places: Vec<Place>,
     /// "All received up to".
     aru: u32,
-    /// That of the last token that was taken.
+    /// The sequence number of the last token that was accepted.
     token_seq: Option<u32>,
     last_seq: u32,
     last_aru: u32,
