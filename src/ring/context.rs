@@ -1,6 +1,6 @@
 //! What all of a path's state machines share.
 
-use super::guard::Guard;
+use super::guard::{Guard, SessionKey};
 use super::job::{Garbage, Job, Task, Worker};
 use super::journal::Journal;
 use super::notice::Notice;
@@ -8,7 +8,6 @@ use super::sizes::Sizes;
 use super::{Config, Counters, Time};
 use crate::fabric::Port;
 use crate::wire::greeting::Greeting;
-use crate::wire::seal::{Protection, Scope};
 
 pub(super) struct Context<W> {
     /// With this path's own address, group and port.
@@ -22,25 +21,14 @@ pub(super) struct Context<W> {
 }
 
 impl<W: Worker> Context<W> {
-    /// `path` is the host's ring number, or 1 for our alternate.
     pub fn new(
         config: Config,
         sizes: Sizes,
-        path: u8,
+        key: Option<SessionKey>,
         worker: W,
         now: Time,
     ) -> Result<Self, String> {
-        let guard = match (config.protection, &config.keys) {
-            (Protection::Off, _) => None,
-            (_, Some(keys)) => Some(Guard::new(
-                keys.clone(),
-                Scope {
-                    port: config.port,
-                    path,
-                },
-            )?),
-            (_, None) => return Err("protection needs a key".into()),
-        };
+        let guard = key.map(|key| Guard::new(key, config.port)).transpose()?;
         Ok(Self {
             config,
             sizes,

@@ -9,6 +9,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use super::context::Context;
+use super::guard::SessionSource;
 use super::inbox::{Delivery, Slots};
 use super::node::{Node, Outgoing};
 use super::nodelist::Nodelist;
@@ -19,6 +20,7 @@ use super::sizes::Sizes;
 use super::{Alternate, Config, FailoverStatus, Host, Level, Status, Time, Worker};
 use crate::fabric::Ready;
 use crate::wire::path_set::PathSet;
+use crate::wire::seal::Protection;
 
 /// How many multicasts one turn delivers, beside one token, before the host's other work runs.
 const MULTICAST_BUDGET: usize = 256;
@@ -58,7 +60,7 @@ impl<W: Worker, H: Host> Driver<W, H> {
     /// Settles `net_mtu`, which can block, and leaves the rest to the loop. Fails with the reason
     /// if frames cannot be protected as asked.
     pub fn new(
-        config: Config,
+        mut config: Config,
         worker: W,
         alternate: Option<(Alternate, W)>,
         host: H,
@@ -72,10 +74,16 @@ impl<W: Worker, H: Host> Driver<W, H> {
             .map(|(worker, local)| probe_mtu(worker.fabric(), local?));
         let sizes = Sizes::settle(&config, mtus);
         let now = host.now();
-        let open = |index: usize, config: Config, worker| {
-            let number = config.ring_number + index as u8;
+        let mut keys = match (config.protection, config.keys.take()) {
+            (Protection::Off, _) => [None, None],
+            (_, Some(keys)) => SessionSource::new(keys, config.ring_number)
+                .start_session()
+                .map(Some),
+            (_, None) => return Err("protection needs a key".into()),
+        };
+        let mut open = |index: usize, config: Config, worker| {
             let mut path = Path::new(
-                Context::new(config, sizes, number, worker, now)?,
+                Context::new(config, sizes, keys[index].take(), worker, now)?,
                 locals[index],
             );
             path.nodelist = Nodelist::read(&host, index, now);

@@ -4,6 +4,7 @@
 //! challenge of ours, and only those that it sent after the echo are taken, each once.
 
 mod session;
+mod source;
 mod window;
 
 use std::collections::{BTreeMap, VecDeque};
@@ -12,6 +13,7 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use self::session::Session;
+pub(super) use self::source::{SessionKey, SessionSource};
 use super::{DropCause, Keys, Time};
 use crate::fabric::MTU_MAX;
 use crate::wire::hello::{Hello, MAX_NOTES, NOTE_BYTES};
@@ -36,7 +38,7 @@ pub(super) enum Opened {
 }
 
 pub(super) struct Guard {
-    keys: Keys,
+    key: SessionKey,
     scope: Scope,
     sealer: Sealer,
     sealed: Box<[u8; MTU_MAX]>,
@@ -56,12 +58,14 @@ pub(super) struct Guard {
 
 impl Guard {
     /// Fails if OpenSSL lacks the algorithms.
-    pub fn new(keys: Keys, scope: Scope) -> Result<Self, String> {
-        let sealer = Sealer::new(keys.authkey.clone(), scope, keys.session).map_err(|error| {
+    pub fn new(key: SessionKey, port: u16) -> Result<Self, String> {
+        let path = key.path;
+        let scope = Scope { port, path };
+        let sealer = Sealer::new(key.authkey.clone(), scope, key.id).map_err(|error| {
             format!("OpenSSL cannot provide AES-256-GCM with HKDF-SHA-256: {error}")
         })?;
         Ok(Self {
-            keys,
+            key,
             scope,
             sealer,
             sealed: Box::new([0; MTU_MAX]),
@@ -90,7 +94,7 @@ impl Guard {
         now: Time,
     ) -> Result<Opened, DropCause> {
         let envelope = Envelope::read(frame, self.scope).ok_or(DropCause::Foreign)?;
-        let (id, counter, us) = (envelope.session, envelope.counter, self.keys.session);
+        let (id, counter, us) = (envelope.session, envelope.counter, self.key.id);
         if id == us {
             return Err(DropCause::Replayed);
         }
@@ -165,7 +169,7 @@ impl Guard {
         if let Some(index) = self.unconfirmed.iter().position(|held| held.id() == id) {
             return Ok(index);
         }
-        let opener = Opener::new(&self.keys.authkey, self.scope, id);
+        let opener = Opener::new(&self.key.authkey, self.scope, id);
         let opener = note_failure(&mut self.failure, opener)?;
         if self.unconfirmed.len() == MAX_UNCONFIRMED_KEYS {
             self.unconfirmed.pop_front();

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use std::net::IpAddr;
 
 use crate::fabric::MTU_MAX;
-use crate::ring::guard::{Guard, Opened};
+use crate::ring::guard::{Guard, Opened, SessionSource};
 use crate::ring::{Keys, Time};
 use crate::wire::seal::{EPOCH_FRAMES, Scope, Sealer, Stream};
 
@@ -51,14 +51,9 @@ pub fn run(script: &[u8], inspect: impl Fn(&Guard)) -> usize {
 }
 
 fn start(number: u128) -> Guard {
-    Guard::new(
-        Keys {
-            authkey: AUTHKEY.into(),
-            session: number.to_le_bytes(),
-        },
-        SCOPE,
-    )
-    .unwrap()
+    let (authkey, session) = (AUTHKEY.into(), number.to_le_bytes());
+    let [key, _] = SessionSource::new(Keys { authkey, session }, 0).start_session();
+    Guard::new(key, SCOPE.port).unwrap()
 }
 
 fn address(node: u8) -> IpAddr {

@@ -14,12 +14,10 @@ struct Party {
 fn party(host: u8, start: u16) -> Party {
     let mut session = [host; 16];
     session[..2].copy_from_slice(&start.to_be_bytes());
-    let keys = Keys {
-        authkey: vec![7; 128].into(),
-        session,
-    };
+    let authkey = [7; 128].into();
+    let [key, _] = SessionSource::new(Keys { authkey, session }, 0).start_session();
     Party {
-        guard: Guard::new(keys, SCOPE).unwrap(),
+        guard: Guard::new(key, SCOPE.port).unwrap(),
         address: [10, 0, 0, host].into(),
     }
 }
@@ -253,8 +251,9 @@ fn a_stranger_costs_one_key_and_is_not_answered() {
         authkey: vec![8; 128].into(),
         session: [9; 16],
     };
+    let [key, _] = SessionSource::new(keys, 0).start_session();
     let mut stranger = Party {
-        guard: Guard::new(keys, SCOPE).unwrap(),
+        guard: Guard::new(key, SCOPE.port).unwrap(),
         address: a.address,
     };
     for _ in 0..3 {
