@@ -1,9 +1,13 @@
 //! An RDMA transport for corosync. docs/architecture.md shows how the parts fit.
 
+mod config;
 pub mod fabric;
 mod ffi;
+mod framing;
+mod path;
 pub mod report;
 pub mod ring;
-pub mod settings;
-pub mod setup;
+mod time;
 pub mod wire;
+
+pub use config::{settings, setup};

@@ -6,6 +6,7 @@ pub mod ctl;
 #[allow(dead_code, reason = "the tool's parsers need only some of it")]
 #[path = "../../ctl/src/outcome.rs"]
 mod outcome;
-pub mod ring;
+pub mod framing;
 
-use totemiba::{fabric, wire};
+// What the framing sources import. All of it is public in `ring`.
+use totemiba::{fabric, ring as config, ring as report, ring as time, wire};

@@ -5,8 +5,8 @@ use std::net::IpAddr;
 use std::path::Path;
 
 use super::types::{totem_ip_address, totemiba_config};
-use crate::settings::{self, Settings};
-use crate::setup::{HostConfig, HostLink};
+use crate::config::settings::{self, Settings};
+use crate::config::setup::{HostConfig, HostLink};
 use crate::wire::totem::{Dialect, Limits};
 
 /// # Safety

@@ -12,10 +12,10 @@ use super::startup::{self, Progress};
 use super::types::{totem_ip_address, totemiba_config, totemiba_host};
 use super::worker::WorkerThread;
 use super::{buffers, configure, lock, panic, random};
+use crate::config::setup::{HostConfig, Setup};
 use crate::fabric::verbs::Poller;
 use crate::report::Profile;
 use crate::ring::{Driver, Host, Level, Outgoing};
-use crate::setup::{HostConfig, Setup};
 use crate::wire::seal::Protection;
 use crate::wire::totem::Dialect;
 

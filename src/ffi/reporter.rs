@@ -8,7 +8,7 @@ use super::services::Services;
 use super::status_socket::StatusSocket;
 use super::worker::WorkerThread;
 use crate::fabric::verbs::Poller;
-use crate::report::{self, Profile, Report, Statistic};
+use crate::report::{self, Profile, Statistic};
 use crate::ring::{Driver, Host, Level};
 
 type Ring = Driver<WorkerThread, &'static Services>;
@@ -41,7 +41,7 @@ impl Reporter {
     }
 
     pub fn serve(&self, ring: &Ring, poller: &Poller) {
-        if let Some(report) = Report::take(ring, &self.profile)
+        if let Some(report) = ring.report(&self.profile)
             && let Some(socket) = &*lock(&self.socket)
         {
             socket.serve(poller, &(report.json() + "\n"));
@@ -75,6 +75,7 @@ impl Reporter {
     }
 
     fn statistics(&self, ring: &Ring) -> Vec<Statistic> {
-        Report::take(ring, &self.profile).map_or(Vec::new(), |report| report.statistics())
+        ring.report(&self.profile)
+            .map_or(Vec::new(), |report| report.statistics())
     }
 }

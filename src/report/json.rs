@@ -2,9 +2,11 @@
 
 use std::fmt::{Display, Write};
 
-use super::{Report, counters, drops};
+use super::snapshot::{Report, counters, drops};
+use super::status::{Link, PathState, Status};
+use crate::config::LinkMode;
 use crate::fabric::LinkLayer;
-use crate::ring::{Link, LinkMode, PathState, Status, Time};
+use crate::time::Time;
 
 impl Report<'_> {
     /// One line, without its end.

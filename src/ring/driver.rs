@@ -8,17 +8,18 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use super::context::Context;
-use super::guard::SessionSource;
+use super::host::Host;
 use super::inbox::{Delivery, Slots};
-use super::node::{Node, Outgoing};
-use super::nodelist::Nodelist;
-use super::path::Path;
-use super::paths::Paths;
-use super::resources::probe_mtu;
-use super::sizes::Sizes;
-use super::{Alternate, Config, FailoverStatus, Host, Level, Status, Time, Worker};
+use super::peers::Nodelist;
+use super::routing::Routing;
+use super::sending::Outgoing;
+use super::state::Ring;
+use crate::config::{Alternate, Config, Sizes};
 use crate::fabric::Ready;
+use crate::framing::SessionSource;
+use crate::path::{Context, Path, Worker, probe_mtu};
+use crate::report::{FailoverStatus, Level, Profile, Report, Status};
+use crate::time::Time;
 use crate::wire::path_set::PathSet;
 use crate::wire::seal::Protection;
 
@@ -41,7 +42,7 @@ pub struct Driver<W: Worker, H> {
 }
 
 struct State<W: Worker> {
-    node: Node<W>,
+    node: Ring<W>,
     /// When the loop will call next, by the host's timer or because it was woken.
     timer: Option<Time>,
     woken: bool,
@@ -113,8 +114,8 @@ impl<W: Worker, H: Host> Driver<W, H> {
             },
         );
         let (alternate, redundant) = (alternate.transpose()?, config.limits.redundant);
-        let node = Node::new(
-            Paths::new(open(0, config, worker)?, alternate),
+        let node = Ring::new(
+            Routing::new(open(0, config, worker)?, alternate),
             host.token_timeout(),
         );
         host.set_timer(Some(Duration::ZERO));
@@ -167,9 +168,21 @@ impl<W: Worker, H: Host> Driver<W, H> {
             .map(|state| state.node.multicast_failures)
     }
 
+    /// `None` once the ring is finalized.
+    pub(crate) fn report<'a>(&self, profile: &'a Profile) -> Option<Report<'a>> {
+        Some(Report {
+            profile,
+            net_mtu: self.net_mtu,
+            multicast_failures: self.multicast_failures()?,
+            failover: self.failover_status(),
+            paths: (0..).map_while(|path| self.status(path)).collect(),
+            now: self.host.now(),
+        })
+    }
+
     /// The host's configuration has been read again.
     pub fn reload(&self) -> bool {
-        self.call(Node::doubt_nodelists).is_some()
+        self.call(Ring::doubt_nodelists).is_some()
     }
 
     /// The loop has been woken, and `ask` tells by what, at the price of a system call.
@@ -227,7 +240,7 @@ impl<W: Worker, H: Host> Driver<W, H> {
 
     /// Returns whether there were any.
     pub fn discard_multicasts(&self) -> bool {
-        self.call(Node::discard_multicasts).unwrap_or(false)
+        self.call(Ring::discard_multicasts).unwrap_or(false)
     }
 
     pub fn token_lost(&self) -> bool {
@@ -312,7 +325,7 @@ impl<W: Worker, H: Host> Driver<W, H> {
     fn deliver(&self) {
         let mut budget = MULTICAST_BUDGET;
         budget -= self.deliver_up_to(budget, |node| node.next_multicast(false));
-        self.deliver_up_to(1, Node::next_token);
+        self.deliver_up_to(1, Ring::next_token);
         self.deliver_up_to(budget, |node| node.next_multicast(false));
     }
 
@@ -346,7 +359,7 @@ impl<W: Worker, H: Host> Driver<W, H> {
     fn deliver_up_to(
         &self,
         limit: usize,
-        next: impl Fn(&mut Node<W>) -> Option<Delivery<Slots<W>>>,
+        next: impl Fn(&mut Ring<W>) -> Option<Delivery<Slots<W>>>,
     ) -> usize {
         let (mut count, mut lent) = (0, None);
         loop {
@@ -369,7 +382,7 @@ impl<W: Worker, H: Host> Driver<W, H> {
     }
 
     /// A call from the host. It may be on any thread, so it leaves the host's timer to the loop.
-    fn call<T>(&self, action: impl FnOnce(&mut Node<W>) -> T) -> Option<T> {
+    fn call<T>(&self, action: impl FnOnce(&mut Ring<W>) -> T) -> Option<T> {
         let now = (!self.inside_turn()).then(|| self.host.now());
         let (result, wake) = self.step(|state| {
             if let Some(now) = now {
@@ -388,12 +401,12 @@ impl<W: Worker, H: Host> Driver<W, H> {
 
     /// Runs `action` under the lock, and then logs what it had to say.
     fn step<T>(&self, action: impl FnOnce(&mut State<W>) -> T) -> Option<T> {
-        let mut guard = self.lock();
-        let state = guard.as_mut()?;
+        let mut protector = self.lock();
+        let state = protector.as_mut()?;
         let result = action(state);
         if state.node.paths.has_lines() {
             let lines = state.node.paths.take_lines();
-            drop(guard);
+            drop(protector);
             self.log(lines);
         }
         Some(result)

@@ -3,7 +3,9 @@
 use std::net::IpAddr;
 use std::time::Duration;
 
-use super::{Level, Listed, Time};
+use super::peers::Listed;
+use crate::report::Level;
+use crate::time::Time;
 
 /// The ring's lock is never held during these calls, so the host may re-enter the driver from
 /// `deliver`, `joined` and `target_set_completed`.

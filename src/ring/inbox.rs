@@ -3,19 +3,19 @@
 use std::collections::VecDeque;
 use std::net::IpAddr;
 
-use super::job::Worker;
 use crate::fabric::{Fabric, GRH_BYTES, ReceiveSlots};
+use crate::path::Worker;
 use crate::wire::path_set::PathSet;
 use crate::wire::totem::Kind;
 
-pub(super) type Slots<W> = <<W as Worker>::Fabric as Fabric>::ReceiveSlots;
+pub(crate) type Slots<W> = <<W as Worker>::Fabric as Fabric>::ReceiveSlots;
 
-pub(super) enum Storage<R> {
+pub(crate) enum Storage<R> {
     Slot(R, u16),
     Heap(Vec<u8>),
 }
 
-pub(super) struct Message<R> {
+pub(crate) struct Message<R> {
     pub storage: Storage<R>,
     pub len: usize,
 }
@@ -34,7 +34,7 @@ impl<R: ReceiveSlots> Message<R> {
     }
 }
 
-pub(super) struct Delivery<R> {
+pub(crate) struct Delivery<R> {
     pub message: Message<R>,
     /// The path that its storage belongs to, or `None` for one of this node's own messages.
     pub path: Option<usize>,
@@ -54,7 +54,7 @@ impl<R> Delivery<R> {
     }
 }
 
-pub(super) struct Inbox<R> {
+pub(crate) struct Inbox<R> {
     pub multicasts: VecDeque<Delivery<R>>,
     pub tokens: VecDeque<Delivery<R>>,
 }

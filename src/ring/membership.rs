@@ -11,12 +11,12 @@ pub(super) struct Membership {
     /// This node, as its joins name it. With two rings, the first joins may all take the other.
     us: Option<Member>,
     /// That of the last commit token that the host sent.
-    ring: Option<Ring>,
+    ring: Option<Layout>,
     /// The members of the last ring that formed, in the order of their ids.
     confirmed: Vec<Member>,
 }
 
-struct Ring {
+struct Layout {
     id: RingId,
     members: Vec<Member>,
     predecessor: Member,
@@ -60,7 +60,7 @@ impl Membership {
             (Some(Token::Commit(commit)), ring)
                 if ring.as_ref().is_none_or(|ring| ring.id != commit.ring) =>
             {
-                self.ring = self.place_in(commit).map(|(index, predecessor)| Ring {
+                self.ring = self.place_in(commit).map(|(index, predecessor)| Layout {
                     id: commit.ring,
                     members: commit.members(self.ring_number).collect(),
                     predecessor,
@@ -146,7 +146,7 @@ impl Membership {
     }
 }
 
-impl Ring {
+impl Layout {
     /// Each member adds one to the hop count, so ours are whole rotations apart.
     fn is_our_hop(&self, hop: u32) -> bool {
         let hops = hop.wrapping_add(1).wrapping_sub(self.hop_sent) as i32;

@@ -1,61 +1,39 @@
-//! One Totem ring on one fabric: small state machines that are fed events and the time.
+//! One Totem ring: the driver, what it sends and receives, its peers, and the choice of route.
 //!
-//! [`Driver`] is the way in. It holds the lock around `node`, which joins the host's side (`inbox`,
-//! `hearing`) to the fabric's (`paths`, between which `failover` chooses). A `path` owns an
-//! `endpoint` while it has a port, and the endpoint owns the queues and the group.
+//! [`Driver`] is the way in. The items that its callers need from the folders below are
+//! re-exported here.
 
-mod acquaintances;
-mod config;
-mod context;
 mod driver;
-mod endpoint;
 mod failover;
-mod group;
-mod guard;
-mod hearing;
+mod filter;
 mod host;
 mod inbox;
-mod job;
-mod journal;
 mod membership;
 mod moderation;
-mod node;
-mod nodelist;
-mod notice;
-mod path;
-mod paths;
-mod pin;
-mod pool;
-mod port_check;
-mod queue_pair;
-mod reassembly;
-mod receive_queue;
-mod reply;
-mod requests;
-mod resolver;
-mod resources;
+mod peers;
+mod receiving;
+mod routing;
 mod screening;
-mod send_queue;
-mod sizes;
-mod status;
+mod sending;
+mod state;
 mod target;
 mod token_filter;
-mod work_id;
+mod watchdog;
 
-use std::time::Duration;
-
-pub use config::{Alternate, Config, FailoverConfig, Keys, LinkMode};
-pub use driver::Driver;
-pub use host::Host;
-pub use job::{Finished, Job, Worker};
-pub use node::Outgoing;
-pub use nodelist::Listed;
-pub use notice::Level;
-pub use status::{Buffers, Counters, DropCause, Drops, FailoverStatus, Link, PathState, Status};
-
-/// Monotonic time since any epoch.
-pub type Time = Duration;
-
-fn earliest<const N: usize>(deadlines: [Option<Time>; N]) -> Option<Time> {
-    deadlines.into_iter().flatten().min()
-}
+pub use self::driver::Driver;
+pub use self::host::Host;
+pub use self::peers::Listed;
+pub use self::sending::Outgoing;
+pub(crate) use self::{
+    inbox::{Message, Slots, Storage},
+    peers::{Admission, Nodelist},
+    screening::Screening,
+    target::Target,
+};
+pub use crate::config::{Alternate, Config, FailoverConfig, Keys, LinkMode};
+pub use crate::path::{Finished, Job, Worker};
+pub use crate::report::notice::Level;
+pub use crate::report::status::{
+    Buffers, Counters, DropCause, Drops, FailoverStatus, Link, PathState, Status,
+};
+pub use crate::time::Time;

@@ -7,9 +7,10 @@
 
 use std::time::Duration;
 
-use super::endpoint::Station;
-use super::{Config, Time};
+use crate::config::Config;
 use crate::fabric::Wake;
+use crate::path::SourceAddress;
+use crate::time::Time;
 use crate::wire::totem::Dialect;
 
 /// With fewer data frames in a rotation there is nothing to save.
@@ -21,7 +22,7 @@ pub(super) struct Moderation {
     /// The answer where it does not depend on the traffic.
     fixed: Option<Wake>,
     /// The sender of the last token.
-    predecessor: Option<Station>,
+    predecessor: Option<SourceAddress>,
     /// It multicasts from the same queue pair, which upstream's transport never does.
     predecessor_is_ours: bool,
     frames_since_token: u32,
@@ -49,12 +50,12 @@ impl Moderation {
         }
     }
 
-    pub fn on_data(&mut self, from: Station) {
+    pub fn on_data(&mut self, from: SourceAddress) {
         self.frames_since_token = self.frames_since_token.saturating_add(1);
         self.predecessor_is_ours = self.predecessor_is_ours || self.predecessor == Some(from);
     }
 
-    pub fn on_token(&mut self, from: Station, now: Time) {
+    pub fn on_token(&mut self, from: SourceAddress, now: Time) {
         self.predecessor_is_ours &= self.predecessor.replace(from) == Some(from);
         let is_busy = std::mem::take(&mut self.frames_since_token) >= BUSY_FRAMES;
         self.until = if is_busy && self.predecessor_is_ours && self.fixed.is_none() {
@@ -104,9 +105,9 @@ mod tests {
     /// Frames from these queue pairs, then a token from the first queue pair.
     fn rotation(moderation: &mut Moderation, senders: &[u32]) {
         for &qpn in senders {
-            moderation.on_data(Station::numbered(qpn));
+            moderation.on_data(SourceAddress::numbered(qpn));
         }
-        moderation.on_token(Station::numbered(1), NOW);
+        moderation.on_token(SourceAddress::numbered(1), NOW);
     }
 
     fn busy() -> Moderation {

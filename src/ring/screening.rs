@@ -14,13 +14,10 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::time::Duration;
 
-use super::context::Context;
-use super::job::Worker;
-use super::notice::Notice;
-use super::resolver::{Client, Failed, Resolver};
-use super::resources::Base;
-use super::{DropCause, Time};
 use crate::fabric::{CmEvent, Fabric, MTU_MAX, Result, Tag};
+use crate::path::{Client, Context, Device, Failed, Resolver, Worker};
+use crate::report::{DropCause, Notice};
+use crate::time::Time;
 use crate::wire::totem::{Member, NODES_MAX};
 
 /// How long to wait for a SIDR reply.
@@ -34,7 +31,7 @@ const JOIN_LIFETIME: Duration = Duration::from_millis(100);
 const UNANSWERED_MAX: u8 = 3;
 
 /// A message that can start a membership round.
-pub(super) struct Sighting<'a> {
+pub(crate) struct Sighting<'a> {
     pub node: Member,
     /// The node's, on this path.
     pub address: IpAddr,
@@ -101,7 +98,7 @@ impl Candidate {
     }
 }
 
-pub(super) struct Screening<F: Fabric> {
+pub(crate) struct Screening<F: Fabric> {
     pub token_timeout: Duration,
     candidates: BTreeMap<IpAddr, Candidate>,
     resolver: Resolver<F>,
@@ -259,7 +256,7 @@ impl<F: Fabric> Screening<F> {
             .min_by_key(|&(_, time)| time)
     }
 
-    pub fn tick<W: Worker<Fabric = F>>(&mut self, cx: &mut Context<W>, base: &mut Base<F>) {
+    pub fn tick<W: Worker<Fabric = F>>(&mut self, cx: &mut Context<W>, device: &mut Device<F>) {
         if self.deadline().is_none_or(|due| cx.now < due) {
             return;
         }
@@ -275,8 +272,8 @@ impl<F: Fabric> Screening<F> {
             .filter(|it| self.candidates.get(it).is_some_and(is_harmless));
         let result = match asked {
             None => return self.abandon(cx),
-            Some(address) if self.resolver.can_start() => self.resolver.start(cx, base, address),
-            Some(_) => self.resolver.tick(cx, base, PATIENCE),
+            Some(address) if self.resolver.can_start() => self.resolver.start(cx, device, address),
+            Some(_) => self.resolver.tick(cx, device, PATIENCE),
         };
         if let Err(failed) = result {
             self.conclude(cx, Err(failed));

@@ -8,16 +8,14 @@
 use std::net::IpAddr;
 use std::time::Duration;
 
-use super::acquaintances::Acquaintances;
-use super::context::Context;
-use super::endpoint::Endpoint;
-use super::job::{Garbage, Task, Worker};
-use super::notice::{Cause, Notice};
-use super::resolver::{Answer, Client, Failed, Resolver};
-use super::resources::Base;
-use super::send_queue::{Destination, To};
-use super::{DropCause, Time, earliest};
+use super::peers::Acquaintances;
 use crate::fabric::{CmEvent, Fabric, LinkLayer, MTU_MAX, Remote, Result, Tag};
+use crate::path::{
+    Answer, Client, Context, Destination, Device, Endpoint, Failed, Garbage, Resolver, Task, To,
+    Worker,
+};
+use crate::report::{Cause, DropCause, Notice};
+use crate::time::{Time, earliest};
 use crate::wire::greeting::Greeting;
 use crate::wire::seal::Stream;
 
@@ -33,7 +31,7 @@ const PROMPT_REPEAT: Duration = Duration::from_millis(25);
 /// How often a token that found the send queue full tries again. No completion wakes the loop.
 const ROOM_INTERVAL: Duration = Duration::from_millis(5);
 
-pub(super) struct Target<F: Fabric> {
+pub(crate) struct Target<F: Fabric> {
     peer: Option<IpAddr>,
     /// Whether the peer has greeted us, and so is one of our own.
     greeted: bool,
@@ -234,7 +232,7 @@ impl<F: Fabric> Target<F> {
         let result = if self.resolver.can_start() {
             self.start(cx, endpoint)
         } else {
-            self.resolver.tick(cx, &endpoint.base, self.patience)
+            self.resolver.tick(cx, &endpoint.device, self.patience)
         };
         if let Err(failed) = result {
             self.fail(cx, failed);
@@ -251,10 +249,10 @@ impl<F: Fabric> Target<F> {
         };
         if let Some(remote) = self.guess(cx, endpoint, peer) {
             self.greeted = true;
-            self.accept(cx, &endpoint.base, remote);
+            self.accept(cx, &endpoint.device, remote);
             return Ok(());
         }
-        self.resolver.start(cx, &mut endpoint.base, peer)
+        self.resolver.start(cx, &mut endpoint.device, peer)
     }
 
     /// Where a peer that has not answered is, if it is one of ours and that is news.
@@ -265,7 +263,7 @@ impl<F: Fabric> Target<F> {
         peer: IpAddr,
     ) -> Option<Remote> {
         let is_ours = self.greeted || cx.config.has_only_our_peers();
-        let on_ethernet = endpoint.base.port.link_layer == LinkLayer::Ethernet;
+        let on_ethernet = endpoint.device.port.link_layer == LinkLayer::Ethernet;
         if !(std::mem::take(&mut self.unanswered) && is_ours && on_ethernet) {
             return None;
         }
@@ -282,11 +280,11 @@ impl<F: Fabric> Target<F> {
     fn accept<W: Worker<Fabric = F>>(
         &mut self,
         cx: &mut Context<W>,
-        base: &Base<F>,
+        device: &Device<F>,
         remote: Remote,
     ) {
         self.answer = Some(remote);
-        let (domain, route) = (base.domain.clone(), remote.route);
+        let (domain, route) = (device.domain.clone(), remote.route);
         self.creating_ah = true;
         cx.submit(Task::CreateTargetAh { domain, route });
     }
@@ -294,14 +292,14 @@ impl<F: Fabric> Target<F> {
     pub fn on_event<W: Worker<Fabric = F>>(
         &mut self,
         cx: &mut Context<W>,
-        base: &Base<F>,
+        device: &Device<F>,
         tag: Tag,
         event: CmEvent<F::Request>,
     ) {
         match self.resolver.on_event(cx, tag, event) {
             Some(Ok(Answer { remote, greeting })) => {
-                self.on_greeting(cx, base, greeting);
-                self.accept(cx, base, remote);
+                self.on_greeting(cx, device, greeting);
+                self.accept(cx, device, remote);
             }
             Some(Err(failed)) => self.fail(cx, failed),
             None => {}
@@ -311,7 +309,7 @@ impl<F: Fabric> Target<F> {
     fn on_greeting<W: Worker<Fabric = F>>(
         &mut self,
         cx: &mut Context<W>,
-        base: &Base<F>,
+        device: &Device<F>,
         greeting: Option<Greeting>,
     ) {
         // Anyone can answer a request. If a stranger could pass a peer off as upstream's, we would
@@ -320,7 +318,7 @@ impl<F: Fabric> Target<F> {
         self.greeted = greeting.is_some() || known_to_be_ours;
         self.met_upstream = !self.greeted;
         self.answered = true;
-        let ours = cx.mtu(&base.port);
+        let ours = cx.mtu(&device.port);
         if let Some((peer, Greeting { mtu: theirs, .. })) = self.peer.zip(greeting)
             && theirs != ours
         {

@@ -5,8 +5,8 @@
 
 use std::time::Duration;
 
-use super::Time;
-use super::receive_queue::Lane;
+use crate::path::Traffic;
+use crate::time::Time;
 
 const COPY_WINDOW: Duration = Duration::from_millis(100);
 
@@ -18,14 +18,15 @@ pub(super) struct TokenFilter {
 }
 
 impl TokenFilter {
-    pub fn is_copy(&mut self, token: &[u8], path: usize, lane: Lane, now: Time) -> bool {
-        let is_copy = token == self.token && now < self.until && !self.came_by[path][lane as usize];
+    pub fn is_copy(&mut self, token: &[u8], path: usize, traffic: Traffic, now: Time) -> bool {
+        let is_copy =
+            token == self.token && now < self.until && !self.came_by[path][traffic as usize];
         if !is_copy {
             token.clone_into(&mut self.token);
             self.until = now + COPY_WINDOW;
             self.came_by = Default::default();
         }
-        self.came_by[path][lane as usize] = true;
+        self.came_by[path][traffic as usize] = true;
         is_copy
     }
 }
@@ -37,16 +38,16 @@ mod tests {
     #[test]
     fn only_a_prompt_repeat_by_another_way_is_a_copy() {
         let mut filter = TokenFilter::default();
-        for (token, path, lane, ms, is_copy) in [
-            (b"a", 0, Lane::Unicast, 1000, false),
-            (b"a", 1, Lane::Unicast, 1001, true),
-            (b"a", 1, Lane::Multicast, 1099, true),
-            (b"a", 1, Lane::Unicast, 1099, false),
-            (b"a", 0, Lane::Unicast, 1199, false),
-            (b"b", 1, Lane::Unicast, 1199, false),
+        for (token, path, traffic, ms, is_copy) in [
+            (b"a", 0, Traffic::Unicast, 1000, false),
+            (b"a", 1, Traffic::Unicast, 1001, true),
+            (b"a", 1, Traffic::Multicast, 1099, true),
+            (b"a", 1, Traffic::Unicast, 1099, false),
+            (b"a", 0, Traffic::Unicast, 1199, false),
+            (b"b", 1, Traffic::Unicast, 1199, false),
         ] {
             assert_eq!(
-                filter.is_copy(token, path, lane, Time::from_millis(ms)),
+                filter.is_copy(token, path, traffic, Time::from_millis(ms)),
                 is_copy,
                 "at {ms}"
             );

@@ -1,5 +1,5 @@
 #![no_main]
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
-    totemiba_fuzz::ring::guard(input);
+    totemiba_fuzz::framing::protection(input);
 });

@@ -1,9 +1,9 @@
 //! From what is known of the peers to which paths a frame takes.
 
 use super::migration::Health;
-use super::peers::Peers;
-use crate::ring::endpoint::Station;
-use crate::ring::notice::PathFault;
+use crate::path::SourceAddress;
+use crate::report::PathFault;
+use crate::ring::peers::Peers;
 use crate::wire::path_set::PathSet;
 use crate::wire::probe::NodeKey;
 
@@ -66,7 +66,7 @@ pub(super) fn relayed(
     us: NodeKey,
     up: PathSet,
     peers: &Peers,
-) -> impl Iterator<Item = (usize, Station)> {
+) -> impl Iterator<Item = (usize, SourceAddress)> {
     let outranked = peers
         .iter()
         .any(|(node, peer)| node < us && peer.heard_on() & peer.reached_on() == PathSet::BOTH);

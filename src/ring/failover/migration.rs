@@ -2,9 +2,8 @@
 
 use std::time::Duration;
 
-use crate::ring::Time;
-use crate::ring::notice::{Notice, PathFault};
-use crate::ring::status::{FailoverStatus, PathState};
+use crate::report::{FailoverStatus, Notice, PathFault, PathState};
+use crate::time::Time;
 use crate::wire::path_set::PATHS;
 
 const RETRY_INTERVAL: Duration = Duration::from_secs(2);

@@ -6,19 +6,16 @@
 
 mod choice;
 mod migration;
-mod peers;
 
 use std::net::IpAddr;
 use std::time::Duration;
 
 use self::migration::Migration;
-use self::peers::Peers;
-use super::Time;
-use super::config::{FailoverConfig, LinkMode};
-use super::endpoint::Station;
-use super::notice::{Notice, PathFault};
-use super::receive_queue::Lane;
-use super::status::FailoverStatus;
+use super::peers::Peers;
+use crate::config::{FailoverConfig, LinkMode};
+use crate::path::{SourceAddress, Traffic};
+use crate::report::{FailoverStatus, Notice, PathFault};
+use crate::time::Time;
 use crate::wire::path_set::{PATHS, PathSet};
 use crate::wire::probe::{NodeKey, Probe, Reports};
 
@@ -75,10 +72,10 @@ pub(super) struct Failover {
     round: u32,
     next_round: Time,
     /// A probe has brought news that cannot wait for the next round.
-    stirred: bool,
+    has_news: bool,
     pub multicast: PathSet,
     pub token: TokenRoute,
-    relayed: Vec<(usize, Station)>,
+    relayed: Vec<(usize, SourceAddress)>,
 }
 
 impl Failover {
@@ -93,7 +90,7 @@ impl Failover {
             up: PathSet::NONE,
             round: 0,
             next_round: now,
-            stirred: false,
+            has_news: false,
             multicast: PathSet::BOTH,
             token: TokenRoute {
                 paths: PathSet::BOTH,
@@ -124,8 +121,8 @@ impl Failover {
     pub fn on_probe(
         &mut self,
         path: usize,
-        lane: Lane,
-        station: Station,
+        traffic: Traffic,
+        station: SourceAddress,
         (probe, reports): (Probe, Reports<'_>),
         now: Time,
     ) -> bool {
@@ -148,8 +145,8 @@ impl Failover {
             target.moved = target.moved | PathSet::only(path);
         }
         self.peers
-            .on_probe(&probe, lane, station, reports.about(self.us), now);
-        self.stirred |= view(&self.peers) != before;
+            .on_probe(&probe, traffic, station, reports.about(self.us), now);
+        self.has_news |= view(&self.peers) != before;
         if let Some(target) = self.target.as_mut().filter(|target| !target.vouched_for) {
             target.vouched_for = probe.node == target.node || reports.about(target.node).is_some();
         }
@@ -157,7 +154,7 @@ impl Failover {
     }
 
     pub fn deadline(&self, up: PathSet) -> Time {
-        if self.stirred || up != self.up {
+        if self.has_news || up != self.up {
             Time::ZERO
         } else {
             self.next_round
@@ -175,7 +172,7 @@ impl Failover {
             probe: up != self.up || now >= self.next_round,
             ..Verdict::default()
         };
-        (self.up, self.stirred) = (up, false);
+        (self.up, self.has_news) = (up, false);
         if now >= self.next_round {
             self.peers.judge(now, FORGET_ROUNDS * self.round_time());
             self.round = self.round.wrapping_add(1);
@@ -286,12 +283,12 @@ impl Failover {
     }
 
     /// Whether a multicast that came from `station` on `path` is to be repeated on the other.
-    pub fn relays(&self, path: usize, station: Station) -> bool {
+    pub fn relays(&self, path: usize, station: SourceAddress) -> bool {
         self.relayed.contains(&(path, station))
     }
 
     /// A node has two stations, so only its probes tell whether another one is a third node.
-    pub fn hears_other_than(&self, asker: Station) -> bool {
+    pub fn hears_other_than(&self, asker: SourceAddress) -> bool {
         self.peers.iter().any(|(_, peer)| {
             peer.heard_on() != PathSet::NONE && !peer.stations.contains(&Some(asker))
         })

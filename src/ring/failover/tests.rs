@@ -1,7 +1,7 @@
 //! Decisions from probes alone. We are node 5, and rounds are 40 ms apart.
 
 use super::*;
-use crate::ring::PathState;
+use crate::report::PathState;
 use crate::wire::probe::{MAX_REPORTS, Reception};
 
 const US: NodeKey = NodeKey(5);
@@ -13,8 +13,8 @@ fn only(path: usize) -> PathSet {
     PathSet::only(path)
 }
 
-fn station(node: u32, path: usize) -> Station {
-    Station::numbered(2 * node + path as u32)
+fn station(node: u32, path: usize) -> SourceAddress {
+    SourceAddress::numbered(2 * node + path as u32)
 }
 
 #[derive(Clone, Copy)]
@@ -89,10 +89,10 @@ impl Bench {
     }
 
     fn hear(&mut self, other: Other, path: usize) -> bool {
-        self.hear_by(Lane::Multicast, other, path)
+        self.hear_by(Traffic::Multicast, other, path)
     }
 
-    fn hear_by(&mut self, lane: Lane, other: Other, path: usize) -> bool {
+    fn hear_by(&mut self, traffic: Traffic, other: Other, path: usize) -> bool {
         let probe = Probe {
             path,
             up: other.up,
@@ -114,7 +114,7 @@ impl Bench {
         );
         let probe = Probe::decode(&frame, 1).unwrap();
         self.failover
-            .on_probe(path, lane, station(other.node, path), probe, self.now)
+            .on_probe(path, traffic, station(other.node, path), probe, self.now)
     }
 
     fn tick(&mut self) -> Verdict {
@@ -236,14 +236,14 @@ fn a_late_probe_changes_nothing_but_a_restarted_peers_does() {
 #[test]
 fn probes_that_a_path_has_held_back_are_no_restart() {
     let half_heard = heard_on(1, 0);
-    for lane in Lane::BOTH {
+    for traffic in Traffic::BOTH {
         let mut bench = Bench::after(5, &[healthy(1)]);
         bench.rounds(25, &[half_heard]);
         let before = bench.reports();
         bench.round -= 24;
-        bench.hear_by(lane, only_on(1, 1), 1);
-        assert_eq!(bench.reports(), before, "{lane:?}");
-        assert_eq!(bench.paths_to(1), only(0), "{lane:?}");
+        bench.hear_by(traffic, only_on(1, 1), 1);
+        assert_eq!(bench.reports(), before, "{traffic:?}");
+        assert_eq!(bench.paths_to(1), only(0), "{traffic:?}");
     }
 }
 
@@ -251,7 +251,7 @@ fn probes_that_a_path_has_held_back_are_no_restart() {
 fn unicast_from_before_a_peer_was_known_is_no_restart() {
     let mut bench = Bench::after(5, &[healthy(1)]);
     bench.round -= 50;
-    bench.hear_by(Lane::Unicast, only_on(1, 1), 1);
+    bench.hear_by(Traffic::Unicast, only_on(1, 1), 1);
     assert_eq!(bench.paths_to(1), BOTH);
 }
 

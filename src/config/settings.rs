@@ -1,0 +1,319 @@
+//! Our own settings: `totem.iba_*` in corosync.conf on corosync 3. Older hosts give a library no
+//! way to read that file, so there the same keys are in [`FILE`].
+
+use std::net::IpAddr;
+use std::path::Path;
+use std::time::Duration;
+use std::{fs, io};
+
+use super::ring::LinkMode;
+use crate::wire::seal::Protection;
+
+pub const FILE: &str = "/etc/corosync/totemiba.conf";
+
+/// `None` leaves the choice to the host's version and configuration.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Settings {
+    pub alternate_addr: Option<IpAddr>,
+    pub block_unlisted: Option<bool>,
+    pub failback_delay: Duration,
+    pub large_frames: Option<bool>,
+    pub link_mode: Option<LinkMode>,
+    pub mtu: u16,
+    pub pin_broadcast: bool,
+    pub protection: Option<Protection>,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            alternate_addr: None,
+            block_unlisted: None,
+            failback_delay: Duration::from_secs(2),
+            large_frames: None,
+            link_mode: None,
+            mtu: 4096,
+            pin_broadcast: true,
+            protection: None,
+        }
+    }
+}
+
+/// The value, or what it should have been.
+type Parsed<T> = Result<T, &'static str>;
+
+struct Setting {
+    key: &'static str,
+    apply: fn(&mut Settings, &str) -> Parsed<()>,
+    differs: fn(&Settings, &Settings) -> bool,
+}
+
+macro_rules! setting {
+    ($key:literal, $field:ident, $parse:expr) => {
+        Setting {
+            key: $key,
+            apply: |settings, value| $parse(value).map(|value| settings.$field = value.into()),
+            differs: |one, other| one.$field != other.$field,
+        }
+    };
+}
+
+const TABLE: [Setting; 8] = [
+    setting!("iba_alternate_addr", alternate_addr, address),
+    setting!("iba_block_unlisted", block_unlisted, yes_or_no),
+    setting!("iba_failback_ms", failback_delay, milliseconds),
+    setting!("iba_large_frames", large_frames, yes_or_no),
+    setting!("iba_link_mode", link_mode, link_mode),
+    setting!("iba_mtu", mtu, mtu),
+    setting!("iba_pin_broadcast", pin_broadcast, yes_or_no),
+    setting!("iba_protection", protection, protection),
+];
+
+impl Settings {
+    /// Fails with a message that names the key and the fix.
+    pub fn set(&mut self, key: &str, value: &str) -> Result<(), String> {
+        let (key, value) = (key.trim(), unquote(value.trim()));
+        let name = key.to_ascii_lowercase();
+        let name = name.strip_prefix("totem.").unwrap_or(&name);
+        let Some(setting) = TABLE.iter().find(|setting| setting.key == name) else {
+            let known = TABLE.map(|setting| setting.key).join(", ");
+            return Err(format!(
+                "there is no setting {}; the settings are: {known}",
+                quoted(key)
+            ));
+        };
+        (setting.apply)(self, value).map_err(|expected| {
+            format!(
+                "{} is {}, but must be {expected}",
+                setting.key,
+                quoted(value)
+            )
+        })
+    }
+
+    /// The keys whose values differ in `other`.
+    pub fn differences<'a>(&'a self, other: &'a Self) -> impl Iterator<Item = &'static str> + 'a {
+        TABLE
+            .into_iter()
+            .filter(|setting| (setting.differs)(self, other))
+            .map(|setting| setting.key)
+    }
+
+    /// A missing file means the defaults, but a link to a missing file must not turn protection off.
+    pub fn load(path: &Path) -> Result<Self, String> {
+        match fs::read(path) {
+            Ok(bytes) => {
+                Self::parse(&bytes).map_err(|error| format!("{}: {error}", path.display()))
+            }
+            Err(error) if error.kind() == io::ErrorKind::NotFound && !path.is_symlink() => {
+                Ok(Self::default())
+            }
+            Err(error) => Err(format!("cannot read {}: {error}", path.display())),
+        }
+    }
+
+    /// Lines of `key: value` or `key = value`, which may stand in a `totem { }` block as they do
+    /// in corosync.conf. As there, the last of a repeated key counts.
+    pub fn parse(bytes: &[u8]) -> Result<Self, String> {
+        if bytes.contains(&0) {
+            return Err("this is not plain text; save it as UTF-8".into());
+        }
+        let text = String::from_utf8_lossy(bytes).replace("\r\n", "\n");
+        let mut settings = Self::default();
+        for (number, line) in (1..).zip(text.trim_start_matches('\u{FEFF}').split(['\n', '\r'])) {
+            let line = line.split('#').next().unwrap_or_default().trim();
+            let opens_block = line
+                .strip_suffix('{')
+                .is_some_and(|name| name.trim() == "totem");
+            if line.is_empty() || line == "}" || opens_block {
+                continue;
+            }
+            let pair = line.split_once([':', '=']);
+            pair.ok_or_else(|| format!("expected `key: value`, found {}", quoted(line)))
+                .and_then(|(key, value)| settings.set(key, value))
+                .map_err(|error| format!("line {number}: {error}"))?;
+        }
+        Ok(settings)
+    }
+}
+
+/// Short, or the host's log would cut off the fix that follows.
+fn quoted(text: &str) -> String {
+    match text.char_indices().nth(50) {
+        Some((end, _)) => format!("{:?}...", &text[..end]),
+        None => format!("{text:?}"),
+    }
+}
+
+fn unquote(value: &str) -> &str {
+    let within = |quote| value.strip_prefix(quote)?.strip_suffix(quote);
+    within('"').or_else(|| within('\'')).unwrap_or(value)
+}
+
+fn address(value: &str) -> Parsed<IpAddr> {
+    value
+        .parse()
+        .map_err(|_| "an IP address or a network's, such as 10.0.1.0")
+}
+
+fn milliseconds(value: &str) -> Parsed<Duration> {
+    let ms = value.parse().ok().filter(|&ms| ms <= 3_600_000);
+    ms.map(Duration::from_millis)
+        .ok_or("a number of milliseconds from 0 to 3600000")
+}
+
+pub(crate) fn link_mode(value: &str) -> Parsed<LinkMode> {
+    match value.to_ascii_lowercase().as_str() {
+        "passive" => Ok(LinkMode::Passive),
+        "active" => Ok(LinkMode::Active),
+        _ => Err("passive or active"),
+    }
+}
+
+fn mtu(value: &str) -> Parsed<u16> {
+    value
+        .parse()
+        .ok()
+        .filter(|mtu| [512, 1024, 2048, 4096].contains(mtu))
+        .ok_or("512, 1024, 2048 or 4096")
+}
+
+fn protection(value: &str) -> Parsed<Protection> {
+    let named = Protection::ALL
+        .into_iter()
+        .find(|level| level.name().eq_ignore_ascii_case(value));
+    let switched = yes_or_no(value).map(|on| {
+        if on {
+            Protection::Require
+        } else {
+            Protection::Off
+        }
+    });
+    named
+        .or(switched.ok())
+        .ok_or("off, accept, send or require")
+}
+
+fn yes_or_no(value: &str) -> Parsed<bool> {
+    match value.to_ascii_lowercase().as_str() {
+        "yes" | "on" | "true" | "1" => Ok(true),
+        "no" | "off" | "false" | "0" => Ok(false),
+        _ => Err("yes or no"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_usual_spellings_are_read() {
+        for (text, pinned) in [
+            ("", true),
+            ("iba_pin_broadcast: no", false),
+            ("\u{FEFF}# pin\r\n\r\n  IBA_Pin_Broadcast = Off \r\n", false),
+            ("# pin\rtotem.iba_pin_broadcast:\t\"0\" # why\r", false),
+            ("totem {\n\tiba_pin_broadcast: FALSE\n}\n", false),
+            ("iba_pin_broadcast: no\niba_pin_broadcast: On\n", true),
+        ] {
+            assert_eq!(
+                Settings::parse(text.as_bytes()),
+                Ok(Settings {
+                    pin_broadcast: pinned,
+                    ..Settings::default()
+                }),
+                "{text:?}"
+            );
+        }
+    }
+
+    #[test]
+    fn every_key_reaches_its_field() {
+        let text = "iba_alternate_addr: fd00::7\niba_block_unlisted: no\niba_failback_ms: 100\n\
+                    iba_large_frames: yes\niba_link_mode: Active\niba_mtu: 1024\n\
+                    iba_pin_broadcast: no\niba_protection: Send";
+        let expected = Settings {
+            alternate_addr: "fd00::7".parse().ok(),
+            block_unlisted: Some(false),
+            failback_delay: Duration::from_millis(100),
+            large_frames: Some(true),
+            link_mode: Some(LinkMode::Active),
+            mtu: 1024,
+            pin_broadcast: false,
+            protection: Some(Protection::Send),
+        };
+        assert_eq!(Settings::parse(text.as_bytes()).as_ref(), Ok(&expected));
+        assert_eq!(
+            expected.differences(&Settings::default()).count(),
+            TABLE.len()
+        );
+    }
+
+    #[test]
+    fn a_mistake_is_named_with_its_line_and_its_fix() {
+        for (text, message) in [
+            (
+                "\r\niba_pin: yes",
+                r#"line 2: there is no setting "iba_pin"; the settings are: iba_alternate_addr, "#,
+            ),
+            (
+                "iba_pin_broadcast: maybe",
+                r#"line 1: iba_pin_broadcast is "maybe", but must be yes or no"#,
+            ),
+            (
+                "iba_pin_broadcast yes",
+                r#"line 1: expected `key: value`, found "iba_pin_broadcast yes""#,
+            ),
+            (
+                "iba_mtu: 1500",
+                r#"line 1: iba_mtu is "1500", but must be 512, 1024, 2048 or 4096"#,
+            ),
+            (
+                "iba_failback_ms: 2s",
+                r#"line 1: iba_failback_ms is "2s", but must be a number of milli"#,
+            ),
+            (
+                "iba_alternate_addr: ib1",
+                r#"line 1: iba_alternate_addr is "ib1", but must be an IP address"#,
+            ),
+            ("i\0b\0a\0", "this is not plain text; save it as UTF-8"),
+        ] {
+            let error = Settings::parse(text.as_bytes()).unwrap_err();
+            assert!(error.starts_with(message), "{error}");
+        }
+    }
+
+    #[test]
+    fn a_long_value_leaves_room_for_the_fix() {
+        let error = Settings::default().set("iba_mtu", &"é".repeat(2000));
+        let shown = "é".repeat(50);
+        assert_eq!(
+            error,
+            Err(format!(
+                "iba_mtu is \"{shown}\"..., but must be 512, 1024, 2048 or 4096"
+            ))
+        );
+    }
+
+    #[test]
+    fn a_link_to_a_missing_file_is_refused() {
+        let link = std::env::temp_dir().join(format!("totemiba-link-{}", std::process::id()));
+        std::os::unix::fs::symlink("/nonexistent/totemiba.conf", &link).unwrap();
+        let loaded = Settings::load(&link);
+        fs::remove_file(&link).unwrap();
+        assert!(loaded.unwrap_err().starts_with("cannot read "));
+    }
+
+    #[test]
+    fn only_a_missing_file_means_the_defaults() {
+        assert_eq!(
+            Settings::load(Path::new("/nonexistent/totemiba.conf")),
+            Ok(Settings::default())
+        );
+        assert!(
+            Settings::load(Path::new("/"))
+                .unwrap_err()
+                .starts_with("cannot read /: ")
+        );
+    }
+}

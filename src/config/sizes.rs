@@ -1,0 +1,166 @@
+//! The frame size, settled once at the start, and the queue sizes that follow from it.
+
+use super::ring::Config;
+use crate::fabric::SlabLayout;
+use crate::wire::fragment;
+use crate::wire::seal::{self, Protection};
+
+/// Receive slots for tokens, enough for several of the largest cluster's commit tokens. They have
+/// their own queue pair, so multicast cannot use them up.
+pub(crate) const UNICAST_SLOTS: u16 = 128;
+
+/// The send slots, and the buffers of each pool, that the host's multicasts leave for tokens.
+pub(crate) const TOKEN_RESERVE: usize = 8;
+
+/// The MTU to expect of a port that is not there yet: RoCE's on plain Ethernet.
+const ASSUMED_MTU: u16 = 1024;
+/// Totem repeats a whole frame when one of its fragments is lost.
+const MAX_FRAGMENTS: u32 = 16;
+/// For membership messages and our own frames, beyond the data.
+const SPARE_SLOTS: u32 = 192;
+/// Within what every adapter allows a queue.
+const MAX_SLOTS: u32 = 16_000;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Sizes {
+    pub net_mtu: u32,
+    /// The largest data frame: one that recovery has wrapped in a second header.
+    pub frame_bytes: usize,
+    pub slab: SlabLayout,
+}
+
+impl Config {
+    /// The memory that a path registers on a port of this MTU.
+    pub fn slab_layout(&self, port_mtu: u16) -> SlabLayout {
+        Sizes::settle(self, [Some(port_mtu)].into_iter()).slab
+    }
+}
+
+impl Sizes {
+    /// `port_mtus` has `None` for a port that is missing.
+    pub fn settle(config: &Config, port_mtus: impl Iterator<Item = Option<u16>>) -> Self {
+        let mtu = port_mtus
+            .map(|mtu| mtu.unwrap_or(ASSUMED_MTU))
+            .fold(config.mtu_limit, u16::min);
+        // Reserved even while frames go in plaintext, as the size cannot change when they stop.
+        let overhead = if config.protection == Protection::Off {
+            0
+        } else {
+            seal::OVERHEAD_BYTES
+        };
+        let room = u32::from(mtu) - overhead as u32;
+        let piece = room - fragment::HEADER_BYTES as u32;
+        let headers = 2 * config.dialect.data_header_bytes();
+        let wanted = config
+            .net_mtu
+            .saturating_add(headers)
+            .min(config.limits.frame_bytes as u32);
+
+        // Only whole datagrams: a short last fragment would cost as much as a full one.
+        let whole = (wanted / piece).min(MAX_FRAGMENTS);
+        let (datagrams, frame_bytes) = match whole {
+            2.. if config.large_frames => (whole, whole * piece),
+            _ => (1, wanted.min(room)),
+        };
+        let slots = |frames: u32| {
+            frames
+                .saturating_mul(datagrams)
+                .saturating_add(SPARE_SLOTS)
+                .min(MAX_SLOTS) as u16
+        };
+        // The others' whole window, and our own visit, which the fabric may echo.
+        let multicast_slots = slots(config.window_size.saturating_add(config.max_messages));
+        Self {
+            net_mtu: frame_bytes.saturating_sub(headers),
+            frame_bytes: frame_bytes as usize,
+            slab: SlabLayout {
+                send_slots: slots(config.max_messages),
+                receive_slots: UNICAST_SLOTS + multicast_slots,
+            },
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::wire::totem::Dialect::{self, V1, V2, V3};
+
+    fn config(dialect: Dialect, net_mtu: u32, large_frames: bool) -> Config {
+        let address = [10, 0, 0, 1].into();
+        Config {
+            net_mtu,
+            large_frames,
+            ..Config::new(dialect, address, address, 5405)
+        }
+    }
+
+    fn settle(config: &Config, port_mtus: &[Option<u16>]) -> Sizes {
+        Sizes::settle(config, port_mtus.iter().copied())
+    }
+
+    #[test]
+    fn net_mtu_is_lowered_until_a_recovery_frame_fits_the_smallest_port() {
+        for (dialect, port_mtus, net_mtu, frame_bytes) in [
+            (V1, &[Some(1024)][..], 828, 1024),
+            (V2, &[None], 826, 1024),
+            (V3, &[Some(4096), Some(1024)], 934, 1024),
+            (V2, &[Some(2048)], 1401, 1599),
+        ] {
+            let sizes = settle(&config(dialect, 1401, false), port_mtus);
+            assert_eq!((sizes.net_mtu, sizes.frame_bytes), (net_mtu, frame_bytes));
+        }
+    }
+
+    #[test]
+    fn protection_and_the_mtu_setting_take_their_share() {
+        let config = Config {
+            protection: Protection::Accept,
+            mtu_limit: 2048,
+            ..config(V2, 9000, false)
+        };
+        assert_eq!(settle(&config, &[Some(4096)]).frame_bytes, 2000);
+    }
+
+    #[test]
+    fn a_large_frame_is_a_whole_number_of_fragments() {
+        for (dialect, net_mtu, port_mtu, frame_bytes) in [
+            (V3, 65_446, 4096, 16 * 4080),
+            (V3, 65_446, 1024, 16 * 1008),
+            (V3, 8910, 4096, 2 * 4080),
+            (V3, 1410, 1024, 1024),
+            (V2, 60_000, 1024, 9 * 1008),
+        ] {
+            assert_eq!(
+                settle(&config(dialect, net_mtu, true), &[Some(port_mtu)]).frame_bytes,
+                frame_bytes
+            );
+        }
+    }
+
+    #[test]
+    fn the_slab_holds_a_window_and_by_default_pins_under_8_mib() {
+        let default = config(V3, 65_446, true);
+        let slab = default.slab_layout(4096);
+        assert_eq!(
+            slab,
+            SlabLayout {
+                send_slots: 17 * 16 + 192,
+                receive_slots: 128 + 67 * 16 + 192
+            }
+        );
+        assert!(slab.bytes() <= 8 << 20);
+        let absurd = Config {
+            window_size: u32::MAX,
+            max_messages: u32::MAX,
+            ..default
+        };
+        assert_eq!(
+            settle(&absurd, &[None]).slab,
+            SlabLayout {
+                send_slots: 16_000,
+                receive_slots: 16_128
+            }
+        );
+    }
+}

@@ -1,0 +1,75 @@
+//! Heap buffers for messages that are in no receive slot, reused so that none is allocated for a
+//! frame.
+
+use crate::wire::totem::HOST_READS_BYTES;
+
+pub(crate) struct Pool {
+    spare: Vec<Vec<u8>>,
+    /// How many more may be made.
+    allowance: usize,
+    usual_bytes: usize,
+}
+
+impl Pool {
+    /// Makes `at_first` buffers now, and more when needed, up to `at_most`.
+    pub fn new(at_first: usize, at_most: usize, usual_bytes: usize) -> Self {
+        let usual_bytes = usual_bytes.max(HOST_READS_BYTES);
+        let mut spare = Vec::with_capacity(at_most);
+        spare.resize_with(at_first.min(at_most), || vec![0; usual_bytes]);
+        Self {
+            allowance: at_most - spare.len(),
+            spare,
+            usual_bytes,
+        }
+    }
+
+    /// At least `len` bytes, and no fewer than the host reads of any message. They hold whatever
+    /// they held before.
+    pub fn take(&mut self, len: usize) -> Option<Vec<u8>> {
+        let mut buffer = match self.spare.pop() {
+            Some(buffer) => buffer,
+            None => {
+                self.allowance = self.allowance.checked_sub(1)?;
+                vec![0; self.usual_bytes]
+            }
+        };
+        if buffer.len() < len {
+            buffer.resize(len, 0);
+        }
+        Some(buffer)
+    }
+
+    pub fn copy(&mut self, message: &[u8]) -> Option<Vec<u8>> {
+        let mut buffer = self.take(message.len())?;
+        buffer[..message.len()].copy_from_slice(message);
+        Some(buffer)
+    }
+
+    /// How many more buffers can be taken.
+    pub fn available(&self) -> usize {
+        self.spare.len() + self.allowance
+    }
+
+    pub fn give_back(&mut self, buffer: Vec<u8>) {
+        self.spare.push(buffer);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn it_lends_no_more_than_its_limit_and_enough_for_the_host() {
+        let mut pool = Pool::new(1, 2, 10);
+        let (small, large) = (pool.copy(b"abc").unwrap(), pool.take(5000).unwrap());
+        assert_eq!(
+            (&small[..3], small.len(), large.len()),
+            (&b"abc"[..], HOST_READS_BYTES, 5000)
+        );
+        assert!(pool.take(1).is_none());
+        pool.give_back(large);
+        assert_eq!(pool.available(), 1);
+        assert_eq!(pool.take(1).map(|buffer| buffer.len()), Some(5000));
+    }
+}

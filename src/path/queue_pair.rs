@@ -1,0 +1,35 @@
+//! Brings a queue pair into service, and back into it after an error. Both can wait for the
+//! adapter's firmware, so they run as jobs.
+
+use crate::fabric::{Fabric, QpState, Result};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Revival {
+    Unneeded,
+    /// Sending goes on. What was outstanding completes as flushed.
+    Resumed,
+    /// The queue pair has forgotten all its requests. Its number is the same.
+    Reset,
+}
+
+pub(crate) fn start<F: Fabric>(fabric: &F, qp: &F::Qp) -> Result<()> {
+    fabric.modify_qp(qp, QpState::Reset, QpState::Init)?;
+    fabric.modify_qp(qp, QpState::Init, QpState::ReadyToReceive)?;
+    fabric.modify_qp(qp, QpState::ReadyToReceive, QpState::ReadyToSend)
+}
+
+/// A `stalled` queue pair is reset whatever state it claims to be in.
+pub(crate) fn revive<F: Fabric>(fabric: &F, qp: &F::Qp, stalled: bool) -> Result<Revival> {
+    match (fabric.qp_state(qp)?, stalled) {
+        (QpState::ReadyToSend, false) => Ok(Revival::Unneeded),
+        (QpState::SendError, false) => {
+            fabric.modify_qp(qp, QpState::SendError, QpState::ReadyToSend)?;
+            Ok(Revival::Resumed)
+        }
+        (state, _) => {
+            fabric.modify_qp(qp, state, QpState::Reset)?;
+            start(fabric, qp)?;
+            Ok(Revival::Reset)
+        }
+    }
+}

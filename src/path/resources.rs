@@ -1,0 +1,121 @@
+//! Makes everything that a path needs on its port. This blocks, so it runs as a job.
+
+use std::net::{IpAddr, SocketAddr};
+
+use super::job::bind_and_query;
+use crate::config::UNICAST_SLOTS;
+use crate::fabric::{Call, Fabric, Port, PortSpace, QpParts, Result, SlabLayout, Tag};
+
+pub(crate) const GROUP_TAG: Tag = Tag(0);
+pub(crate) const LISTENER_TAG: Tag = Tag(1);
+pub(crate) const CHECK_TAG: Tag = Tag(2);
+
+pub(crate) struct Plan {
+    pub local: SocketAddr,
+    pub layout: SlabLayout,
+}
+
+/// In the order of destruction.
+pub(crate) struct Resources<F: Fabric> {
+    /// Sends everything, and receives tokens. Its number is what peers resolve.
+    pub unicast_qp: F::Qp,
+    /// Only receives. It has no id, so that leaving the group does not detach it.
+    pub multicast_qp: F::Qp,
+    pub send_cq: F::Cq,
+    pub receive_cq: F::Cq,
+    pub slab: F::Slab,
+    pub device: Device<F>,
+}
+
+/// What outlives the queues, in the order of destruction.
+pub(crate) struct Device<F: Fabric> {
+    pub domain: F::Domain,
+    pub watch: F::Watch,
+    _listener: F::Id,
+    pub group_id: F::Id,
+    pub channel: F::Channel,
+    pub local: IpAddr,
+    pub port: Port,
+    last_tag: u32,
+}
+
+impl<F: Fabric> Resources<F> {
+    /// Fails with `ENETDOWN` from [`Call::QueryPort`] until the port is active.
+    pub fn open(fabric: &F, plan: &Plan) -> Result<Self> {
+        let device = Device::open(fabric, plan.local)?;
+        let SlabLayout {
+            send_slots,
+            receive_slots,
+        } = plan.layout;
+        let slab = fabric.register(&device.domain, plan.layout)?;
+        // Twice the requests, since those from before a reset may still be in the queue.
+        let send_cq = fabric.create_cq(&device.domain, 2 * u32::from(send_slots), false)?;
+        let receive_cq = fabric.create_cq(&device.domain, 2 * u32::from(receive_slots), true)?;
+        let ready_qp = |send_depth, receive_depth| {
+            let (send_cq, receive_cq, slab) = (&send_cq, &receive_cq, &slab);
+            let parts = QpParts {
+                send_cq,
+                receive_cq,
+                slab,
+                send_depth,
+                receive_depth,
+            };
+            let qp = fabric.create_qp(&device.domain, parts)?;
+            super::queue_pair::start(fabric, &qp).map(|()| qp)
+        };
+        let unicast_qp = ready_qp(send_slots, UNICAST_SLOTS)?;
+        let multicast_qp = ready_qp(1, receive_slots - UNICAST_SLOTS)?;
+        Ok(Self {
+            unicast_qp,
+            multicast_qp,
+            send_cq,
+            receive_cq,
+            slab,
+            device,
+        })
+    }
+}
+
+impl<F: Fabric> Device<F> {
+    fn open(fabric: &F, local: SocketAddr) -> Result<Self> {
+        let channel = fabric.open_channel()?;
+        let group_id = fabric.create_id(&channel, GROUP_TAG, PortSpace::Udp)?;
+        fabric.bind(&group_id, (local.ip(), 0).into())?;
+        // Watch first: a change between the two calls must not be missed.
+        let watch = fabric.watch(&group_id)?;
+        let port = fabric.query_port(&group_id)?;
+        if !port.active {
+            return Err(Call::QueryPort.failed(libc::ENETDOWN));
+        }
+        let domain = fabric.create_domain(&group_id)?;
+        let listener = fabric.create_id(&channel, LISTENER_TAG, PortSpace::Udp)?;
+        fabric.bind(&listener, local)?;
+        fabric.listen(&listener)?;
+        let (local, last_tag) = (local.ip(), CHECK_TAG.0);
+        Ok(Self {
+            domain,
+            watch,
+            _listener: listener,
+            group_id,
+            channel,
+            local,
+            port,
+            last_tag,
+        })
+    }
+
+    /// An id whose events cannot be taken for those of one that was given up.
+    pub fn fresh_id(&mut self, fabric: &F, space: PortSpace) -> Result<(Tag, F::Id)> {
+        self.last_tag = self.last_tag.checked_add(1).unwrap_or(CHECK_TAG.0 + 1);
+        let tag = Tag(self.last_tag);
+        Ok((tag, fabric.create_id(&self.channel, tag, space)?))
+    }
+}
+
+/// The MTU of the port that has `local`, if there is one and it is active.
+pub(crate) fn probe_mtu<F: Fabric>(fabric: &F, local: IpAddr) -> Option<u16> {
+    let channel = fabric.open_channel().ok()?;
+    let id = fabric.create_id(&channel, CHECK_TAG, PortSpace::Udp).ok()?;
+    let port = bind_and_query(fabric, &id, local).ok()?;
+    port.active.then_some(port.mtu)
+}

@@ -1,0 +1,151 @@
+//! Decides what is logged: a change of state once, its repeats as a count, and never a flood.
+
+use std::time::Duration;
+
+use super::notice::{Level, Notice, Topic};
+use crate::time::Time;
+
+/// A topic may log its burst of lines at once, and then one in this time.
+const LINE_INTERVAL: Duration = Duration::from_secs(10);
+/// A fault that has no end to log is news again after this long.
+const REPEAT_INTERVAL: Duration = Duration::from_secs(60);
+
+#[derive(Default)]
+pub(crate) struct LogLimiter {
+    topics: [TopicState; Topic::COUNT],
+    lines: Vec<(Level, String)>,
+    last_fault: Option<(Notice, Time)>,
+}
+
+#[derive(Default)]
+struct TopicState {
+    /// The last notice that was logged.
+    said: Option<Notice>,
+    said_at: Time,
+    unlogged_faults: u64,
+    /// When the lines so far will have been paid for.
+    paid_until: Time,
+}
+
+impl LogLimiter {
+    pub fn report(&mut self, notice: Notice, now: Time) {
+        let topic = &mut self.topics[notice.topic() as usize];
+        let is_fault = notice.level() != Level::Notice;
+        let in_fault = topic
+            .said
+            .as_ref()
+            .is_some_and(|said| said.level() != Level::Notice);
+        let is_news = topic.said.as_ref() != Some(&notice)
+            || notice.has_no_end() && now >= topic.said_at + REPEAT_INTERVAL;
+        if is_fault {
+            self.last_fault = Some((notice.clone(), now));
+        }
+        let worth_a_line = if is_fault || !in_fault {
+            is_news
+                && (is_fault || notice.is_milestone())
+                && topic.pay(notice.topic().burst_lines(), now)
+        } else {
+            // Free of charge, so that the log never ends on a fault that is over.
+            true
+        };
+        if !worth_a_line {
+            topic.unlogged_faults += u64::from(is_fault);
+            return;
+        }
+        let line = match std::mem::take(&mut topic.unlogged_faults) {
+            0 => notice.to_string(),
+            1 => format!("{notice} (after 1 more failure that was not logged)"),
+            count => format!("{notice} (after {count} more failures that were not logged)"),
+        };
+        self.lines.push((notice.level(), line));
+        (topic.said, topic.said_at) = (Some(notice), now);
+    }
+
+    pub fn last_fault(&self) -> Option<(String, Time)> {
+        self.last_fault
+            .as_ref()
+            .map(|(notice, at)| (notice.to_string(), *at))
+    }
+
+    pub fn has_lines(&self) -> bool {
+        !self.lines.is_empty()
+    }
+
+    /// The lines that wait to be given to the host.
+    pub fn take_lines(&mut self) -> Vec<(Level, String)> {
+        std::mem::take(&mut self.lines)
+    }
+}
+
+impl TopicState {
+    fn pay(&mut self, burst_lines: u32, now: Time) -> bool {
+        let paid_until = self.paid_until.max(now) + LINE_INTERVAL;
+        let affordable = paid_until <= now + burst_lines * LINE_INTERVAL;
+        if affordable {
+            self.paid_until = paid_until;
+        }
+        affordable
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::report::Failure;
+
+    const FAULT: Notice = Notice::QueuePairFailed(Failure::Stalled);
+
+    fn levels(log: &mut LogLimiter) -> Vec<Level> {
+        log.take_lines()
+            .into_iter()
+            .map(|(level, _)| level)
+            .collect()
+    }
+
+    #[test]
+    fn a_fault_is_logged_once_and_its_end_counts_the_repeats() {
+        let mut log = LogLimiter::default();
+        for notice in [
+            FAULT,
+            FAULT,
+            FAULT,
+            Notice::QueuePairWorks,
+            Notice::QueuePairWorks,
+        ] {
+            log.report(notice, Time::ZERO);
+        }
+        let end = "the queue pairs work again (after 2 more failures that were not logged)";
+        let expected = [
+            (Level::Warning, FAULT.to_string()),
+            (Level::Notice, end.into()),
+        ];
+        assert_eq!(log.take_lines(), expected);
+    }
+
+    #[test]
+    fn good_news_without_a_fault_is_logged_only_for_a_milestone() {
+        let mut log = LogLimiter::default();
+        for notice in [Notice::QueuePairWorks, Notice::Pinned, Notice::Pinned] {
+            log.report(notice, Time::ZERO);
+        }
+        assert_eq!(
+            log.take_lines(),
+            [(Level::Notice, Notice::Pinned.to_string())]
+        );
+    }
+
+    #[test]
+    fn flapping_cannot_flood_the_log() {
+        let mut log = LogLimiter::default();
+        let mut flap = |seconds| {
+            for _ in 0..100 {
+                log.report(FAULT, Time::from_secs(seconds));
+                log.report(Notice::QueuePairWorks, Time::from_secs(seconds));
+            }
+            levels(&mut log)
+        };
+        assert_eq!(flap(1000), [Level::Warning, Level::Notice].repeat(10));
+        assert_eq!(flap(1009), []);
+        assert_eq!(flap(1010), [Level::Warning, Level::Notice]);
+    }
+}

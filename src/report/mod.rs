@@ -1,0 +1,24 @@
+//! What a ring tells operators: its status, counters and log lines, and their forms as JSON and as
+//! corosync 3's statistics.
+
+mod json;
+mod limiter;
+pub(crate) mod notice;
+mod snapshot;
+pub(crate) mod status;
+
+pub(crate) use limiter::LogLimiter;
+pub(crate) use notice::{Breakage, Cause, Failure, Level, Notice, PathFault, Refusal};
+pub(crate) use snapshot::{Profile, Report, Statistic};
+pub(crate) use status::{Buffers, Counters, DropCause, FailoverStatus, Link, PathState, Status};
+use std::env;
+use std::path::PathBuf;
+
+/// Each ring listens on a socket with this extension, and answers a connection with one line.
+pub const SOCKET_EXTENSION: &str = "sock";
+
+/// Where the sockets are.
+pub fn directory() -> PathBuf {
+    let chosen = env::var_os("TOTEMIBA_RUN_DIR").filter(|directory| !directory.is_empty());
+    chosen.map_or("/run/totemiba".into(), PathBuf::from)
+}

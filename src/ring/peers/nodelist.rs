@@ -1,0 +1,77 @@
+//! Keeps out nodes that the host does not list. The port is no part of a group's identity, so
+//! another cluster with the same `mcastaddr` is heard here, and in plaintext nothing marks it.
+
+use std::net::IpAddr;
+use std::time::Duration;
+
+use crate::ring::host::Host;
+use crate::time::Time;
+use crate::wire::totem::ClaimedSender;
+
+const REFRESH_INTERVAL: Duration = Duration::from_millis(200);
+
+/// A node's address on one path.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Listed {
+    pub node_id: u32,
+    pub address: IpAddr,
+}
+
+/// A copy of the host's list, which a reload can change without telling the transport.
+#[derive(Default)]
+pub(crate) struct Nodelist {
+    /// Empty if everyone is admitted.
+    addresses: Vec<IpAddr>,
+    /// In the order of their ids.
+    nodes: Vec<Listed>,
+    pub stale: bool,
+    read_at: Time,
+}
+
+pub(crate) enum Admission {
+    Listed,
+    /// Not in a copy that may be out of date.
+    Doubtful,
+    Unlisted,
+}
+
+impl Nodelist {
+    /// It calls the host, so the ring's lock must not be held.
+    pub fn read(host: &impl Host, path: usize, now: Time) -> Self {
+        let mut nodes = host.nodelist(path);
+        let mut addresses: Vec<_> = nodes.iter().map(|node| node.address).collect();
+        if nodes.is_empty() && path == 0 {
+            nodes = host.known_nodes();
+        }
+        addresses.sort_unstable();
+        nodes.sort_unstable_by_key(|node| node.node_id);
+        Self {
+            addresses,
+            nodes,
+            stale: false,
+            read_at: now,
+        }
+    }
+
+    pub fn address_of(&self, id: u32) -> Option<IpAddr> {
+        let index = self.nodes.binary_search_by_key(&id, |node| node.node_id);
+        Some(self.nodes[index.ok()?].address)
+    }
+
+    /// With no list, everyone is listed.
+    pub fn admit(&mut self, sender: ClaimedSender, now: Time) -> Admission {
+        let found = match sender {
+            ClaimedSender::Address(address) => self.addresses.binary_search(&address).is_ok(),
+            ClaimedSender::NodeId(id) => self.address_of(id).is_some(),
+        };
+        if found || self.addresses.is_empty() {
+            return Admission::Listed;
+        }
+        self.stale |= now >= self.read_at + REFRESH_INTERVAL;
+        if self.stale {
+            Admission::Doubtful
+        } else {
+            Admission::Unlisted
+        }
+    }
+}

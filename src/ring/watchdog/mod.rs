@@ -1,0 +1,261 @@
+//! What a node does when multicast fails and no event says so.
+//!
+//! Silence is no evidence, since an idle ring has only its representative multicast. The evidence
+//! is a *stall*: tokens that keep showing some node to be missing the same message.
+//!
+//! - A stalled ring passes its token slowly. Totem gives up after a count of rotations, which a
+//!   fast fabric would reach long before a late subnet manager is back.
+//! - Its nodes multicast beacons, so that each learns whom it hears.
+//! - One that hears nobody registers with the fabric again. After a token timeout it asks the next
+//!   node, and *stands aside*, keeping the token, for as long as that one hears a third.
+//! - A node that has stood aside, or that hears nothing at all, multicasts only beacons. Its
+//!   messages would draw the others into one membership round after another.
+
+use std::time::Duration;
+
+use crate::path::SourceAddress;
+use crate::report::Notice;
+use crate::time::{Time, earliest};
+use crate::wire::totem::Progress;
+
+/// Ordinary loss is repaired in far fewer rotations.
+const VISITS_BEFORE_PACING: u32 = 32;
+/// At Totem's default of 2500 rotations, this outlasts an outage of 100 s.
+const PACED_ROTATION: Duration = Duration::from_millis(40);
+const SIGNAL_INTERVAL: Duration = Duration::from_millis(100);
+/// The pause between attempts to register again, which doubles while they do not help.
+const FIRST_REGISTER_PAUSE: Duration = Duration::from_secs(2);
+const MAX_REGISTER_PAUSE: Duration = Duration::from_secs(32);
+
+struct Stall {
+    aru: u32,
+    since: Time,
+    /// Up to the latest token, so that a lost token is not taken for a stall.
+    lasted: Duration,
+    visits: u32,
+}
+
+/// What is to be done now.
+#[derive(Default)]
+pub(super) struct Actions {
+    pub beacon: bool,
+    pub question: bool,
+    /// The fault may be our own port's, such as an MTU that has shrunk without an event.
+    pub inspect: bool,
+    pub register_again: bool,
+    pub notice: Option<Notice>,
+}
+
+pub(super) struct Watchdog {
+    pub token_timeout: Duration,
+    pub ring_size: u32,
+    /// The two stations whose multicast came last, the latest first.
+    heard: [Option<(SourceAddress, Time)>; 2],
+    last_multicast: Time,
+    /// When the host last got the token of a running ring from another node.
+    last_token: Time,
+    stall: Option<Stall>,
+    /// Until when the next node's word holds that it hears a third.
+    confirmed_until: Time,
+    /// When the node first sent a beacon in place of a multicast, if it has heard nobody since.
+    quiet_since: Option<Time>,
+    withdrawn: bool,
+    complained: bool,
+    next_signal: Time,
+    next_register: Time,
+    register_pause: Duration,
+}
+
+impl Watchdog {
+    pub fn new(token_timeout: Duration, now: Time) -> Self {
+        Self {
+            token_timeout,
+            ring_size: 0,
+            heard: [None; 2],
+            last_multicast: now,
+            last_token: now,
+            stall: None,
+            confirmed_until: Time::ZERO,
+            quiet_since: None,
+            withdrawn: false,
+            complained: false,
+            next_signal: now,
+            next_register: now,
+            register_pause: FIRST_REGISTER_PAUSE,
+        }
+    }
+
+    pub fn on_multicast(&mut self, from: SourceAddress, now: Time) -> Option<Notice> {
+        if self.heard[0].is_some_and(|(latest, _)| latest != from) {
+            self.heard[1] = self.heard[0];
+        }
+        self.heard[0] = Some((from, now));
+        self.last_multicast = now;
+        self.confirmed_until = Time::ZERO;
+        self.quiet_since = None;
+        self.withdrawn = false;
+        self.next_register = now;
+        self.register_pause = FIRST_REGISTER_PAUSE;
+        std::mem::take(&mut self.complained).then_some(Notice::MulticastReturned)
+    }
+
+    pub fn on_token_arrival(&mut self, Progress { seq, aru }: Progress, now: Time) {
+        match &mut self.stall {
+            _ if aru == seq => self.stall = None,
+            Some(stall) if stall.aru == aru => {
+                stall.lasted = now - stall.since;
+                stall.visits = stall.visits.saturating_add(1);
+            }
+            _ => {
+                self.stall = Some(Stall {
+                    aru,
+                    since: now,
+                    lasted: Duration::ZERO,
+                    visits: 1,
+                })
+            }
+        }
+    }
+
+    pub fn on_token_delivery(&mut self, now: Time) {
+        self.last_token = now;
+        self.quiet_since = None;
+    }
+
+    /// The host has left its ring.
+    pub fn on_ring_end(&mut self, now: Time) {
+        self.withdrawn |= self.stands_aside(now);
+        self.stall = None;
+        self.confirmed_until = Time::ZERO;
+    }
+
+    pub fn hears_other_than(&self, asker: SourceAddress, now: Time) -> bool {
+        let recent = |at| now < at + self.token_timeout / 2;
+        self.heard
+            .iter()
+            .flatten()
+            .any(|&(station, at)| station != asker && recent(at))
+    }
+
+    pub fn on_answer(&mut self, hears_third: bool, now: Time) -> Option<Notice> {
+        let confirmed = hears_third && self.may_stand_aside(now);
+        self.confirmed_until = if confirmed {
+            now + self.token_timeout / 2
+        } else {
+            Time::ZERO
+        };
+        confirmed.then_some(Notice::StandingAside)
+    }
+
+    pub fn stands_aside(&self, now: Time) -> bool {
+        now < self.confirmed_until
+    }
+
+    /// Whether the node has stood aside until its host lost the token, and is still deaf.
+    pub fn is_withdrawn(&self) -> bool {
+        self.withdrawn
+    }
+
+    /// A node that is merely alone hears nothing either, but has no evidence of a fault.
+    pub fn is_known_deaf(&self) -> bool {
+        self.complained || self.withdrawn
+    }
+
+    /// When the host may have the next token from another node.
+    pub fn token_release(&self) -> Time {
+        let paced = self
+            .stall
+            .as_ref()
+            .is_some_and(|stall| stall.visits >= VISITS_BEFORE_PACING);
+        let pause = if paced {
+            PACED_ROTATION.min(self.token_timeout / 10)
+        } else {
+            Duration::ZERO
+        };
+        (self.last_token + pause).max(self.confirmed_until)
+    }
+
+    /// Whether nobody is heard. It holds just before the host's own token timeout, so that not
+    /// even the first join gets out.
+    pub fn is_cut_off(&self, now: Time) -> bool {
+        let heard_at = self.last_multicast.max(self.last_token);
+        // Within a token visit no time has passed, which spares each frame the arithmetic.
+        self.withdrawn || now > heard_at && now >= heard_at + self.token_timeout * 3 / 4
+    }
+
+    /// What a node that is cut off does in place of a multicast. A lost token silences healthy nodes
+    /// too, so it leaves its group only if the others' beacons do not come either.
+    pub fn duties_when_cut_off(&mut self, now: Time) -> Actions {
+        let quiet_since = *self.quiet_since.get_or_insert(now);
+        let is_deaf = self.withdrawn || now >= quiet_since + self.token_timeout / 2;
+        Actions {
+            beacon: self.take_signal_turn(now),
+            register_again: is_deaf && self.take_register_turn(now),
+            ..Actions::default()
+        }
+    }
+
+    pub fn deadline(&self, token_waits: bool) -> Option<Time> {
+        earliest([
+            self.stalled_for(self.token_timeout / 4)
+                .then_some(self.next_signal),
+            token_waits.then(|| self.token_release()),
+        ])
+    }
+
+    pub fn tick(&mut self, now: Time) -> Actions {
+        if !self.stalled_for(self.token_timeout / 4) || !self.take_signal_turn(now) {
+            return Actions::default();
+        }
+        let complain = self.deaf_for(self.token_timeout, now) && !self.complained;
+        self.complained |= complain;
+        Actions {
+            beacon: true,
+            inspect: true,
+            question: self.may_stand_aside(now),
+            register_again: self.deaf_for(self.token_timeout / 2, now)
+                && self.take_register_turn(now),
+            notice: complain.then_some(Notice::NoMulticast),
+        }
+    }
+
+    /// With two nodes there is no majority to make way for.
+    fn may_stand_aside(&self, now: Time) -> bool {
+        self.ring_size > 2 && self.deaf_for(self.token_timeout, now)
+    }
+
+    fn stalled_for(&self, duration: Duration) -> bool {
+        self.stall
+            .as_ref()
+            .is_some_and(|stall| stall.lasted >= duration)
+    }
+
+    fn deaf_for(&self, duration: Duration, now: Time) -> bool {
+        self.stalled_for(duration) && now >= self.last_multicast + duration
+    }
+
+    fn take_signal_turn(&mut self, now: Time) -> bool {
+        let due = now >= self.next_signal;
+        if due {
+            self.next_signal = now + SIGNAL_INTERVAL;
+        }
+        due
+    }
+
+    fn take_register_turn(&mut self, now: Time) -> bool {
+        let due = now >= self.next_register;
+        if due {
+            self.next_register = now + self.register_pause;
+            self.register_pause = (2 * self.register_pause).min(MAX_REGISTER_PAUSE);
+        }
+        due
+    }
+
+    /// The group has just been joined for the first time, so the silence so far says nothing.
+    pub fn start_listening(&mut self, now: Time) {
+        self.last_multicast = now;
+    }
+}
+
+#[cfg(test)]
+mod tests;
