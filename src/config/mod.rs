@@ -1,9 +1,11 @@
 //! Settings, their validation, and the sizes that follow. The daemon and `totemiba-ctl` share it.
 
+mod path;
 mod ring;
 pub mod settings;
 pub mod setup;
 mod sizes;
 
+pub(crate) use path::PathConfig;
 pub use ring::{Alternate, Config, FailoverConfig, Keys, LinkMode};
 pub(crate) use sizes::{Sizes, TOKEN_RESERVE, UNICAST_SLOTS};

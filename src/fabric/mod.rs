@@ -6,6 +6,7 @@
 mod error;
 mod fanout;
 mod partition;
+mod source;
 mod types;
 pub mod verbs;
 
@@ -15,6 +16,7 @@ use std::time::Duration;
 pub use error::{Call, Error, Result};
 pub use fanout::{Fanout, Subscriber};
 pub use partition::{group_mgid, partition_entry};
+pub(crate) use source::{SourceAddress, Traffic};
 pub use types::*;
 
 /// The calls for one path.

@@ -1,9 +1,105 @@
-//! A message to datagrams and back.
+//! A message to datagrams and back: splitting and reassembly, sealing and opening.
+//!
+//! Framing touches no queue. Its caller lends it the datagrams, and takes the ones that it makes.
 
+mod pack;
 mod pool;
 mod protection;
 mod reassembly;
+mod unpack;
 
-pub(crate) use pool::Pool;
-pub(crate) use protection::{Opened, Protector, SessionKey, SessionSource};
-pub(crate) use reassembly::{Origin, PLACES, Reassembly};
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::net::{IpAddr, Ipv4Addr};
+
+pub(crate) use self::pool::Pool;
+use self::protection::Protector;
+pub(crate) use self::protection::{SessionKey, SessionSource};
+use self::reassembly::{PLACES, Reassembly};
+pub(crate) use self::unpack::Unpacked;
+use crate::config::{Config, Sizes, TOKEN_RESERVE};
+use crate::fabric::{MTU_MAX, SourceAddress};
+use crate::time::Time;
+use crate::wire::seal::Protection;
+
+const REASSEMBLY_BUFFERS: usize = PLACES[0] + PLACES[1];
+/// The buffers that queued multicasts must leave for reassembly and for tokens.
+const POOL_RESERVE: usize = REASSEMBLY_BUFFERS + TOKEN_RESERVE;
+
+/// The framing of one path's traffic.
+pub(crate) struct Framing {
+    /// The buffers of received messages that were sealed or split.
+    pub pool: Pool,
+    reassembly: Reassembly<SourceAddress>,
+    /// `None` if protection is off.
+    protector: Option<Protector>,
+    protection: Protection,
+    /// The path's `mcastport` and IP address.
+    port: u16,
+    local: IpAddr,
+    /// The number of the last message that was split.
+    message_number: u32,
+}
+
+impl Framing {
+    /// Protection is on if there is a `key`. Fails if OpenSSL lacks the algorithms for it.
+    pub fn new(
+        config: &Config,
+        sizes: &Sizes,
+        port: u16,
+        key: Option<SessionKey>,
+    ) -> Result<Self, String> {
+        let window = (config.window_size as usize).min(sizes.slab.receive_slots.into());
+        let copies_data = key.is_some() || sizes.frame_bytes > MTU_MAX;
+        let at_first = if copies_data { window } else { 0 };
+        let at_most = 2 * window + REASSEMBLY_BUFFERS + POOL_RESERVE;
+        Ok(Self {
+            pool: Pool::new(at_first, at_most, sizes.frame_bytes),
+            reassembly: Reassembly::new(config.limits.message_bytes()),
+            protector: key.map(|key| Protector::new(key, port)).transpose()?,
+            protection: config.protection,
+            port,
+            local: Ipv4Addr::UNSPECIFIED.into(),
+            message_number: 0,
+        })
+    }
+
+    /// Receivers know a fragment by its LID, queue pair and message number. The first two can pass
+    /// to another node, so with each new queue pair the numbers start far from everyone else's.
+    pub fn on_port_opened(&mut self, local: IpAddr, now: Time) {
+        let mut hasher = DefaultHasher::new();
+        (local, now).hash(&mut hasher);
+        (self.local, self.message_number) = (local, hasher.finish() as u32);
+    }
+
+    pub fn on_group_joined(&mut self, now: Time) {
+        if let Some(protector) = self.sealing() {
+            protector.introduce(now);
+        }
+    }
+
+    /// When [`Self::hello`] has something to send.
+    pub fn deadline(&self) -> Option<Time> {
+        self.protector.as_ref()?.deadline()
+    }
+
+    /// The hello that is due for the group, if any. It is sealed even while other frames are not.
+    pub fn hello(&mut self, now: Time) -> Option<&[u8]> {
+        self.protector.as_mut()?.hello(self.local, now)
+    }
+
+    /// OpenSSL's latest error, once.
+    pub fn take_failure(&mut self) -> Option<String> {
+        self.protector.as_mut()?.failure.take()
+    }
+
+    /// Whether a multicast may keep its buffer while it waits for the host.
+    pub fn can_spare_buffer(&self) -> bool {
+        self.pool.available() >= POOL_RESERVE
+    }
+
+    /// The protector, if outgoing frames are sealed.
+    fn sealing(&mut self) -> Option<&mut Protector> {
+        let seals = self.protection >= Protection::Send;
+        self.protector.as_mut().filter(|_| seals)
+    }
+}

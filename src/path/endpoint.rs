@@ -1,97 +1,95 @@
-//! Everything that a path has on its port, and the data path through it.
+//! Everything that a path has on its port while the port is open.
 
-use super::context::Context;
+use std::net::IpAddr;
+
 use super::group::Group;
-use super::job::{Task, Worker};
-use super::outbound::first_message_number;
 use super::pin::Pin;
 use super::port_check::PortCheck;
 use super::receive_queue::ReceiveQueue;
 use super::reply::Reply;
 use super::requests::Requests;
+use super::resolver::Resolver;
 use super::resources::{Device, Resources};
-use super::send_queue::{SendQueue, To};
-use crate::fabric::{Fabric, LinkLayer, Result};
-use crate::report::{Breakage, Notice};
-use crate::time::{Time, earliest};
+use super::send_queue::SendQueue;
+use super::task::{Jobs, Task};
+use super::types::{Purpose, To};
+use crate::config::PathConfig;
+use crate::fabric::{Fabric, LinkLayer, Remote, Result};
+use crate::report::{Breakage, LogLimiter, Notice};
+use crate::time::{Time, earliest, is_due};
 
-/// In the order of destruction: memberships, queue pairs, address handles, completion queues,
-/// memory, and the ids last. The send queue holds the last handle of the queue pair that sends.
-pub(crate) struct Endpoint<F: Fabric> {
+/// The fields are in the order of destruction: memberships, queue pairs, address handles,
+/// completion queues, memory, and the ids last. The send queue has the last handle of its queue pair.
+pub(super) struct Endpoint<F: Fabric> {
+    /// One for each [`Purpose`].
+    pub resolvers: [Resolver<F>; 2],
     pub group: Group<F>,
     pub pin: Pin<F>,
     pub receives: ReceiveQueue<F>,
     pub sends: SendQueue<F>,
-    pub received: F::ReceiveSlots,
+    pub receive_slots: F::ReceiveSlots,
     pub slab: F::Slab,
     pub requests: Requests<F>,
     pub device: Device<F>,
     pub check: PortCheck,
     pub reply: Reply,
+    /// The peer for which a target address handle is being made, unless it is no longer wanted.
+    pub next_target: Option<(IpAddr, Remote)>,
+    pub creating_target_ah: bool,
+    /// The number of the queue pair that sends, and that receives unicast.
     pub qpn: u32,
-    /// Acted on from the loop, never beneath a delivery or a send.
+    /// Why the endpoint must be replaced. That happens in a tick, never beneath a delivery or a send.
     pub broken: Option<Breakage>,
-    /// The device has reported the port down, and no look at it has ended since.
+    /// The device has reported the port down, and no port check has ended since.
     pub reported_down: bool,
     /// The port's GID table has changed since the address handles were made.
     pub gids_changed: bool,
-    pub messages_split: u32,
     pub next_revival: Time,
     /// A queue pair was revived, and no send has succeeded since.
     pub recovering: bool,
 }
 
 impl<F: Fabric> Endpoint<F> {
-    pub fn new<W: Worker<Fabric = F>>(cx: &Context<W>, resources: Resources<F>) -> Self {
-        let Resources {
-            unicast_qp,
-            multicast_qp,
-            send_cq,
-            receive_cq,
-            slab,
-            device,
-        } = resources;
-        let layout = cx.sizes.slab;
+    pub fn new(fabric: &F, config: &PathConfig, resources: Resources<F>, now: Time) -> Self {
+        let (slots, unicast_qp, device) = (config.slab, resources.unicast_qp, resources.device);
+        let (multicast_qp, receive_cq) = (resources.multicast_qp, resources.receive_cq);
         Self {
-            group: Group::new(cx.now),
-            pin: Pin::new(
-                cx.config.pin_broadcast && device.port.link_layer == LinkLayer::InfiniBand,
-            ),
-            qpn: cx.fabric().qp_number(&unicast_qp),
-            sends: SendQueue::new(unicast_qp.clone(), send_cq, layout.send_slots),
-            receives: ReceiveQueue::new(unicast_qp, multicast_qp, receive_cq, layout.receive_slots),
-            received: cx.fabric().receive_slots(&slab),
-            slab,
-            check: PortCheck::new(cx, &device.port),
-            messages_split: first_message_number(device.local, cx.now),
+            resolvers: [Purpose::Target, Purpose::Screening].map(Resolver::new),
+            group: Group::new(device.group_id.clone(), config.group, now),
+            pin: Pin::new(config.pin_broadcast && device.port.link_layer == LinkLayer::InfiniBand),
+            qpn: fabric.qp_number(&unicast_qp),
+            sends: SendQueue::new(unicast_qp.clone(), resources.send_cq, slots.send_slots),
+            receives: ReceiveQueue::new(unicast_qp, multicast_qp, receive_cq, slots.receive_slots),
+            receive_slots: fabric.receive_slots(&resources.slab),
+            slab: resources.slab,
+            check: PortCheck::new(config.needed_mtu, &device.port),
             requests: Requests::new(),
             device,
             reply: Reply::default(),
+            next_target: None,
+            creating_target_ah: false,
             broken: None,
             reported_down: false,
             gids_changed: false,
-            next_revival: cx.now,
+            next_revival: now,
             recovering: false,
         }
     }
 
-    /// Notes a failure that only opening the port again can mend.
+    /// Marks the endpoint broken if the call has failed.
     pub fn require<T>(&mut self, result: Result<T>) -> Option<T> {
         result
             .inspect_err(|error| _ = self.broken.get_or_insert(Breakage::Call(*error)))
             .ok()
     }
 
-    pub fn reap<W: Worker<Fabric = F>>(&mut self, cx: &mut Context<W>) {
-        let succeeded = self.sends.reap(cx);
+    /// Takes the send completions.
+    pub fn reap(&mut self, jobs: &mut impl Jobs<F>, log: &mut LogLimiter, now: Time) {
+        let succeeded = self.sends.reap(jobs, now);
         if self.require(succeeded) == Some(true) && self.recovering && !self.needs_revival() {
             self.recovering = false;
-            cx.report(Notice::QueuePairWorks);
+            log.report(Notice::QueuePairWorks, now);
         }
-    }
-
-    pub fn repost(&mut self, fabric: &F) {
-        self.receives.repost(fabric, &mut self.slab);
     }
 
     pub fn deadline(&self) -> Option<Time> {
@@ -104,24 +102,26 @@ impl<F: Fabric> Endpoint<F> {
         ])
     }
 
-    pub fn tick<W: Worker<Fabric = F>>(&mut self, cx: &mut Context<W>) {
-        if self.needs_revival() && cx.now >= self.next_revival {
-            self.revive(cx);
+    pub fn tick(&mut self, jobs: &mut impl Jobs<F>, log: &mut LogLimiter, now: Time) {
+        if self.needs_revival() && now >= self.next_revival {
+            self.revive(jobs, log, now);
         }
-        self.group.tick(cx, &self.device);
-        self.pin.tick(cx, &mut self.device, self.group.is_joined());
-        self.check.tick(cx, &self.device);
-        self.requests.tick(cx);
-        self.say_hello(cx);
+        log.report(self.group.tick(jobs, &self.device.port, now), now);
+        if is_due(self.pin.deadline(self.group.is_joined()), now) {
+            log.report(self.pin.step(jobs, &mut self.device, now), now);
+        }
+        if is_due(self.check.deadline(), now) {
+            self.check.start(jobs, &self.device, now);
+        }
+        self.requests.tick(jobs);
     }
 
-    /// A handle dies with its source GID, even if the same GID is back at the same index.
-    pub fn renew_handles<W: Worker<Fabric = F>>(&mut self, cx: &mut Context<W>) {
+    /// An address handle dies with its source GID, even if the same GID is back at the same index.
+    pub fn renew_handles(&mut self, jobs: &mut impl Jobs<F>) {
         self.reply.forget();
         for to in [To::Group, To::Target] {
             if let Some(remote) = self.sends.remote(to) {
-                let domain = self.device.domain.clone();
-                cx.submit(Task::RenewAh { domain, to, remote });
+                jobs.start(Task::RenewAh(self.device.domain.clone(), to, remote));
             }
         }
     }

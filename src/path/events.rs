@@ -1,235 +1,140 @@
-//! Hands each event, and each job's result, to the state machine that it concerns.
+//! Hands each rdma_cm and asynchronous event to the state machine that it concerns.
 
-use super::context::Context;
-use super::endpoint::Endpoint;
-use super::job::{Outcome, Worker};
-use super::port_notice;
-use super::receive_queue::Traffic;
-use super::resolver::Client;
+use super::Path;
 use super::resources::{GROUP_TAG, LISTENER_TAG};
-use super::send_queue::To;
+use super::types::Event;
+use super::worker::Worker;
 use crate::fabric::{
-    AsyncEvent, CmEvent, Fabric, Fetched, LinkLayer, Port, PortChange, Result, Tag,
+    AsyncEvent, CmEvent, Fabric, Fetched, LinkLayer, PortChange, Ready, Tag, Traffic,
 };
 use crate::report::{Breakage, Cause, Failure};
-use crate::ring::{Screening, Target};
 
 /// How many events of each kind are read before the host's other work has its turn.
 const EVENT_BUDGET: usize = 32;
 
-/// The parts of a path that events and results concern, while it has an endpoint.
-pub(crate) struct Handlers<'a, W: Worker> {
-    pub cx: &'a mut Context<W>,
-    pub endpoint: &'a mut Endpoint<W::Fabric>,
-    pub target: &'a mut Target<W::Fabric>,
-    pub screening: &'a mut Screening<W::Fabric>,
-}
+impl<F: Fabric, W: Worker<Fabric = F>> Path<W> {
+    /// Takes whatever has woken the loop, except datagrams. `notify` is called for each event that
+    /// concerns the caller, before the next is read.
+    pub fn process(&mut self, ready: Ready, mut notify: impl FnMut(&mut Self, Event)) {
+        if ready.completions {
+            self.take_notification();
+        }
+        if self.collect_results(&mut notify) || ready.events || self.unread_events {
+            self.unread_events = (0..EVENT_BUDGET).all(|_| self.read_events(&mut notify));
+        }
+    }
 
-impl<F: Fabric, W: Worker<Fabric = F>> Handlers<'_, W> {
-    /// Returns true if there may be more to read.
-    pub fn read_events(mut self) -> bool {
-        for _ in 0..EVENT_BUDGET {
-            let async_event = self
-                .cx
-                .fabric()
-                .next_async_event(&self.endpoint.device.watch);
-            if let Some(event) = async_event {
-                self.on_async_event(event);
-            }
-            match self.next_cm_event() {
-                Some(Fetched {
-                    tag,
-                    event,
-                    receipt,
-                }) => {
-                    // Acknowledge first: leaving a group or destroying an id would wait for it.
-                    drop(receipt);
-                    self.on_cm_event(tag, event);
-                }
-                None if async_event.is_none() => return false,
-                None => {}
-            }
+    /// Reads one event of each kind. Returns false if there was none.
+    fn read_events(&mut self, notify: &mut impl FnMut(&mut Self, Event)) -> bool {
+        let watch = self.endpoint.as_ref().map(|it| &it.device.watch);
+        let async_event = watch.and_then(|watch| self.worker.fabric().next_async_event(watch));
+        if let Some(event) = async_event.and_then(|event| self.on_async_event(event)) {
+            notify(self, event);
+        }
+        let Some(fetched) = self.next_cm_event() else {
+            return async_event.is_some();
+        };
+        // Acknowledge first: leaving a group or destroying an id would wait for it.
+        drop(fetched.receipt);
+        if let Some(event) = self.on_cm_event(fetched.tag, fetched.event) {
+            notify(self, event);
         }
         true
     }
 
     fn next_cm_event(&mut self) -> Option<Fetched<F>> {
-        // Reading resumes when the job that destroys the requests' ids ends.
-        if self.endpoint.requests.is_full() {
-            return None;
-        }
-        let fetched = self
-            .cx
-            .fabric()
-            .next_cm_event(&self.endpoint.device.channel);
-        self.endpoint.require(fetched).flatten()
+        // Reading resumes when the task that destroys the requests' ids ends.
+        let endpoint = self.endpoint.as_mut().filter(|it| !it.requests.is_full())?;
+        let fetched = self.worker.fabric().next_cm_event(&endpoint.device.channel);
+        endpoint.require(fetched).flatten()
     }
 
-    fn on_cm_event(&mut self, tag: Tag, event: CmEvent<F::Request>) {
-        let Self { cx, endpoint, .. } = self;
-        let Endpoint {
-            group,
-            pin,
-            device,
-            receives,
-            ..
-        } = endpoint;
+    fn on_cm_event(&mut self, tag: Tag, event: CmEvent<F::Request>) -> Option<Event> {
+        let (endpoint, now) = (self.endpoint.as_deref_mut()?, self.now);
+        let (jobs, log) = (&mut self.worker, &mut self.log);
+        let (group, pin, port) = (
+            &mut endpoint.group,
+            &mut endpoint.pin,
+            &endpoint.device.port,
+        );
         match (tag, event) {
             (_, CmEvent::DeviceRemoval) => endpoint.broken = Some(Breakage::DeviceGone),
             (_, CmEvent::AddressChange) => endpoint.broken = Some(Breakage::AddressMoved),
             (LISTENER_TAG, CmEvent::Request { request, .. }) => {
-                let greeting = cx.greeting(&device.port).encode();
-                let answered = cx.fabric().answer(request, endpoint.qpn, &greeting);
+                let (fabric, greeting) = (Worker::fabric(jobs), self.config.greeting(port));
+                let answered = fabric.answer(request, endpoint.qpn, &greeting);
                 endpoint.requests.keep(answered);
             }
             (GROUP_TAG, CmEvent::Joined(remote)) => {
-                group.on_joined(
-                    cx,
-                    device,
-                    &receives.receiver(Traffic::Multicast).qp,
-                    remote,
-                );
+                let qp = endpoint.receives.receiver(Traffic::Multicast).qp.clone();
+                group.on_joined(jobs, endpoint.device.domain.clone(), qp, remote);
             }
             (GROUP_TAG, CmEvent::MulticastError { status }) => {
                 endpoint.check.request();
-                group.fail(cx, device, Cause::Event(status));
+                log.report(group.fail(jobs, port, Cause::Event(status)), now);
             }
-            (_, CmEvent::Joined(_)) if pin.has_tag(tag) => pin.on_joined(cx),
-            (_, CmEvent::MulticastError { status }) if pin.has_tag(tag) => pin.on_error(cx, status),
-            (_, event) if self.screening.has_tag(tag) => self.screening.on_event(cx, tag, event),
-            (_, event) => self.target.on_event(cx, device, tag, event),
+            (_, CmEvent::Joined(_)) if pin.has_tag(tag) => log.report(pin.on_joined(), now),
+            (_, CmEvent::MulticastError { status }) if pin.has_tag(tag) => {
+                log.report(pin.on_error(jobs, status, now), now);
+            }
+            // An event that no resolver claims is for an id that was given up.
+            (_, event) => {
+                let resolver = endpoint.resolvers.iter_mut().find(|it| it.has_tag(tag))?;
+                let result = resolver.on_event(jobs, event)?;
+                return Some(Event::Resolved(resolver.purpose, result));
+            }
         }
+        None
     }
 
-    /// Other rings' ports and objects are reported here too.
-    fn on_async_event(&mut self, event: AsyncEvent) {
-        let Self { cx, endpoint, .. } = self;
+    /// The device also reports the ports and objects of other paths here.
+    fn on_async_event(&mut self, event: AsyncEvent) -> Option<Event> {
+        let (endpoint, fabric) = (self.endpoint.as_deref_mut()?, self.worker.fabric());
         match event {
             AsyncEvent::DeviceFatal => endpoint.broken = Some(Breakage::DeviceGone),
             AsyncEvent::CqError { key } => {
                 let queues = [&endpoint.sends.cq, &endpoint.receives.cq];
-                if queues.into_iter().any(|cq| cx.fabric().cq_key(cq) == key) {
+                if queues.into_iter().any(|cq| fabric.cq_key(cq) == key) {
                     endpoint.broken = Some(Breakage::CompletionQueue);
                 }
             }
             AsyncEvent::QpError { qpn } => {
                 for traffic in Traffic::BOTH {
-                    let queue = endpoint.receives.receiver_mut(traffic);
-                    if cx.fabric().qp_number(&queue.qp) == qpn {
-                        queue.failure.get_or_insert(Failure::Event);
+                    let receiver = endpoint.receives.receiver_mut(traffic);
+                    if fabric.qp_number(&receiver.qp) == qpn {
+                        receiver.failure.get_or_insert(Failure::Event);
                     }
                 }
             }
             AsyncEvent::Port { port, change } if port == endpoint.device.port.binding.port => {
-                endpoint.check.request();
-                self.on_port_change(change);
+                return self.on_port_change(change);
             }
             AsyncEvent::Port { .. } => {}
         }
+        None
     }
 
-    fn on_port_change(&mut self, change: PortChange) {
-        let Self { cx, endpoint, .. } = self;
+    fn on_port_change(&mut self, change: PortChange) -> Option<Event> {
+        let endpoint = self.endpoint.as_deref_mut()?;
+        endpoint.check.request();
         match change {
             PortChange::Active => {
-                endpoint.group.hurry(cx.now);
-                self.target.refresh();
+                endpoint.group.reset_backoff(self.now);
+                return Some(Event::TargetStale);
             }
             // A new subnet manager may not know us, and the kernel does not always say so.
             PortChange::Reregister | PortChange::Lid | PortChange::SubnetManager => {
-                endpoint.group.hurry(cx.now);
-                endpoint.group.rejoin(cx, &endpoint.device);
-                self.target.refresh();
+                endpoint.group.reset_backoff(self.now);
+                endpoint.group.rejoin(&mut self.worker);
+                return Some(Event::TargetStale);
             }
-            PortChange::Pkey => endpoint.pin.discard(cx),
+            PortChange::Pkey => endpoint.pin.discard(&mut self.worker, self.now),
             PortChange::Error => endpoint.reported_down = true,
             // InfiniBand's GIDs do not come and go with addresses.
             PortChange::Gid => {
                 endpoint.gids_changed = endpoint.device.port.link_layer == LinkLayer::Ethernet;
             }
         }
-    }
-
-    pub fn on_outcome(&mut self, outcome: Outcome<F>) {
-        let Self {
-            cx,
-            endpoint,
-            target,
-            screening,
-        } = self;
-        // The device or the address may have gone without an event, and then retrying cannot help.
-        if outcome.is_failure() {
-            endpoint.check.request();
-        }
-        let Endpoint {
-            group,
-            pin,
-            device,
-            sends,
-            reply,
-            ..
-        } = endpoint;
-        match outcome {
-            Outcome::Checked(result) => self.on_checked(result),
-            Outcome::JoinRequested(result) => group.on_join_requested(cx, device, result),
-            Outcome::Entered { attached, ah } => group.on_entered(cx, device, sends, attached, ah),
-            Outcome::Left(result) => {
-                group.on_left(cx.now);
-                endpoint.require(result);
-            }
-            Outcome::PinRequested(result) => pin.on_requested(cx, result),
-            Outcome::ResolutionRequested(Client::Target, result) => {
-                target.on_resolution_requested(cx, result);
-            }
-            Outcome::ResolutionRequested(Client::Screening, result) => {
-                screening.on_resolution_requested(cx, result);
-            }
-            Outcome::TargetAh(ah) => target.on_ah(cx, endpoint, ah),
-            Outcome::ReplyAh(ah) => reply.on_created(cx, sends, ah),
-            Outcome::RenewedAh(to, remote, Ok(ah)) => sends.renew(cx, to, remote, ah),
-            Outcome::RenewedAh(To::Group, _, Err(error)) => {
-                group.fail(cx, device, Cause::Call(error))
-            }
-            Outcome::RenewedAh(_, _, Err(_)) => target.refresh(),
-            Outcome::Revived(traffic, failure, result) => {
-                endpoint.on_revived(cx, traffic, failure, result)
-            }
-            Outcome::RequestsDestroyed => endpoint.requests.on_destroyed(),
-            Outcome::Opened(_) => unreachable!("the path takes these itself"),
-        }
-    }
-
-    fn on_checked(&mut self, result: Result<Port>) {
-        let Self { cx, endpoint, .. } = self;
-        endpoint.check.finish(cx, result.as_ref().ok());
-        // A look that began before the port's last event has asked for another.
-        endpoint.reported_down &= endpoint.check.is_requested();
-        // A shortage is no reason to give up queues that work.
-        if result
-            .as_ref()
-            .is_err_and(|error| error.errno == libc::ENOMEM)
-        {
-            return;
-        }
-        let Some(port) = endpoint.require(result) else {
-            return;
-        };
-        if port.binding != endpoint.device.port.binding {
-            endpoint.broken = Some(Breakage::AddressMoved);
-            return;
-        }
-        let before = std::mem::replace(&mut endpoint.device.port, port);
-        if endpoint.device.port.lid != before.lid {
-            endpoint
-                .group
-                .forget_record(cx, &endpoint.device, &mut endpoint.sends);
-        }
-        if endpoint.device.port != before {
-            self.target.refresh();
-            cx.report(port_notice(endpoint));
-        }
-        if endpoint.device.port.active && std::mem::take(&mut endpoint.gids_changed) {
-            endpoint.renew_handles(cx);
-        }
+        None
     }
 }

@@ -3,59 +3,60 @@
 //! The attachment and the address handle of the last good join stay until a new join replaces
 //! them. They are no membership, but they carry traffic for as long as the switches forward it.
 
+use std::net::IpAddr;
 use std::time::Duration;
 
-use super::context::Context;
-use super::job::{Attached, Garbage, Task, Worker};
-use super::resources::Device;
-use super::send_queue::{Destination, SendQueue, To};
-use crate::fabric::{Fabric, LinkLayer, Remote, Result, partition_entry};
-use crate::report::{Cause, Notice};
+use super::send_queue::{Destination, SendQueue};
+use super::task::{Attached, Garbage, Jobs, Task};
+use super::types::To;
+use crate::fabric::{Fabric, LinkLayer, Port, Remote, Result, partition_entry};
+use crate::report::{Cause, Drops, Notice};
 use crate::time::Time;
-use crate::wire::seal::Stream;
 
-/// Also the pause after leaving, without which the kernel would answer the next join by itself.
+/// The pause after a failed join or a leave. Without it the kernel would answer the next join from
+/// its own record.
 const RETRY_INTERVAL: Duration = Duration::from_millis(100);
 /// A subnet administrator that has refused this many joins in a row is asked less often.
 const QUICK_REFUSALS: u32 = 200;
 const SLOW_RETRY_INTERVAL: Duration = Duration::from_secs(1);
-/// Longer than the kernel waits for the subnet administrator. A join can yield no event at all.
-pub(crate) const JOIN_LIMIT: Duration = Duration::from_secs(4);
+/// A join can yield no event at all. This is longer than the kernel waits for the administrator.
+pub(super) const JOIN_LIMIT: Duration = Duration::from_secs(4);
 /// After this many rejections in a row the port is taken to be unfit for the group. The kernel
 /// gives the same status for up to 3 s while IPoIB waits for its broadcast record.
 const REJECTIONS_UNTIL_UNFIT: u32 = 40;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Phase {
-    Waiting {
-        until: Time,
-    },
-    /// The join's event can overtake the end of the job that asks for it.
+    WaitingUntil(Time),
+    /// The worker is making the join call. The join's event can overtake the call's result.
     Requesting,
-    Joining {
-        until: Time,
-    },
-    Entering,
+    JoiningUntil(Time),
+    Attaching,
     Joined,
     Leaving,
 }
 
-pub(crate) struct Group<F: Fabric> {
+/// Methods that return a [`Notice`] leave it to the caller to log it.
+pub(super) struct Group<F: Fabric> {
     attached: Option<Attached<F>>,
+    id: F::Id,
+    address: IpAddr,
     phase: Phase,
-    /// The record that a job is making usable, unless it has been voided meanwhile.
-    entering: Option<Remote>,
+    /// The group record that the worker is attaching to, unless it has been voided meanwhile.
+    attaching: Option<Remote>,
     refusals: u32,
     /// Failures in a row with the status that stands for any rejection by the subnet administrator.
     rejections: u32,
 }
 
 impl<F: Fabric> Group<F> {
-    pub fn new(now: Time) -> Self {
+    pub fn new(id: F::Id, address: IpAddr, now: Time) -> Self {
         Self {
             attached: None,
-            phase: Phase::Waiting { until: now },
-            entering: None,
+            id,
+            address,
+            phase: Phase::WaitingUntil(now),
+            attaching: None,
             refusals: 0,
             rejections: 0,
         }
@@ -67,192 +68,136 @@ impl<F: Fabric> Group<F> {
 
     pub fn deadline(&self) -> Option<Time> {
         match self.phase {
-            Phase::Waiting { until } | Phase::Joining { until } => Some(until),
+            Phase::WaitingUntil(time) | Phase::JoiningUntil(time) => Some(time),
             _ => None,
         }
     }
 
-    pub fn tick<W: Worker<Fabric = F>>(&mut self, cx: &mut Context<W>, device: &Device<F>) {
+    #[inline]
+    pub fn tick(&mut self, jobs: &mut impl Jobs<F>, port: &Port, now: Time) -> Option<Notice> {
         match self.phase {
-            Phase::Waiting { until } if cx.now >= until => {
+            Phase::WaitingUntil(time) if now >= time => {
                 self.phase = Phase::Requesting;
-                cx.submit(Task::Join {
-                    id: device.group_id.clone(),
-                    group: cx.config.group,
-                });
+                jobs.start(Task::Join(self.id.clone(), self.address));
+                None
             }
-            Phase::Joining { until } if cx.now >= until => self.fail(cx, device, Cause::NoAnswer),
-            _ => {}
+            Phase::JoiningUntil(time) if now >= time => self.fail(jobs, port, Cause::NoAnswer),
+            _ => None,
         }
     }
 
-    /// A join that fails at once has not reached the subnet administrator, so it is never backed
-    /// off: that would only add to the delay of IPoIB, whose broadcast record it waits for.
-    pub fn on_join_requested<W: Worker<Fabric = F>>(
-        &mut self,
-        cx: &mut Context<W>,
-        device: &Device<F>,
-        result: Result<()>,
-    ) {
+    /// A join call that fails has not reached the subnet administrator, so it is never backed off:
+    /// that would only add to the delay of IPoIB, whose broadcast record it waits for.
+    pub fn on_requested(&mut self, result: Result<()>, port: &Port, now: Time) -> Option<Notice> {
         if self.phase != Phase::Requesting {
-            return;
+            return None;
         }
         self.phase = match result {
-            Ok(()) => Phase::Joining {
-                until: cx.now + JOIN_LIMIT,
-            },
-            Err(error) => {
-                self.report(cx, device, Cause::Call(error));
-                Phase::Waiting {
-                    until: cx.now + RETRY_INTERVAL,
-                }
-            }
+            Ok(()) => Phase::JoiningUntil(now + JOIN_LIMIT),
+            Err(_) => Phase::WaitingUntil(now + RETRY_INTERVAL),
         };
+        Some(self.failure_notice(port, Cause::Call(result.err()?)))
     }
 
-    pub fn on_joined<W: Worker<Fabric = F>>(
-        &mut self,
-        cx: &mut Context<W>,
-        device: &Device<F>,
-        qp: &F::Qp,
-        remote: Remote,
-    ) {
-        if matches!(self.phase, Phase::Requesting | Phase::Joining { .. }) {
-            self.phase = Phase::Entering;
-            self.entering = Some(remote);
-            let (domain, attached) = (device.domain.clone(), self.attached.take());
-            cx.submit(Task::Enter {
-                domain,
-                qp: qp.clone(),
-                remote,
-                attached,
-            });
+    pub fn on_joined(&mut self, jobs: &mut impl Jobs<F>, domain: F::Domain, qp: F::Qp, to: Remote) {
+        if matches!(self.phase, Phase::Requesting | Phase::JoiningUntil(_)) {
+            (self.phase, self.attaching) = (Phase::Attaching, Some(to));
+            jobs.start(Task::Attach(domain, qp, to.route, self.attached.take()));
         }
     }
 
-    pub fn on_entered<W: Worker<Fabric = F>>(
+    /// Returns [`Notice::Joined`] if this completes a join.
+    pub fn on_attached(
         &mut self,
-        cx: &mut Context<W>,
-        device: &Device<F>,
+        jobs: &mut impl Jobs<F>,
         sends: &mut SendQueue<F>,
-        attached: Option<Attached<F>>,
-        ah: Result<F::Ah>,
-    ) {
+        drops: &mut Drops,
+        port: &Port,
+        (attached, ah): (Option<Attached<F>>, Result<F::Ah>),
+    ) -> Option<Notice> {
         self.attached = attached;
-        match (self.entering.take(), ah) {
+        match (self.attaching.take(), ah) {
             (Some(remote), Ok(ah)) => {
-                sends.set_destination(
-                    cx,
-                    To::Group,
-                    Some(Destination::new(ah, remote, Stream::Multicast)),
-                );
-                if self.phase == Phase::Entering {
-                    self.phase = Phase::Joined;
-                    (self.refusals, self.rejections) = (0, 0);
-                    cx.counters.joins += 1;
-                    if let Some(protector) = cx.protector.as_mut().filter(|_| cx.config.seals()) {
-                        protector.introduce(cx.now);
-                    }
-                    cx.report(Notice::Joined {
-                        group: cx.config.group,
-                    });
-                }
+                let group = self.address;
+                sends.set_destination(jobs, To::Group, Destination::new(ah, remote, group));
+                (self.phase == Phase::Attaching).then(|| {
+                    (self.phase, self.refusals, self.rejections) = (Phase::Joined, 0, 0);
+                    Notice::Joined { group }
+                })
             }
-            (Some(_), Err(error)) => self.fail(cx, device, Cause::Call(error)),
+            (Some(_), Err(error)) => self.fail(jobs, port, Cause::Call(error)),
             (None, ah) => {
                 if let Ok(ah) = ah {
-                    cx.release(Garbage::Ah(ah));
+                    jobs.destroy(Garbage::Ah(ah));
                 }
-                self.forget_record(cx, device, sends);
+                self.forget_record(jobs, sends, drops);
+                None
             }
         }
     }
 
     pub fn on_left(&mut self, now: Time) {
-        let pause = if self.refusals < QUICK_REFUSALS {
-            RETRY_INTERVAL
-        } else {
-            SLOW_RETRY_INTERVAL
+        let pause = match self.refusals {
+            ..QUICK_REFUSALS => RETRY_INTERVAL,
+            _ => SLOW_RETRY_INTERVAL,
         };
-        self.phase = Phase::Waiting { until: now + pause };
+        self.phase = Phase::WaitingUntil(now + pause);
     }
 
-    pub fn fail<W: Worker<Fabric = F>>(
-        &mut self,
-        cx: &mut Context<W>,
-        device: &Device<F>,
-        cause: Cause,
-    ) {
-        if self.rejoin(cx, device) {
+    pub fn fail(&mut self, jobs: &mut impl Jobs<F>, port: &Port, cause: Cause) -> Option<Notice> {
+        self.rejoin(jobs).then(|| {
             self.refusals = self.refusals.saturating_add(1);
-            self.report(cx, device, cause);
-        }
+            self.failure_notice(port, cause)
+        })
     }
 
-    /// Registers with the fabric anew. False if that was under way already.
-    pub fn rejoin<W: Worker<Fabric = F>>(
-        &mut self,
-        cx: &mut Context<W>,
-        device: &Device<F>,
-    ) -> bool {
-        if matches!(self.phase, Phase::Waiting { .. } | Phase::Leaving) {
+    /// Leaves the group in order to join it again. Returns false if that was under way already.
+    pub fn rejoin(&mut self, jobs: &mut impl Jobs<F>) -> bool {
+        if matches!(self.phase, Phase::WaitingUntil(_) | Phase::Leaving) {
             return false;
         }
         self.phase = Phase::Leaving;
-        cx.submit(Task::Leave {
-            id: device.group_id.clone(),
-        });
+        jobs.start(Task::Leave(self.id.clone()));
         true
     }
 
-    /// Something has changed for the better, so stop backing off.
-    pub fn hurry(&mut self, now: Time) {
+    pub fn reset_backoff(&mut self, now: Time) {
         self.refusals = 0;
-        if let Phase::Waiting { until } = &mut self.phase {
-            *until = (*until).min(now + RETRY_INTERVAL);
+        if let Phase::WaitingUntil(time) = &mut self.phase {
+            *time = (*time).min(now + RETRY_INTERVAL);
         }
     }
 
-    /// The subnet has been renumbered, so the last record may lead to someone else's group.
-    pub fn forget_record<W: Worker<Fabric = F>>(
+    /// Stops using the last group record, which after a change of LIDs may lead to another group.
+    pub fn forget_record(
         &mut self,
-        cx: &mut Context<W>,
-        device: &Device<F>,
+        jobs: &mut impl Jobs<F>,
         sends: &mut SendQueue<F>,
+        drops: &mut Drops,
     ) {
-        self.entering = None;
-        sends.set_destination(cx, To::Group, None);
+        self.attaching = None;
+        sends.clear_destination(jobs, To::Group, drops);
         if let Some(attached) = self.attached.take() {
-            cx.release(Garbage::Attachment(attached));
+            jobs.destroy(Garbage::Attachment(attached));
         }
-        self.rejoin(cx, device);
+        self.rejoin(jobs);
     }
 
-    fn report<W: Worker<Fabric = F>>(
-        &mut self,
-        cx: &mut Context<W>,
-        device: &Device<F>,
-        cause: Cause,
-    ) {
-        let is_rejection =
-            cause == Cause::Event(-libc::EINVAL) && device.port.link_layer == LinkLayer::InfiniBand;
-        self.rejections = if is_rejection {
-            self.rejections.saturating_add(1)
-        } else {
-            0
+    fn failure_notice(&mut self, port: &Port, cause: Cause) -> Notice {
+        let is_rejection = cause == Cause::Event(-libc::EINVAL);
+        self.rejections = match port.link_layer {
+            LinkLayer::InfiniBand if is_rejection => self.rejections.saturating_add(1),
+            _ => 0,
         };
-        let group = cx.config.group;
-        cx.report(if self.rejections >= REJECTIONS_UNTIL_UNFIT {
-            Notice::GroupRefused {
-                group,
-                entry: partition_entry(&group, &device.port),
-            }
-        } else {
-            Notice::GroupLost {
-                group,
-                cause,
-                bridged: self.attached.is_some(),
-            }
-        });
+        let (group, bridged) = (self.address, self.attached.is_some());
+        if self.rejections >= REJECTIONS_UNTIL_UNFIT {
+            let entry = partition_entry(&group, port);
+            return Notice::GroupRefused { group, entry };
+        }
+        Notice::GroupLost {
+            group,
+            cause,
+            bridged,
+        }
     }
 }

@@ -1,57 +1,74 @@
-//! From a completion to a datagram and its sender.
+//! From a receive completion to a datagram and its sender.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
+use super::Path;
 use super::endpoint::Endpoint;
+use super::receive_queue::traffic_of;
+use super::types::Datagram;
+use super::worker::Worker;
 use crate::fabric::{
-    Completion, Fabric, GRH_BYTES, LinkLayer, MTU_MAX, Origin, ReceiveSlots, Sender,
+    Completion, Fabric, GRH_BYTES, LinkLayer, MTU_MAX, Origin, ReceiveSlots, Sender, SourceAddress,
+    Wake,
 };
 use crate::wire::grh;
 
-/// A sender, named the same in its unicast and its multicast.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct SourceAddress {
-    /// The GID on Ethernet. InfiniBand unicast carries none, so there it is the LID.
-    address: u128,
-    pub qpn: u32,
-}
-
-/// A datagram, in a slot that is the receiver's to release.
-pub(crate) struct Datagram {
-    pub slot: u16,
-    pub len: usize,
-    pub station: SourceAddress,
-    /// Only Ethernet tells it, or a seal.
-    pub source: Option<IpAddr>,
-    /// A fresh hello goes no further, but shows that a peer's multicast arrives.
-    pub is_hello: bool,
-    pub origin: Origin,
-}
-
-impl<F: Fabric> Endpoint<F> {
-    /// The next datagram that is no echo of this endpoint's own multicast.
+impl<W: Worker> Path<W> {
+    /// The next datagram that is no echo of this path's own multicast.
     #[inline]
-    pub fn next_arrival(&mut self, fabric: &F) -> Option<Datagram> {
+    pub fn next_datagram(&mut self) -> Option<Datagram> {
+        let endpoint = self.endpoint.as_mut()?;
         loop {
-            let next = self.receives.next(fabric);
-            let (slot, completion) = self.require(next)??;
-            match self.identify(slot, completion) {
-                None => self.receives.release(slot),
-                arrival => return arrival,
+            let next = endpoint.receives.next(self.worker.fabric());
+            let (slot, completion) = endpoint.require(next)??;
+            match endpoint.identify(slot, completion) {
+                None => endpoint.receives.release(slot),
+                datagram => return datagram,
             }
         }
     }
 
-    /// A view of the receive slots, which can outlive the endpoint.
-    pub fn receive_slots(&self) -> F::ReceiveSlots {
-        self.received.clone()
+    /// A view of the receive slots, which stays valid after the port has been closed.
+    pub fn receive_slots(&self) -> Option<<W::Fabric as Fabric>::ReceiveSlots> {
+        Some(self.endpoint.as_ref()?.receive_slots.clone())
     }
 
-    /// Whether this is our own multicast, which some fabrics echo.
-    pub fn sent(&self, origin: &Origin) -> bool {
-        self.is_own(origin.sender, self.source_gid(origin))
+    /// Whether the datagram is this path's own multicast.
+    pub fn has_sent(&self, datagram: &Datagram) -> bool {
+        let Datagram { origin, .. } = datagram;
+        (self.endpoint.as_ref()).is_some_and(|it| it.is_own(origin.sender, it.source_gid(origin)))
     }
 
+    /// Gives a datagram's slot back, for the next [`Self::repost`].
+    pub fn release(&mut self, slot: u16) {
+        if let Some(endpoint) = &mut self.endpoint {
+            endpoint.receives.release(slot);
+        }
+    }
+
+    pub fn repost(&mut self) {
+        if let Some(Endpoint { receives, slab, .. }) = self.endpoint.as_deref_mut() {
+            receives.repost(self.worker.fabric(), slab);
+        }
+    }
+
+    pub fn arm(&mut self, wake: Wake) {
+        if let Some(endpoint) = &mut self.endpoint {
+            let result = endpoint.receives.arm(self.worker.fabric(), wake);
+            endpoint.require(result);
+        }
+    }
+
+    /// Returns whether the completion queue had raised a notification.
+    pub fn take_notification(&mut self) -> bool {
+        self.endpoint.as_mut().is_some_and(|endpoint| {
+            let result = endpoint.receives.take_notification(self.worker.fabric());
+            endpoint.require(result) == Some(true)
+        })
+    }
+}
+
+impl<F: Fabric> Endpoint<F> {
     fn is_own(&self, sender: Sender, gid: u128) -> bool {
         sender.qpn == self.qpn
             && sender.has_grh
@@ -62,56 +79,40 @@ impl<F: Fabric> Endpoint<F> {
         self.device.port.link_layer == LinkLayer::Ethernet
     }
 
-    /// Junk if the datagram has no route header.
+    /// The result is junk if the datagram has no route header.
     fn source_gid(&self, origin: &Origin) -> u128 {
         u128::from_be_bytes(grh::source_gid(&origin.grh, self.is_on_ethernet()))
     }
 
-    /// `None` for an echo, and for a length that no datagram can have.
+    /// Returns `None` for an echo, and for a length that no datagram can have.
     fn identify(&self, slot: u16, completion: Completion) -> Option<Datagram> {
-        let Completion {
-            byte_len, sender, ..
-        } = completion;
-        let len = (byte_len as usize).checked_sub(GRH_BYTES)?;
-        let origin = Origin {
-            sender,
-            grh: self.received.route_header(slot),
-        };
-        let gid = self.source_gid(&origin);
+        let len = (completion.byte_len as usize).checked_sub(GRH_BYTES)?;
+        let (sender, grh) = (completion.sender, self.receive_slots.route_header(slot));
+        let origin = Origin { sender, grh };
+        let (gid, qpn) = (self.source_gid(&origin), sender.qpn);
         if len > MTU_MAX || self.is_own(sender, gid) {
             return None;
         }
-        let (address, source) = if self.is_on_ethernet() && sender.has_grh {
-            (gid, Some(ip_of(gid)))
-        } else {
-            (sender.lid.into(), None)
+        let (port, ip) = match self.is_on_ethernet() && sender.has_grh {
+            true => (gid, Some(ip_of(gid))),
+            false => (sender.lid.into(), None),
         };
         Some(Datagram {
             slot,
             len,
-            station: SourceAddress {
-                address,
-                qpn: sender.qpn,
-            },
-            source,
-            is_hello: false,
+            traffic: traffic_of(slot),
+            source: SourceAddress { port, qpn },
+            ip,
             origin,
         })
     }
 }
 
-/// As `to_canonical`, which works byte by byte.
+/// Does what `Ipv6Addr::to_canonical` does, which is slower as it works byte by byte.
 fn ip_of(gid: u128) -> IpAddr {
     if gid >> 32 == 0xFFFF {
         Ipv4Addr::from_bits(gid as u32).into()
     } else {
         Ipv6Addr::from_bits(gid).into()
-    }
-}
-
-#[cfg(test)]
-impl SourceAddress {
-    pub fn numbered(qpn: u32) -> Self {
-        Self { address: 1, qpn }
     }
 }

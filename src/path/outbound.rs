@@ -1,150 +1,74 @@
-//! From a message to posted datagrams: split if it does not fit, and sealed if that is asked for.
+//! From a datagram to a posted send.
 
-use std::hash::{DefaultHasher, Hash, Hasher};
 use std::net::IpAddr;
 
-use super::context::Context;
+use super::Path;
 use super::endpoint::Endpoint;
-use super::job::Worker;
-use super::send_queue::To;
-use crate::config::TOKEN_RESERVE;
-use crate::fabric::Fabric;
-use crate::report::{DropCause, Notice};
-use crate::time::Time;
-use crate::wire::seal::Stream;
-use crate::wire::{fragment, own, seal};
+use super::types::To;
+use super::worker::Worker;
 
-/// Receivers know a fragment by its LID, queue pair and message number. The first two can pass to
-/// another node or endpoint, so each endpoint counts from a number that is far from the others'.
-pub(crate) fn first_message_number(local: IpAddr, now: Time) -> u32 {
-    let mut hasher = DefaultHasher::new();
-    (local, now).hash(&mut hasher);
-    hasher.finish() as u32
-}
-
-impl<F: Fabric> Endpoint<F> {
-    /// Takes a message for the next [`Self::post`]. False if it is dropped, and counted.
-    pub fn stage<W: Worker<Fabric = F>>(
-        &mut self,
-        cx: &mut Context<W>,
-        to: To,
-        message: &[u8],
-    ) -> bool {
-        self.try_stage(cx, to, message)
-            .inspect_err(|&cause| cx.counters.drops.count(cause))
-            .is_ok()
+impl<W: Worker> Path<W> {
+    /// The IP address that `to` stands for, and the largest datagram that may be sent there. There
+    /// is none without a link, since on Soft-RoCE such a send would fail the whole queue pair.
+    pub fn route(&self, to: To) -> Option<(IpAddr, u16)> {
+        let Endpoint { sends, device, .. } = self.endpoint.as_deref()?;
+        let address = sends.address(to).filter(|_| device.port.active)?;
+        Some((address, self.config.mtu(&device.port)))
     }
 
-    /// As [`Self::stage`], but counts no drop.
-    pub fn try_stage<W: Worker<Fabric = F>>(
-        &mut self,
-        cx: &mut Context<W>,
-        to: To,
-        message: &[u8],
-    ) -> Result<(), DropCause> {
-        let stream = self.route(to)?;
-        let mtu = cx.mtu(&self.device.port);
-        let room = usize::from(mtu)
-            - if cx.config.seals() {
-                seal::OVERHEAD_BYTES
-            } else {
-                0
-            };
-        let is_host_multicast = to == To::Group && !own::is_ours(message);
-        let spare = if is_host_multicast { TOKEN_RESERVE } else { 0 };
-        if message.len() <= room {
-            self.reserve(cx, 1 + spare)?;
-            return self.stage_datagram(cx, to, stream, [&[], message]);
-        }
-        self.messages_split = self.messages_split.wrapping_add(1);
-        let Some(mut fragments) = fragment::split(message, self.messages_split, room) else {
-            cx.report(Notice::Oversize { mtu });
-            return Err(DropCause::Oversize);
-        };
-        self.reserve(cx, fragments.len() + spare)?;
-        fragments.try_for_each(|fragment| {
-            self.stage_datagram(
-                cx,
-                to,
-                stream,
-                [&fragment.header(cx.config.port), fragment.piece],
-            )
-        })
+    pub fn free_send_slots(&self) -> usize {
+        self.endpoint.as_ref().map_or(0, |it| it.sends.free_slots())
     }
 
-    /// On Soft-RoCE, a send without a link would fail the whole queue pair.
-    fn route(&self, to: To) -> Result<Stream, DropCause> {
-        self.sends
-            .stream(to)
-            .filter(|_| self.device.port.active)
-            .ok_or(DropCause::NoRoute)
-    }
-
-    /// All of a message's fragments or none, since a part is of no use.
-    fn reserve<W: Worker<Fabric = F>>(
-        &mut self,
-        cx: &mut Context<W>,
-        slots: usize,
-    ) -> Result<(), DropCause> {
-        // The last visit's slots are usually enough, and then this one stays a single post.
-        if self.sends.free_slots() < slots {
-            self.reap(cx);
-        }
-        if self.sends.free_slots() < slots {
-            self.post(cx);
-            self.reap(cx);
-        }
-        if self.sends.free_slots() < slots {
-            Err(DropCause::SendQueue)
-        } else {
-            Ok(())
-        }
-    }
-
-    fn stage_datagram<W: Worker<Fabric = F>>(
-        &mut self,
-        cx: &mut Context<W>,
-        to: To,
-        stream: Stream,
-        parts: [&[u8]; 2],
-    ) -> Result<(), DropCause> {
-        let parts = match &mut cx.protector {
-            Some(protector) if cx.config.seals() => [
-                &[],
-                protector.seal(stream, parts).ok_or(DropCause::NoBuffer)?,
-            ],
-            _ => parts,
-        };
-        self.sends
-            .stage(cx.worker.fabric(), &mut self.slab, to, parts);
-        Ok(())
-    }
-
-    /// Sends the guard's hello if one is due. It is sealed even while other frames are not.
-    pub(crate) fn say_hello<W: Worker<Fabric = F>>(&mut self, cx: &mut Context<W>) {
-        let can_send = self.route(To::Group).is_ok() && self.sends.free_slots() > 0;
-        let hello = cx
-            .protector
-            .as_mut()
-            .and_then(|protector| protector.hello(self.device.local, cx.now));
-        if let Some(hello) = hello.filter(|_| can_send) {
-            self.sends
-                .stage(cx.worker.fabric(), &mut self.slab, To::Group, [&[], hello]);
-        }
-    }
-
-    /// Most calls find nothing staged, and should cost no more than the look.
+    /// Makes sure of this many free send slots. Returns a function that copies a datagram, given
+    /// in two parts, into the next of them. `to` must have a [route](Self::route).
     #[inline]
-    pub fn post<W: Worker<Fabric = F>>(&mut self, cx: &mut Context<W>) {
-        if self.sends.can_post() {
-            self.post_staged(cx);
+    pub fn reserve(&mut self, to: To, slots: usize) -> Option<impl FnMut([&[u8]; 2])> {
+        // The slots of the last post are usually enough, and then this burst stays a single post.
+        if self.free_send_slots() < slots {
+            self.reap();
+            if self.free_send_slots() < slots {
+                self.post();
+                self.reap();
+            }
+        }
+        let Endpoint { sends, slab, .. } = self.endpoint.as_deref_mut()?;
+        let fabric = self.worker.fabric();
+        (sends.free_slots() >= slots)
+            .then_some(move |parts: [&[u8]; 2]| sends.stage(fabric, slab, to, parts))
+    }
+
+    /// Posts what is staged. Most calls find nothing, and should cost no more than that test.
+    #[inline]
+    pub fn post(&mut self) {
+        if self.endpoint.as_ref().is_some_and(|it| it.sends.can_post()) {
+            self.post_staged();
         }
     }
 
     #[inline(never)]
-    fn post_staged<W: Worker<Fabric = F>>(&mut self, cx: &mut Context<W>) {
+    fn post_staged(&mut self) {
         // Send completions wake nobody, so this is where a failed send comes to light.
-        self.reap(cx);
-        self.sends.post(cx, &mut self.slab);
+        self.reap();
+        if let Some(Endpoint { sends, slab, .. }) = self.endpoint.as_deref_mut() {
+            sends.post(self.worker.fabric(), slab, &mut self.counters);
+        }
+    }
+
+    pub(super) fn reap(&mut self) {
+        if let Some(endpoint) = &mut self.endpoint {
+            endpoint.reap(&mut self.worker, &mut self.log, self.now);
+        }
+    }
+
+    /// Pushes the last sends out. Returns true when they have left, or cannot.
+    pub fn drain_sends(&mut self) -> bool {
+        self.reap();
+        if let Some(endpoint) = &mut self.endpoint {
+            endpoint.revive(&mut self.worker, &mut self.log, self.now);
+        }
+        self.post();
+        let endpoint = self.endpoint.as_ref();
+        endpoint.is_none_or(|it| it.sends.is_empty() || it.broken.is_some())
     }
 }

@@ -5,17 +5,16 @@
 
 use std::time::Duration;
 
-use super::context::Context;
 use super::group::JOIN_LIMIT;
-use super::job::{Garbage, Task, Worker};
 use super::resources::Device;
+use super::task::{Garbage, Jobs, Task};
 use crate::fabric::{Fabric, PortSpace, Result, Tag};
 use crate::report::{Cause, Notice};
 use crate::time::Time;
 
 const RETRY_INTERVAL: Duration = Duration::from_secs(2);
 
-pub(crate) struct Pin<F: Fabric> {
+pub(super) struct Pin<F: Fabric> {
     member: Option<(Tag, F::Id)>,
     requesting: bool,
     held: bool,
@@ -44,7 +43,7 @@ impl<F: Fabric> Pin<F> {
         self.member.as_ref().is_some_and(|member| member.0 == tag)
     }
 
-    /// Only our own join shows that there is a record to pin.
+    /// The pin waits for the path's own group, whose join shows that the broadcast record exists.
     pub fn deadline(&self, group_joined: bool) -> Option<Time> {
         match self.member {
             _ if self.requesting || self.held => None,
@@ -53,61 +52,58 @@ impl<F: Fabric> Pin<F> {
         }
     }
 
-    pub fn tick<W: Worker<Fabric = F>>(
+    /// Joins the broadcast group, or gives up a join that has had no answer. Call it at the deadline.
+    pub fn step(
         &mut self,
-        cx: &mut Context<W>,
+        jobs: &mut impl Jobs<F>,
         device: &mut Device<F>,
-        group_joined: bool,
-    ) {
-        if self.deadline(group_joined).is_none_or(|due| cx.now < due) {
-            return;
-        }
+        now: Time,
+    ) -> Option<Notice> {
         if self.member.is_some() {
-            return self.fail(cx, Cause::NoAnswer);
+            return Some(self.fail(jobs, Cause::NoAnswer, now));
         }
-        match device.fresh_id(cx.fabric(), PortSpace::Ipoib) {
+        match device.fresh_id(jobs.fabric(), PortSpace::Ipoib) {
             Ok((tag, id)) => {
-                self.member = Some((tag, id.clone()));
-                self.requesting = true;
-                cx.submit(Task::Pin {
-                    id,
-                    local: device.local,
-                });
+                (self.member, self.requesting) = (Some((tag, id.clone())), true);
+                jobs.start(Task::Pin(id, device.local));
+                None
             }
-            Err(error) => self.fail(cx, Cause::Call(error)),
+            Err(error) => Some(self.fail(jobs, Cause::Call(error), now)),
         }
     }
 
-    pub fn on_requested<W: Worker<Fabric = F>>(&mut self, cx: &mut Context<W>, result: Result<()>) {
-        self.requesting = false;
-        self.answer_by = cx.now + JOIN_LIMIT;
-        if let Err(error) = result {
-            self.fail(cx, Cause::Call(error));
-        }
+    pub fn on_requested(
+        &mut self,
+        jobs: &mut impl Jobs<F>,
+        result: Result<()>,
+        now: Time,
+    ) -> Option<Notice> {
+        (self.requesting, self.answer_by) = (false, now + JOIN_LIMIT);
+        Some(self.fail(jobs, Cause::Call(result.err()?), now))
     }
 
-    pub fn on_joined<W: Worker<Fabric = F>>(&mut self, cx: &mut Context<W>) {
+    pub fn on_joined(&mut self) -> Notice {
         self.held = true;
-        cx.report(Notice::Pinned);
+        Notice::Pinned
     }
 
-    /// A subnet manager's restart is what the pin is for. Other errors put the record in doubt.
-    pub fn on_error<W: Worker<Fabric = F>>(&mut self, cx: &mut Context<W>, status: i32) {
-        if ![-libc::ENETRESET, -libc::EAGAIN].contains(&status) {
-            self.fail(cx, Cause::Event(status));
-        }
+    /// The pin is kept through the errors of a subnet manager's restart, which is what it is for.
+    /// After any other error the record may be wrong.
+    pub fn on_error(&mut self, jobs: &mut impl Jobs<F>, status: i32, now: Time) -> Option<Notice> {
+        let is_restart = [-libc::ENETRESET, -libc::EAGAIN].contains(&status);
+        (!is_restart).then(|| self.fail(jobs, Cause::Event(status), now))
     }
 
-    fn fail<W: Worker<Fabric = F>>(&mut self, cx: &mut Context<W>, cause: Cause) {
-        cx.report(Notice::PinLost(cause));
-        self.discard(cx);
+    fn fail(&mut self, jobs: &mut impl Jobs<F>, cause: Cause, now: Time) -> Notice {
+        self.discard(jobs, now);
+        Notice::PinLost(cause)
     }
 
-    pub fn discard<W: Worker<Fabric = F>>(&mut self, cx: &mut Context<W>) {
+    pub fn discard(&mut self, jobs: &mut impl Jobs<F>, now: Time) {
         self.held = false;
-        self.not_before = self.not_before.map(|_| cx.now + RETRY_INTERVAL);
+        self.not_before = self.not_before.map(|_| now + RETRY_INTERVAL);
         if let Some((_, id)) = self.member.take() {
-            cx.release(Garbage::Id(id));
+            jobs.destroy(Garbage::Id(id));
         }
     }
 }

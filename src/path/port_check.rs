@@ -1,23 +1,23 @@
-//! When to look at the port again.
+//! Decides when to read the port's state again.
 //!
 //! Events can predate a ring, and a lost address or a new MTU raises none. So any sign of trouble
-//! leads to a look, and only what the look finds is believed.
+//! leads to a check, and only what the check finds is believed.
 
 use std::time::Duration;
 
-use super::context::Context;
-use super::job::{Task, Worker};
 use super::resources::{CHECK_TAG, Device};
+use super::task::{Jobs, Task};
 use crate::fabric::{Fabric, Port, PortSpace};
 use crate::time::Time;
 
 const MIN_INTERVAL: Duration = Duration::from_millis(100);
-/// For a port that is down or has shrunk, or a look that failed.
+/// The interval while the port is down or its MTU is too small, and after a check has failed.
 const RETRY_INTERVAL: Duration = Duration::from_millis(500);
-/// A node that is alone has no lost token to tell it of trouble.
+/// The interval for a node without peers, whose traffic shows no trouble.
 const ALONE_INTERVAL: Duration = Duration::from_secs(1);
 
-pub(crate) struct PortCheck {
+pub(super) struct PortCheck {
+    needed_mtu: usize,
     last_started: Time,
     running: bool,
     requested: bool,
@@ -26,12 +26,13 @@ pub(crate) struct PortCheck {
 }
 
 impl PortCheck {
-    pub fn new<W: Worker>(cx: &Context<W>, port: &Port) -> Self {
+    pub fn new(needed_mtu: usize, port: &Port) -> Self {
         Self {
+            needed_mtu,
             last_started: Time::ZERO,
             running: false,
             requested: false,
-            unsettled: !is_settled(cx, port),
+            unsettled: !is_settled(port, needed_mtu),
             alone: false,
         }
     }
@@ -54,35 +55,25 @@ impl PortCheck {
         (!self.running).then_some(self.last_started + interval)
     }
 
-    pub fn tick<W: Worker>(&mut self, cx: &mut Context<W>, device: &Device<W::Fabric>) {
-        if self.deadline().is_none_or(|due| cx.now < due) {
-            return;
-        }
-        self.last_started = cx.now;
-        self.requested = false;
-        match cx
-            .fabric()
-            .create_id(&device.channel, CHECK_TAG, PortSpace::Udp)
-        {
+    pub fn start<F: Fabric>(&mut self, jobs: &mut impl Jobs<F>, device: &Device<F>, now: Time) {
+        (self.last_started, self.requested) = (now, false);
+        match (jobs.fabric()).create_id(&device.channel, CHECK_TAG, PortSpace::Udp) {
             Ok(id) => {
                 self.running = true;
-                cx.submit(Task::Check {
-                    id,
-                    local: device.local,
-                });
+                jobs.start(Task::Check(id, device.local));
             }
-            Err(_) => self.finish(cx, None),
+            Err(_) => self.finish(None),
         }
     }
 
-    pub fn finish<W: Worker>(&mut self, cx: &Context<W>, found: Option<&Port>) {
+    pub fn finish(&mut self, found: Option<&Port>) {
         self.running = false;
-        self.unsettled = found.is_none_or(|port| !is_settled(cx, port));
+        self.unsettled = found.is_none_or(|port| !is_settled(port, self.needed_mtu));
     }
 }
 
 /// A port that has become too small for bare frames is watched until it has grown again: upstream's
-/// nodes cannot read the fragments that it takes meanwhile.
-fn is_settled<W: Worker>(cx: &Context<W>, port: &Port) -> bool {
-    port.active && (cx.config.large_frames || cx.sizes.frame_bytes <= port.mtu.into())
+/// nodes cannot read the fragments that are sent meanwhile.
+fn is_settled(port: &Port, needed_mtu: usize) -> bool {
+    port.active && usize::from(port.mtu) >= needed_mtu
 }

@@ -1,10 +1,10 @@
 //! Brings a queue pair into service, and back into it after an error. Both can wait for the
-//! adapter's firmware, so they run as jobs.
+//! adapter's firmware, so the worker does them.
 
 use crate::fabric::{Fabric, QpState, Result};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Revival {
+pub(super) enum Revival {
     Unneeded,
     /// Sending goes on. What was outstanding completes as flushed.
     Resumed,
@@ -12,14 +12,14 @@ pub(crate) enum Revival {
     Reset,
 }
 
-pub(crate) fn start<F: Fabric>(fabric: &F, qp: &F::Qp) -> Result<()> {
+pub(super) fn bring_up<F: Fabric>(fabric: &F, qp: &F::Qp) -> Result<()> {
     fabric.modify_qp(qp, QpState::Reset, QpState::Init)?;
     fabric.modify_qp(qp, QpState::Init, QpState::ReadyToReceive)?;
     fabric.modify_qp(qp, QpState::ReadyToReceive, QpState::ReadyToSend)
 }
 
 /// A `stalled` queue pair is reset whatever state it claims to be in.
-pub(crate) fn revive<F: Fabric>(fabric: &F, qp: &F::Qp, stalled: bool) -> Result<Revival> {
+pub(super) fn revive<F: Fabric>(fabric: &F, qp: &F::Qp, stalled: bool) -> Result<Revival> {
     match (fabric.qp_state(qp)?, stalled) {
         (QpState::ReadyToSend, false) => Ok(Revival::Unneeded),
         (QpState::SendError, false) => {
@@ -28,7 +28,7 @@ pub(crate) fn revive<F: Fabric>(fabric: &F, qp: &F::Qp, stalled: bool) -> Result
         }
         (state, _) => {
             fabric.modify_qp(qp, state, QpState::Reset)?;
-            start(fabric, qp)?;
+            bring_up(fabric, qp)?;
             Ok(Revival::Reset)
         }
     }

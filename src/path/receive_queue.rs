@@ -2,34 +2,24 @@
 
 use super::work_id::{Kind, WorkId};
 use crate::config::UNICAST_SLOTS;
-use crate::fabric::{Completion, Fabric, POLL_BATCH, ReceiveRequest, Result, Wake};
+use crate::fabric::{Completion, Fabric, POLL_BATCH, ReceiveRequest, Result, Traffic, Wake};
 use crate::report::{Buffers, Failure};
 
 /// Which queue pair a slot serves.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Traffic {
-    Unicast,
-    Multicast,
-}
-
-impl Traffic {
-    pub const BOTH: [Self; 2] = [Self::Unicast, Self::Multicast];
-
-    pub fn of(slot: u16) -> Self {
-        if slot < UNICAST_SLOTS {
-            Self::Unicast
-        } else {
-            Self::Multicast
-        }
+pub(super) fn traffic_of(slot: u16) -> Traffic {
+    match slot {
+        ..UNICAST_SLOTS => Traffic::Unicast,
+        _ => Traffic::Multicast,
     }
 }
 
-pub(crate) struct Receiver<F: Fabric> {
+/// One queue pair's receive queue.
+pub(super) struct Receiver<F: Fabric> {
     pub qp: F::Qp,
     free: Vec<u16>,
-    /// While this is set nothing is posted, since it would only be flushed.
+    /// Nothing is posted while there is a failure, since it would only be flushed.
     pub failure: Option<Failure>,
-    /// Nor while the worker is reviving the queue pair.
+    /// Nothing is posted while the worker is reviving the queue pair.
     pub paused: bool,
 }
 
@@ -39,20 +29,20 @@ struct Slot {
     posted: bool,
 }
 
-pub(crate) struct ReceiveQueue<F: Fabric> {
+pub(super) struct ReceiveQueue<F: Fabric> {
     receivers: [Receiver<F>; 2],
     pub cq: F::Cq,
     slots: Vec<Slot>,
-    /// Polled but not yet looked at, the oldest last.
+    /// Completions that are polled but not yet handled, the oldest last.
     completions: Vec<Completion>,
-    /// Whether they were all that the queue had, which spares the poll that would find nothing.
+    /// Whether the last poll emptied the queue, which saves a poll that would find nothing.
     emptied: bool,
     armed: Option<Wake>,
 }
 
 impl<F: Fabric> ReceiveQueue<F> {
     pub fn new(unicast_qp: F::Qp, multicast_qp: F::Qp, cq: F::Cq, slots: u16) -> Self {
-        let traffic = |qp, free: std::ops::Range<u16>| Receiver {
+        let receiver = |qp, free: std::ops::Range<u16>| Receiver {
             qp,
             free: free.collect(),
             failure: None,
@@ -60,8 +50,8 @@ impl<F: Fabric> ReceiveQueue<F> {
         };
         Self {
             receivers: [
-                traffic(unicast_qp, 0..UNICAST_SLOTS),
-                traffic(multicast_qp, UNICAST_SLOTS..slots),
+                receiver(unicast_qp, 0..UNICAST_SLOTS),
+                receiver(multicast_qp, UNICAST_SLOTS..slots),
             ],
             cq,
             slots: vec![Slot::default(); slots.into()],
@@ -79,8 +69,8 @@ impl<F: Fabric> ReceiveQueue<F> {
         &mut self.receivers[traffic as usize]
     }
 
-    /// The next frame's slot, which is the caller's until [`Self::release`]. This ends even under
-    /// a flood, as long as nothing is reposted meanwhile.
+    /// The next filled slot, which is the caller's until [`Self::release`]. Even under a flood the
+    /// slots run out, as long as none is reposted meanwhile.
     pub fn next(&mut self, fabric: &F) -> Result<Option<(u16, Completion)>> {
         loop {
             if self.completions.is_empty() && !std::mem::take(&mut self.emptied) {
@@ -99,13 +89,13 @@ impl<F: Fabric> ReceiveQueue<F> {
             }
             self.release(slot);
             let failure = Failure::Completion(completion.status);
-            self.receiver_mut(Traffic::of(slot))
+            self.receiver_mut(traffic_of(slot))
                 .failure
                 .get_or_insert(failure);
         }
     }
 
-    /// `None` if the id is that of an earlier use of its slot.
+    /// Marks the completed slot as no longer posted. `None` if the id is from an earlier use of it.
     fn take_back(&mut self, wr_id: u64) -> Option<u16> {
         let id = WorkId::decode(Kind::Receive, wr_id)?;
         let slot = self.slots.get_mut(usize::from(id.slot))?;
@@ -116,16 +106,16 @@ impl<F: Fabric> ReceiveQueue<F> {
     }
 
     pub fn release(&mut self, slot: u16) {
-        self.receiver_mut(Traffic::of(slot)).free.push(slot);
+        self.receiver_mut(traffic_of(slot)).free.push(slot);
     }
 
-    /// Posts each lane's free slots as one chain.
+    /// Posts each queue pair's free slots as one chain.
     pub fn repost(&mut self, fabric: &F, slab: &mut F::Slab) {
-        for traffic in &mut self.receivers {
-            if traffic.free.is_empty() || traffic.failure.is_some() || traffic.paused {
+        for receiver in &mut self.receivers {
+            if receiver.free.is_empty() || receiver.failure.is_some() || receiver.paused {
                 continue;
             }
-            let chain = traffic.free.iter().map(|&slot| {
+            let chain = receiver.free.iter().map(|&slot| {
                 let generation = self.slots[usize::from(slot)].generation;
                 let id = WorkId {
                     kind: Kind::Receive,
@@ -137,23 +127,23 @@ impl<F: Fabric> ReceiveQueue<F> {
                     slot,
                 }
             });
-            let taken = match fabric.post_receives(&traffic.qp, slab, chain) {
-                Ok(()) => traffic.free.len(),
+            let taken = match fabric.post_receives(&receiver.qp, slab, chain) {
+                Ok(()) => receiver.free.len(),
                 Err(partly) => {
-                    traffic.failure = Some(Failure::Call(partly.error));
+                    receiver.failure = Some(Failure::Call(partly.error));
                     partly.posted
                 }
             };
-            for slot in traffic.free.drain(..taken) {
+            for slot in receiver.free.drain(..taken) {
                 self.slots[usize::from(slot)].posted = true;
             }
         }
     }
 
-    /// The lane's queue pair was reset, so nothing that was posted will be filled.
+    /// Frees the posted slots of a queue pair that was reset, since they will not be filled.
     pub fn forget_posted(&mut self, traffic: Traffic) {
         for (index, slot) in (0..).zip(&mut self.slots) {
-            if slot.posted && Traffic::of(index) == traffic {
+            if slot.posted && traffic_of(index) == traffic {
                 slot.end_use();
                 self.receivers[traffic as usize].free.push(index);
             }
@@ -168,8 +158,8 @@ impl<F: Fabric> ReceiveQueue<F> {
         Ok(notified)
     }
 
-    /// Poll once more after this: what is already queued raises no notification. A request can be
-    /// widened, but not narrowed.
+    /// Requests a notification. Poll once more afterwards, since completions that are already
+    /// queued raise none. A request can be widened to any completion, but not narrowed.
     pub fn arm(&mut self, fabric: &F, wake: Wake) -> Result<()> {
         if self.armed != Some(wake) && self.armed != Some(Wake::Any) {
             fabric.arm(&self.cq, wake)?;
@@ -179,11 +169,7 @@ impl<F: Fabric> ReceiveQueue<F> {
     }
 
     pub fn count(&self, buffers: &mut Buffers) {
-        buffers.receive_free = self
-            .receivers
-            .iter()
-            .map(|traffic| traffic.free.len())
-            .sum();
+        buffers.receive_free = self.receivers.iter().map(|it| it.free.len()).sum();
         buffers.receive_posted = self.slots.iter().filter(|slot| slot.posted).count();
     }
 }

@@ -1,78 +1,55 @@
-//! The way back to a node that has asked a question.
+//! The address handle by which a received datagram is answered.
 
-use std::net::Ipv4Addr;
+use std::net::IpAddr;
 use std::time::Duration;
 
-use super::context::Context;
-use super::inbound::{Datagram, SourceAddress};
-use super::job::{Task, Worker};
-use super::send_queue::{Destination, SendQueue, To};
-use crate::fabric::{Fabric, Remote, Result, Route, UDP_QKEY};
+use super::send_queue::Destination;
+use super::task::{Jobs, Task};
+use super::types::Datagram;
+use crate::fabric::{Fabric, Remote, Result, Route, SourceAddress, UDP_QKEY};
 use crate::time::Time;
-use crate::wire::seal::Stream;
 
-/// An address handle holds a MAC, which can change without a word.
+/// An address handle holds a MAC, which can change without an event.
 const LIFETIME: Duration = Duration::from_secs(5);
 
 #[derive(Default)]
-pub(crate) struct Reply {
+pub(super) struct Reply {
+    /// Where the handle leads, and when it expires.
     leads_to: Option<(SourceAddress, Time)>,
-    creating: Option<(SourceAddress, Stream)>,
+    creating: Option<(SourceAddress, IpAddr)>,
 }
 
 impl Reply {
-    /// Whether [`To::Reply`] leads to the asker. If not, it will by the time that it asks again.
-    pub fn prepare<W: Worker>(
+    /// Returns whether there is a handle for the datagram's sender, and has one made if need be.
+    pub fn prepare<F: Fabric>(
         &mut self,
-        cx: &mut Context<W>,
-        domain: &<W::Fabric as Fabric>::Domain,
-        question: &Datagram,
+        jobs: &mut impl Jobs<F>,
+        domain: &F::Domain,
+        datagram: &Datagram,
+        ip: IpAddr,
+        now: Time,
     ) -> bool {
-        let Datagram {
-            station: asker,
-            source,
-            origin,
-            ..
-        } = *question;
-        // A sealed answer must name its recipient, and a plain question may not tell it.
-        let Some(to) = source.or((!cx.config.seals()).then_some(Ipv4Addr::UNSPECIFIED.into()))
-        else {
-            return false;
-        };
-
-        let expiry = self
-            .leads_to
-            .filter(|known| known.0 == asker)
-            .map(|known| known.1);
-        if expiry.is_none_or(|expiry| cx.now >= expiry) && self.creating.is_none() {
-            self.creating = Some((asker, Stream::Unicast { to }));
-            cx.submit(Task::CreateReplyAh {
-                domain: domain.clone(),
-                origin,
-            });
+        let handle = self.leads_to.filter(|it| it.0 == datagram.source);
+        if handle.is_none_or(|(_, expiry)| now >= expiry) && self.creating.is_none() {
+            self.creating = Some((datagram.source, ip));
+            jobs.start(Task::CreateReplyAh(domain.clone(), datagram.origin));
         }
-        expiry.is_some()
+        handle.is_some()
     }
 
-    /// The next question makes a new handle.
+    /// Makes the next reply wait for a new handle.
     pub fn forget(&mut self) {
         self.leads_to = None;
     }
 
-    pub fn on_created<W: Worker>(
+    pub fn on_created<F: Fabric>(
         &mut self,
-        cx: &mut Context<W>,
-        sends: &mut SendQueue<W::Fabric>,
-        ah: Result<<W::Fabric as Fabric>::Ah>,
-    ) {
-        if let (Some((asker, stream)), Ok(ah)) = (self.creating.take(), ah) {
-            let remote = Remote {
-                route: Route::default(),
-                qpn: asker.qpn,
-                qkey: UDP_QKEY,
-            };
-            sends.set_destination(cx, To::Reply, Some(Destination::new(ah, remote, stream)));
-            self.leads_to = Some((asker, cx.now + LIFETIME));
-        }
+        ah: Result<F::Ah>,
+        now: Time,
+    ) -> Option<Destination<F>> {
+        let ((source, ip), ah) = self.creating.take().zip(ah.ok())?;
+        self.leads_to = Some((source, now + LIFETIME));
+        let (route, qpn, qkey) = (Route::default(), source.qpn, UDP_QKEY);
+        Some(Destination::new(ah, Remote { route, qpn, qkey }, ip))
     }
 }

@@ -1,16 +1,15 @@
 //! The ids of answered SIDR requests, on their way to the worker: destroying one can wait for a
 //! lock in the kernel or in librdmacm.
 
-use super::context::Context;
-use super::job::{Task, Worker};
+use super::task::{Jobs, Task};
 use crate::fabric::Fabric;
 
 /// Room for several requests from each of corosync's 384 nodes while the worker is blocked.
 const MAX_WAITING: usize = 1024;
 
-pub(crate) struct Requests<F: Fabric> {
+pub(super) struct Requests<F: Fabric> {
     answered: Vec<F::Request>,
-    /// One job at a time takes all that are waiting, so a flood cannot pile jobs up.
+    /// One task at a time takes all waiting ids, so a flood of requests cannot pile tasks up.
     destroying: bool,
 }
 
@@ -22,7 +21,7 @@ impl<F: Fabric> Requests<F> {
         }
     }
 
-    /// If so, further requests must stay in the kernel's queue, which has a bound of its own.
+    /// While the list is full, further requests stay in the kernel's queue, which has its own bound.
     pub fn is_full(&self) -> bool {
         self.answered.len() >= MAX_WAITING
     }
@@ -31,10 +30,10 @@ impl<F: Fabric> Requests<F> {
         self.answered.extend(request);
     }
 
-    pub fn tick<W: Worker<Fabric = F>>(&mut self, cx: &mut Context<W>) {
+    pub fn tick(&mut self, jobs: &mut impl Jobs<F>) {
         if !self.answered.is_empty() && !self.destroying {
             self.destroying = true;
-            cx.submit(Task::DestroyRequests(std::mem::take(&mut self.answered)));
+            jobs.start(Task::DestroyRequests(std::mem::take(&mut self.answered)));
         }
     }
 

@@ -1,54 +1,35 @@
 //! One SIDR exchange at a time: a peer's address, a route to it, and then the request.
 
-use std::net::IpAddr;
-use std::time::Duration;
+use std::net::SocketAddr;
 
-use super::context::Context;
-use super::job::{Garbage, RESOLVE_TIMEOUT, Task, Worker};
 use super::resources::Device;
-use crate::fabric::{CmEvent, Fabric, PortSpace, Remote, Result, Tag};
+use super::task::{Garbage, Jobs, RESOLVE_TIMEOUT, Task};
+use super::types::{Answer, Failed, Purpose};
+use crate::fabric::{CmEvent, Fabric, PortSpace, Result, Tag};
 use crate::report::Cause;
 use crate::time::Time;
 use crate::wire::greeting::Greeting;
 
-/// A listener whose backlog is full rejects a request with another status.
-const SIDR_UNSUPPORTED: i32 = 1;
-
-/// Whose resolver a job is for.
+/// How far a resolver has come, as its caller needs to know.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Client {
-    Target,
-    Screening,
+pub(crate) enum Resolution {
+    Idle,
+    /// Waiting for the kernel, the worker or the port, in some cases with a time limit.
+    Pending(Option<Time>),
+    /// The route is known, and the request can be sent.
+    Routed,
+    AwaitingReply(Option<Time>),
 }
 
-pub(crate) struct Answer {
-    pub remote: Remote,
-    /// Upstream's transport sends none.
-    pub greeting: Option<Greeting>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Failed {
-    pub cause: Cause,
-    /// Whether the exchange got as far as a request.
-    asked: bool,
-}
-
-impl Failed {
-    pub fn before_asking(cause: Cause) -> Self {
-        Self {
-            cause,
-            asked: false,
+impl Resolution {
+    /// When the next step is due, if an idle resolver is to start at `start`.
+    #[inline]
+    pub fn deadline(self, start: Option<Time>, may_send_request: bool) -> Option<Time> {
+        match self {
+            Self::Idle => start,
+            Self::Routed => may_send_request.then_some(Time::ZERO),
+            Self::Pending(limit) | Self::AwaitingReply(limit) => limit,
         }
-    }
-
-    /// The peer's kernel has replied that nothing listens on our port.
-    pub fn is_refusal(self) -> bool {
-        self.asked && self.cause == Cause::Event(SIDR_UNSUPPORTED)
-    }
-
-    pub fn is_unanswered(self) -> bool {
-        self.asked && !matches!(self.cause, Cause::Event(1..))
     }
 }
 
@@ -56,173 +37,143 @@ impl Failed {
 enum Stage {
     Address,
     Route,
-    /// Waiting until the client wants the request sent.
     Routed,
-    Asking,
+    Reply,
 }
 
 struct Attempt<F: Fabric> {
     id: F::Id,
     tag: Tag,
     stage: Stage,
-    /// `None` while a job is awaited.
+    /// `None` while a task is running.
     deadline: Option<Time>,
 }
 
-pub(crate) struct Resolver<F: Fabric> {
-    client: Client,
+pub(super) struct Resolver<F: Fabric> {
+    pub purpose: Purpose,
     attempt: Option<Attempt<F>>,
-    /// No attempt starts until this is zero, so results always belong to the present one.
-    running_jobs: u8,
+    /// No attempt starts until this is zero, so a task's result always belongs to the present one.
+    running_tasks: u8,
 }
 
 impl<F: Fabric> Resolver<F> {
-    pub fn new(client: Client) -> Self {
+    pub fn new(purpose: Purpose) -> Self {
         Self {
-            client,
+            purpose,
             attempt: None,
-            running_jobs: 0,
+            running_tasks: 0,
         }
     }
 
-    pub fn can_start(&self) -> bool {
-        self.attempt.is_none() && self.running_jobs == 0
-    }
-
-    pub fn is_asking(&self) -> bool {
-        self.stage() == Some(Stage::Asking)
+    pub fn state(&self) -> Resolution {
+        match self.attempt.as_ref().map(|it| (it.stage, it.deadline)) {
+            None if self.running_tasks == 0 => Resolution::Idle,
+            None => Resolution::Pending(None),
+            Some((Stage::Address | Stage::Route, limit)) => Resolution::Pending(limit),
+            Some((Stage::Routed, _)) => Resolution::Routed,
+            Some((Stage::Reply, limit)) => Resolution::AwaitingReply(limit),
+        }
     }
 
     pub fn has_tag(&self, tag: Tag) -> bool {
         self.attempt.as_ref().is_some_and(|it| it.tag == tag)
     }
 
-    fn stage(&self) -> Option<Stage> {
-        self.attempt.as_ref().map(|attempt| attempt.stage)
-    }
-
-    /// When [`Self::tick`] has something to do.
-    pub fn deadline(&self, may_ask: bool) -> Option<Time> {
-        match self.attempt.as_ref()? {
-            attempt if attempt.stage == Stage::Routed => may_ask.then_some(Time::ZERO),
-            attempt => attempt.deadline,
-        }
-    }
-
-    pub fn start<W: Worker<Fabric = F>>(
+    /// Takes the step that is due: starts an attempt, sends its request, or times it out. The
+    /// reply must come by `reply_by`, as the kernel would wait for 65 s.
+    pub fn step(
         &mut self,
-        cx: &mut Context<W>,
+        jobs: &mut impl Jobs<F>,
         device: &mut Device<F>,
-        peer: IpAddr,
+        peer: SocketAddr,
+        greeting: &[u8],
+        reply_by: Time,
     ) -> Result<(), Failed> {
-        let (tag, id) = device
-            .fresh_id(cx.fabric(), PortSpace::Udp)
-            .map_err(|error| Failed::before_asking(Cause::Call(error)))?;
-        self.attempt = Some(Attempt {
-            id: id.clone(),
-            tag,
-            stage: Stage::Address,
-            deadline: None,
-        });
-        self.running_jobs += 1;
-        cx.submit(Task::ResolveAddress {
-            client: self.client,
-            id,
-            local: device.local,
-            peer: (peer, cx.config.port).into(),
-        });
-        Ok(())
-    }
-
-    /// Call it at the deadline. It sends the request, and gives up after `patience`: the kernel
-    /// would wait for 65 s.
-    pub fn tick<W: Worker<Fabric = F>>(
-        &mut self,
-        cx: &mut Context<W>,
-        device: &Device<F>,
-        patience: Duration,
-    ) -> Result<(), Failed> {
-        let Some(attempt) = self.attempt.as_mut().filter(|it| it.stage == Stage::Routed) else {
-            return Err(self.fail(cx, Cause::NoAnswer));
+        let result = match &mut self.attempt {
+            None => device
+                .fresh_id(jobs.fabric(), PortSpace::Udp)
+                .map(|(tag, id)| {
+                    let task = Task::ResolveAddress(self.purpose, id.clone(), device.local, peer);
+                    let (stage, deadline) = (Stage::Address, None);
+                    self.attempt = Some(Attempt {
+                        id,
+                        tag,
+                        stage,
+                        deadline,
+                    });
+                    self.running_tasks += 1;
+                    jobs.start(task);
+                }),
+            Some(attempt) if attempt.stage == Stage::Routed => {
+                (attempt.stage, attempt.deadline) = (Stage::Reply, Some(reply_by));
+                jobs.fabric().connect(&attempt.id, greeting)
+            }
+            Some(_) => return Err(self.fail(jobs, Cause::NoAnswer)),
         };
-        attempt.stage = Stage::Asking;
-        attempt.deadline = Some(cx.now + patience);
-        let greeting = cx.greeting(&device.port).encode();
-        let result = cx.fabric().connect(&attempt.id, &greeting);
-        result.map_err(|error| self.fail(cx, Cause::Call(error)))
+        result.map_err(|error| self.fail(jobs, Cause::Call(error)))
     }
 
-    /// `None` while the exchange goes on. Events for an id that was given up mean nothing.
-    pub fn on_event<W: Worker<Fabric = F>>(
+    /// Takes an event for the attempt's id. Returns `None` while the exchange goes on.
+    pub fn on_event(
         &mut self,
-        cx: &mut Context<W>,
-        tag: Tag,
+        jobs: &mut impl Jobs<F>,
         event: CmEvent<F::Request>,
     ) -> Option<Result<Answer, Failed>> {
-        let attempt = self.attempt.as_mut().filter(|attempt| attempt.tag == tag)?;
+        let attempt = self.attempt.as_mut()?;
         match (attempt.stage, event) {
             (Stage::Address, CmEvent::AddressResolved) => {
-                attempt.stage = Stage::Route;
-                attempt.deadline = None;
-                self.running_jobs += 1;
-                cx.submit(Task::ResolveRoute {
-                    client: self.client,
-                    id: attempt.id.clone(),
-                });
+                (attempt.stage, attempt.deadline) = (Stage::Route, None);
+                self.running_tasks += 1;
+                jobs.start(Task::ResolveRoute(self.purpose, attempt.id.clone()));
             }
             (Stage::Route, CmEvent::RouteResolved) => attempt.stage = Stage::Routed,
             (
-                Stage::Asking,
+                Stage::Reply,
                 CmEvent::Established {
                     remote,
                     private_data,
                 },
             ) => {
-                self.abandon(cx);
+                self.abandon(jobs);
                 let greeting = Greeting::decode(&private_data);
                 return Some(Ok(Answer { remote, greeting }));
             }
             (_, CmEvent::Unresolved { status }) => {
-                return Some(Err(self.fail(cx, Cause::Event(status))));
+                return Some(Err(self.fail(jobs, Cause::Event(status))));
             }
             _ => {}
         }
         None
     }
 
-    /// The job that asks the kernel for an address or a route has ended.
-    pub fn on_requested<W: Worker<Fabric = F>>(
+    /// Takes the result of the call that asks the kernel for an address or a route.
+    pub fn on_requested(
         &mut self,
-        cx: &mut Context<W>,
+        jobs: &mut impl Jobs<F>,
         result: Result<()>,
-    ) -> Result<(), Failed> {
-        self.running_jobs -= 1;
-        match (&mut self.attempt, result) {
-            (Some(_), Err(error)) => return Err(self.fail(cx, Cause::Call(error))),
-            (Some(attempt), Ok(())) if self.running_jobs == 0 => {
-                // Only in case the kernel's own timeout yields no event.
-                attempt.deadline.get_or_insert(cx.now + 2 * RESOLVE_TIMEOUT);
-            }
-            _ => {}
+        now: Time,
+    ) -> Option<Failed> {
+        self.running_tasks -= 1;
+        let attempt = self.attempt.as_mut()?;
+        if result.is_ok() && self.running_tasks == 0 {
+            // This limit matters only if the kernel's own timeout yields no event.
+            attempt.deadline.get_or_insert(now + 2 * RESOLVE_TIMEOUT);
         }
-        Ok(())
+        Some(self.fail(jobs, Cause::Call(result.err()?)))
     }
 
-    fn fail<W: Worker<Fabric = F>>(&mut self, cx: &mut Context<W>, cause: Cause) -> Failed {
-        let asked = self.is_asking();
-        self.abandon(cx);
-        Failed { cause, asked }
+    fn fail(&mut self, jobs: &mut impl Jobs<F>, cause: Cause) -> Failed {
+        let request_sent = matches!(self.state(), Resolution::AwaitingReply(_));
+        self.abandon(jobs);
+        Failed {
+            cause,
+            request_sent,
+        }
     }
 
-    pub fn abandon<W: Worker<Fabric = F>>(&mut self, cx: &mut Context<W>) {
+    pub fn abandon(&mut self, jobs: &mut impl Jobs<F>) {
         if let Some(attempt) = self.attempt.take() {
-            cx.release(Garbage::Id(attempt.id));
+            jobs.destroy(Garbage::Id(attempt.id));
         }
-    }
-
-    /// The endpoint is being destroyed, with the results of all jobs.
-    pub fn detach<W: Worker<Fabric = F>>(&mut self, cx: &mut Context<W>) {
-        self.abandon(cx);
-        self.running_jobs = 0;
     }
 }

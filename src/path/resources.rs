@@ -1,22 +1,18 @@
-//! Makes everything that a path needs on its port. This blocks, so it runs as a job.
+//! Makes everything that a path needs on its port. This blocks, so the worker does it.
 
 use std::net::{IpAddr, SocketAddr};
 
-use super::job::bind_and_query;
+use super::queue_pair::bring_up;
 use crate::config::UNICAST_SLOTS;
 use crate::fabric::{Call, Fabric, Port, PortSpace, QpParts, Result, SlabLayout, Tag};
+use crate::report::Notice;
 
-pub(crate) const GROUP_TAG: Tag = Tag(0);
-pub(crate) const LISTENER_TAG: Tag = Tag(1);
-pub(crate) const CHECK_TAG: Tag = Tag(2);
+pub(super) const GROUP_TAG: Tag = Tag(0);
+pub(super) const LISTENER_TAG: Tag = Tag(1);
+pub(super) const CHECK_TAG: Tag = Tag(2);
 
-pub(crate) struct Plan {
-    pub local: SocketAddr,
-    pub layout: SlabLayout,
-}
-
-/// In the order of destruction.
-pub(crate) struct Resources<F: Fabric> {
+/// The objects of a newly opened port, in the order of destruction.
+pub(super) struct Resources<F: Fabric> {
     /// Sends everything, and receives tokens. Its number is what peers resolve.
     pub unicast_qp: F::Qp,
     /// Only receives. It has no id, so that leaving the group does not detach it.
@@ -27,8 +23,9 @@ pub(crate) struct Resources<F: Fabric> {
     pub device: Device<F>,
 }
 
-/// What outlives the queues, in the order of destruction.
-pub(crate) struct Device<F: Fabric> {
+/// The protection domain, ids and event channels that outlive the queues, in the order of
+/// destruction.
+pub(super) struct Device<F: Fabric> {
     pub domain: F::Domain,
     pub watch: F::Watch,
     _listener: F::Id,
@@ -41,14 +38,11 @@ pub(crate) struct Device<F: Fabric> {
 
 impl<F: Fabric> Resources<F> {
     /// Fails with `ENETDOWN` from [`Call::QueryPort`] until the port is active.
-    pub fn open(fabric: &F, plan: &Plan) -> Result<Self> {
-        let device = Device::open(fabric, plan.local)?;
-        let SlabLayout {
-            send_slots,
-            receive_slots,
-        } = plan.layout;
-        let slab = fabric.register(&device.domain, plan.layout)?;
-        // Twice the requests, since those from before a reset may still be in the queue.
+    pub fn open(fabric: &F, local: SocketAddr, layout: SlabLayout) -> Result<Self> {
+        let device = Device::open(fabric, local)?;
+        let (send_slots, receive_slots) = (layout.send_slots, layout.receive_slots);
+        let slab = fabric.register(&device.domain, layout)?;
+        // Completions from before a reset may still be in a queue, so each has room for twice its slots.
         let send_cq = fabric.create_cq(&device.domain, 2 * u32::from(send_slots), false)?;
         let receive_cq = fabric.create_cq(&device.domain, 2 * u32::from(receive_slots), true)?;
         let ready_qp = |send_depth, receive_depth| {
@@ -61,7 +55,7 @@ impl<F: Fabric> Resources<F> {
                 receive_depth,
             };
             let qp = fabric.create_qp(&device.domain, parts)?;
-            super::queue_pair::start(fabric, &qp).map(|()| qp)
+            bring_up(fabric, &qp).map(|()| qp)
         };
         let unicast_qp = ready_qp(send_slots, UNICAST_SLOTS)?;
         let multicast_qp = ready_qp(1, receive_slots - UNICAST_SLOTS)?;
@@ -104,7 +98,21 @@ impl<F: Fabric> Device<F> {
         })
     }
 
-    /// An id whose events cannot be taken for those of one that was given up.
+    /// The log line for the port's present state.
+    pub fn notice(&self) -> Notice {
+        let (local, binding) = (self.local, &self.port.binding);
+        if !self.port.active {
+            return Notice::PortDown { local };
+        }
+        Notice::PortReady {
+            local,
+            device: binding.device_name.clone(),
+            port: binding.port,
+            mtu: self.port.mtu,
+        }
+    }
+
+    /// Makes an id with a new tag, so that its events cannot be taken for an abandoned id's.
     pub fn fresh_id(&mut self, fabric: &F, space: PortSpace) -> Result<(Tag, F::Id)> {
         self.last_tag = self.last_tag.checked_add(1).unwrap_or(CHECK_TAG.0 + 1);
         let tag = Tag(self.last_tag);
@@ -118,4 +126,9 @@ pub(crate) fn probe_mtu<F: Fabric>(fabric: &F, local: IpAddr) -> Option<u16> {
     let id = fabric.create_id(&channel, CHECK_TAG, PortSpace::Udp).ok()?;
     let port = bind_and_query(fabric, &id, local).ok()?;
     port.active.then_some(port.mtu)
+}
+
+pub(super) fn bind_and_query<F: Fabric>(fabric: &F, id: &F::Id, local: IpAddr) -> Result<Port> {
+    fabric.bind(id, (local, 0).into())?;
+    fabric.query_port(id)
 }

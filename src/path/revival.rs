@@ -1,69 +1,54 @@
-//! Has the worker revive a queue pair that is in doubt. Nothing is posted on it meanwhile.
+//! Has the worker revive a queue pair that has failed. Nothing is posted on it meanwhile.
 
 use std::time::Duration;
 
-use super::context::Context;
 use super::endpoint::Endpoint;
-use super::job::{Task, Worker};
 use super::queue_pair::Revival;
-use super::receive_queue::Traffic;
-use crate::fabric::{Fabric, Result};
-use crate::report::{Failure, Notice};
+use super::task::{Jobs, Task};
+use crate::fabric::{Fabric, Traffic};
+use crate::report::{Failure, LogLimiter};
+use crate::time::Time;
 
 /// A queue pair that fails again and again must not keep the worker busy.
 const REVIVAL_INTERVAL: Duration = Duration::from_millis(50);
 
 impl<F: Fabric> Endpoint<F> {
-    pub(crate) fn needs_revival(&self) -> bool {
-        Traffic::BOTH
-            .into_iter()
-            .any(|traffic| self.is_in_doubt(traffic))
+    pub fn needs_revival(&self) -> bool {
+        Traffic::BOTH.into_iter().any(|it| self.has_failed(it))
     }
 
-    fn is_in_doubt(&self, traffic: Traffic) -> bool {
-        let queue = self.receives.receiver(traffic);
+    fn has_failed(&self, traffic: Traffic) -> bool {
+        let receiver = self.receives.receiver(traffic);
         let cannot_send = traffic == Traffic::Unicast && self.sends.failure.is_some();
-        (queue.failure.is_some() || cannot_send) && !queue.paused
+        (receiver.failure.is_some() || cannot_send) && !receiver.paused
     }
 
-    pub fn revive<W: Worker<Fabric = F>>(&mut self, cx: &mut Context<W>) {
+    pub fn revive(&mut self, jobs: &mut impl Jobs<F>, log: &mut LogLimiter, now: Time) {
         if self.needs_revival() {
-            // The failed send is the cause, and the flushed receives only its effect.
-            self.reap(cx);
+            // A failed send is the cause to report. The flushed receives are only its effect.
+            self.reap(jobs, log, now);
         }
         for traffic in Traffic::BOTH {
-            if self.is_in_doubt(traffic)
+            if self.has_failed(traffic)
                 && let Some(failure) = self.take_failure(traffic)
             {
                 self.pause(traffic, true);
-                self.next_revival = cx.now + REVIVAL_INTERVAL;
+                self.next_revival = now + REVIVAL_INTERVAL;
                 let qp = self.receives.receiver(traffic).qp.clone();
-                cx.submit(Task::Revive {
-                    qp,
-                    traffic,
-                    failure,
-                });
+                jobs.start(Task::Revive(qp, traffic, failure));
             }
         }
     }
 
-    pub fn on_revived<W: Worker<Fabric = F>>(
-        &mut self,
-        cx: &mut Context<W>,
-        traffic: Traffic,
-        failure: Failure,
-        result: Result<Revival>,
-    ) {
-        // After a failed call the queue pair's state is unknown, so it stays paused to the end.
-        let Some(revival) = self.require(result) else {
-            return;
-        };
+    /// Returns whether the queue pair had really failed. Do not call this if the task failed: the
+    /// queue pair's state is unknown then, so it must stay paused.
+    pub fn on_revived(&mut self, traffic: Traffic, revival: Revival) -> bool {
         self.pause(traffic, false);
         match revival {
-            Revival::Unneeded => return,
+            Revival::Unneeded => return false,
             Revival::Resumed => {}
             Revival::Reset => {
-                // What was noted during the job is about requests from before the reset.
+                // A failure that was noted during the task concerns requests from before the reset.
                 self.take_failure(traffic);
                 self.receives.forget_posted(traffic);
                 if traffic == Traffic::Unicast {
@@ -71,10 +56,9 @@ impl<F: Fabric> Endpoint<F> {
                 }
             }
         }
-        cx.counters.queue_pairs_revived += 1;
-        cx.report(Notice::QueuePairFailed(failure));
         self.recovering = true;
         self.check.request();
+        true
     }
 
     fn take_failure(&mut self, traffic: Traffic) -> Option<Failure> {

@@ -3,64 +3,58 @@
 //! Sends are numbered, take the slots in turn and complete in order. So three numbers say who has
 //! every slot, and a completion frees all that came before it.
 
+use std::net::IpAddr;
 use std::time::Duration;
 
-use super::context::Context;
-use super::job::{Garbage, Worker};
+use super::task::{Garbage, Jobs};
+use super::types::To;
 use super::work_id::{Kind, WorkId};
 use crate::fabric::{Completion, Fabric, POLL_BATCH, Remote, Result, SendRequest};
-use crate::report::{Buffers, DropCause, Failure};
+use crate::report::{Buffers, Counters, DropCause, Drops, Failure};
 use crate::time::Time;
-use crate::wire::seal::Stream;
 
 /// Sends that take longer than this are taken to be stuck.
 const STALL_LIMIT: Duration = Duration::from_secs(1);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum To {
-    Group,
-    Target,
-    /// The node that asked a question.
-    Reply,
-}
-
-pub(crate) struct Destination<F: Fabric> {
+pub(super) struct Destination<F: Fabric> {
     ah: F::Ah,
     remote: Remote,
-    stream: Stream,
+    /// The IP address of the peer or the group.
+    address: IpAddr,
     /// The handle is in use until this many sends have completed.
     used_until: u64,
 }
 
 impl<F: Fabric> Destination<F> {
-    pub fn new(ah: F::Ah, remote: Remote, stream: Stream) -> Self {
+    pub fn new(ah: F::Ah, remote: Remote, address: IpAddr) -> Self {
         Self {
             ah,
             remote,
-            stream,
+            address,
             used_until: 0,
         }
     }
 }
 
 /// The queue pair goes first when this is dropped, so that no send outlives its address handle.
-pub(crate) struct SendQueue<F: Fabric> {
+pub(super) struct SendQueue<F: Fabric> {
     pub qp: F::Qp,
     destinations: [Option<Destination<F>>; 3],
+    /// Replaced destinations, whose handles outstanding sends still use.
     retired: Vec<Destination<F>>,
     pub cq: F::Cq,
     slots: u64,
     completed: u64,
     posted: u64,
-    /// Frames that are in the slots after `posted`. Each has a destination.
+    /// The destination and length of each datagram in the slots after `posted`.
     staged: Vec<(To, u16)>,
-    /// Since when no send has completed. `None` until the clock is read again, since the time
-    /// that a turn started with can be long past by its post.
+    /// The start of the wait for the next completion. `None` until the clock is read again, since
+    /// the time at which a turn began can be long past when it posts.
     waiting_since: Option<Time>,
     completions: Vec<Completion>,
-    /// While this is set, frames are staged but not posted.
+    /// Datagrams are staged but not posted while there is a failure.
     pub failure: Option<Failure>,
-    /// Likewise while the worker is reviving the queue pair.
+    /// Datagrams are staged but not posted while the worker is reviving the queue pair.
     pub paused: bool,
 }
 
@@ -83,55 +77,38 @@ impl<F: Fabric> SendQueue<F> {
     }
 
     pub fn remote(&self, to: To) -> Option<Remote> {
-        self.destinations[to as usize]
-            .as_ref()
-            .map(|destination| destination.remote)
+        Some(self.destinations[to as usize].as_ref()?.remote)
     }
 
-    pub fn stream(&self, to: To) -> Option<Stream> {
-        self.destinations[to as usize]
-            .as_ref()
-            .map(|destination| destination.stream)
+    pub fn address(&self, to: To) -> Option<IpAddr> {
+        Some(self.destinations[to as usize].as_ref()?.address)
     }
 
-    /// Frames that are staged go to the new destination, or nowhere.
-    pub fn set_destination<W: Worker<Fabric = F>>(
-        &mut self,
-        cx: &mut Context<W>,
-        to: To,
-        destination: Option<Destination<F>>,
-    ) {
-        if destination.is_none()
-            && let Some(first) = self.staged.iter().position(|staged| staged.0 == to)
-        {
-            cx.counters
-                .drops
-                .add(DropCause::NoRoute, self.staged.drain(first..).count());
+    /// Datagrams that are staged for `to` go to the new destination.
+    pub fn set_destination(&mut self, jobs: &mut impl Jobs<F>, to: To, new: Destination<F>) {
+        let old = self.destinations[to as usize].replace(new);
+        self.retired.extend(old);
+        self.release_retired(jobs);
+    }
+
+    /// Slots are taken in turn, so this drops all that is staged from the first datagram for `to` on.
+    pub fn clear_destination(&mut self, jobs: &mut impl Jobs<F>, to: To, drops: &mut Drops) {
+        if let Some(first) = self.staged.iter().position(|staged| staged.0 == to) {
+            drops.add(DropCause::NoRoute, self.staged.drain(first..).count());
         }
-        self.retired.extend(std::mem::replace(
-            &mut self.destinations[to as usize],
-            destination,
-        ));
-        self.release_retired(cx);
+        self.retired.extend(self.destinations[to as usize].take());
+        self.release_retired(jobs);
     }
 
-    /// Takes a new handle for a destination, unless that has changed meanwhile.
-    pub fn renew<W: Worker<Fabric = F>>(
-        &mut self,
-        cx: &mut Context<W>,
-        to: To,
-        remote: Remote,
-        ah: F::Ah,
-    ) {
-        match self.stream(to).filter(|_| self.remote(to) == Some(remote)) {
-            Some(stream) => {
-                self.set_destination(cx, to, Some(Destination::new(ah, remote, stream)))
-            }
-            None => cx.release(Garbage::Ah(ah)),
+    /// Takes a new address handle for a destination, unless that has changed meanwhile.
+    pub fn renew(&mut self, jobs: &mut impl Jobs<F>, to: To, remote: Remote, ah: F::Ah) {
+        match self.address(to).filter(|_| self.remote(to) == Some(remote)) {
+            Some(address) => self.set_destination(jobs, to, Destination::new(ah, remote, address)),
+            None => jobs.destroy(Garbage::Ah(ah)),
         }
     }
 
-    /// Copies a datagram into the next slot. There must be one, and a destination.
+    /// Copies a datagram into the next slot. A slot must be free, and `to` must be set.
     pub fn stage(&mut self, fabric: &F, slab: &mut F::Slab, to: To, parts: [&[u8]; 2]) {
         let number = self.posted + self.staged.len() as u64;
         fabric.fill_send_slot(slab, work_id(number, self.slots).slot, parts);
@@ -141,7 +118,7 @@ impl<F: Fabric> SendQueue<F> {
 
     /// Posts all that is staged as one chain. Only its last send is signalled, and only the last
     /// to each destination asks to wake the receivers.
-    pub fn post<W: Worker<Fabric = F>>(&mut self, cx: &mut Context<W>, slab: &mut F::Slab) {
+    pub fn post(&mut self, fabric: &F, slab: &mut F::Slab, counters: &mut Counters) {
         if !self.can_post() {
             return;
         }
@@ -167,7 +144,7 @@ impl<F: Fabric> SendQueue<F> {
                     solicited: number == last_to[to as usize],
                 })
             });
-        let taken = match cx.fabric().post_sends(&self.qp, slab, chain) {
+        let taken = match fabric.post_sends(&self.qp, slab, chain) {
             Ok(()) => self.staged.len(),
             Err(partly) => {
                 self.failure = Some(Failure::Call(partly.error));
@@ -183,19 +160,19 @@ impl<F: Fabric> SendQueue<F> {
                 destination.used_until = self.posted;
             }
         }
-        cx.counters.frames_sent += taken as u64;
-        cx.counters
+        counters.frames_sent += taken as u64;
+        counters
             .drops
             .add(DropCause::SendQueue, self.staged.len() - taken);
         self.staged.clear();
     }
 
-    /// Frees what has completed. Returns whether a send succeeded.
-    pub fn reap<W: Worker<Fabric = F>>(&mut self, cx: &mut Context<W>) -> Result<bool> {
+    /// Frees the slots of completed sends. Returns whether a send succeeded.
+    pub fn reap(&mut self, jobs: &mut impl Jobs<F>, now: Time) -> Result<bool> {
         let mut succeeded = false;
         while !self.is_settled() {
             self.completions.clear();
-            cx.fabric().poll(&self.cq, &mut self.completions)?;
+            jobs.fabric().poll(&self.cq, &mut self.completions)?;
             for index in 0..self.completions.len() {
                 succeeded |= self.complete(self.completions[index]);
             }
@@ -203,15 +180,15 @@ impl<F: Fabric> SendQueue<F> {
                 break;
             }
         }
-        let is_overdue = |since| cx.now >= since + STALL_LIMIT;
+        let is_overdue = |since| now >= since + STALL_LIMIT;
         if !self.is_settled() && self.waiting_since.is_some_and(is_overdue) {
             self.failure = Some(Failure::Stalled);
         }
-        self.release_retired(cx);
+        self.release_retired(jobs);
         Ok(succeeded)
     }
 
-    /// The clock has just been read.
+    /// Starts the stall timer with a time that was read after the last post.
     pub fn on_clock(&mut self, now: Time) {
         self.waiting_since.get_or_insert(now);
     }
@@ -237,18 +214,15 @@ impl<F: Fabric> SendQueue<F> {
         (number < self.posted && work_id(number, self.slots) == id).then_some(number)
     }
 
-    /// The queue pair was reset, so nothing that was posted will be read.
+    /// Frees the posted slots after a reset of the queue pair, since they will not be read.
     pub fn forget_posted(&mut self) {
         self.completed = self.posted;
     }
 
-    fn release_retired<W: Worker<Fabric = F>>(&mut self, cx: &mut Context<W>) {
-        let completed = self.completed;
-        for old in self
-            .retired
-            .extract_if(.., |old| old.used_until <= completed)
-        {
-            cx.release(Garbage::Ah(old.ah));
+    fn release_retired(&mut self, jobs: &mut impl Jobs<F>) {
+        let is_unused = |old: &mut Destination<F>| old.used_until <= self.completed;
+        for old in self.retired.extract_if(.., is_unused) {
+            jobs.destroy(Garbage::Ah(old.ah));
         }
     }
 

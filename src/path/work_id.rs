@@ -1,13 +1,13 @@
 //! Work request ids. A failed completion tells nothing but its id, so the id tells everything.
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Kind {
+pub(super) enum Kind {
     Send = 1,
     Receive = 2,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct WorkId {
+pub(super) struct WorkId {
     pub kind: Kind,
     pub slot: u16,
     /// Which use of the slot this is.

@@ -28,7 +28,15 @@ struct TopicState {
 }
 
 impl LogLimiter {
-    pub fn report(&mut self, notice: Notice, now: Time) {
+    /// Also takes an `Option`, as state machines return one.
+    #[inline]
+    pub fn report(&mut self, notice: impl Into<Option<Notice>>, now: Time) {
+        if let Some(notice) = notice.into() {
+            self.record(notice, now);
+        }
+    }
+
+    fn record(&mut self, notice: Notice, now: Time) {
         let topic = &mut self.topics[notice.topic() as usize];
         let is_fault = notice.level() != Level::Notice;
         let in_fault = topic

@@ -10,7 +10,9 @@ pub(crate) mod status;
 pub(crate) use limiter::LogLimiter;
 pub(crate) use notice::{Breakage, Cause, Failure, Level, Notice, PathFault, Refusal};
 pub(crate) use snapshot::{Profile, Report, Statistic};
-pub(crate) use status::{Buffers, Counters, DropCause, FailoverStatus, Link, PathState, Status};
+pub(crate) use status::{
+    Buffers, Counters, DropCause, Drops, FailoverStatus, Link, PathState, Status,
+};
 use std::env;
 use std::path::PathBuf;
 

@@ -151,6 +151,10 @@ impl Drops {
         self.add(cause, 1);
     }
 
+    pub(crate) fn merge(&mut self, other: &Self) {
+        (self.0.iter_mut().zip(other.0)).for_each(|(sum, count)| *sum += count);
+    }
+
     pub(crate) fn add(&mut self, cause: DropCause, frames: usize) {
         self.0[cause as usize] += frames as u64;
     }

@@ -11,22 +11,19 @@ use std::time::Duration;
 use super::host::Host;
 use super::inbox::{Delivery, Slots};
 use super::peers::Nodelist;
-use super::routing::Routing;
 use super::sending::Outgoing;
 use super::state::Ring;
 use crate::config::{Alternate, Config, Sizes};
 use crate::fabric::Ready;
-use crate::framing::SessionSource;
-use crate::path::{Context, Path, Worker, probe_mtu};
+use crate::path::{Path, Worker, probe_mtu};
 use crate::report::{FailoverStatus, Level, Profile, Report, Status};
 use crate::time::Time;
 use crate::wire::path_set::PathSet;
-use crate::wire::seal::Protection;
 
 /// How many multicasts one turn delivers, beside one token, before the host's other work runs.
 const MULTICAST_BUDGET: usize = 256;
 /// A steady stream of completions keeps other events waiting for at most this many turns.
-const GUESSES_MAX: u8 = 8;
+const MAX_FAST_TURNS: u8 = 8;
 /// Finalizing waits this long, this many times, for the leave message to be on the wire.
 const LINGER_STEP: Duration = Duration::from_millis(1);
 const LINGER_STEPS: u32 = 250;
@@ -42,18 +39,19 @@ pub struct Driver<W: Worker, H> {
 }
 
 struct State<W: Worker> {
-    node: Ring<W>,
+    ring: Ring<W>,
     /// When the loop will call next, by the host's timer or because it was woken.
     timer: Option<Time>,
     woken: bool,
-    guesses_in_a_row: u8,
+    /// The turns in a row that have polled for messages without asking what woke the loop.
+    fast_turns: u8,
 }
 
-/// What a guess has found.
+/// What a fast turn has found.
 enum Found {
-    /// They are in the inbox. Their notification, if they raised one, is still to be taken.
+    /// Messages, which are now in the inbox. Their notification, if any, is still to be taken.
     Messages,
-    /// It has been taken, and came with nothing for the host.
+    /// A notification, which has been taken, and which brought nothing for the host.
     Notification,
 }
 
@@ -61,69 +59,27 @@ impl<W: Worker, H: Host> Driver<W, H> {
     /// Settles `net_mtu`, which can block, and leaves the rest to the loop. Fails with the reason
     /// if frames cannot be protected as asked.
     pub fn new(
-        mut config: Config,
+        config: Config,
         worker: W,
         alternate: Option<(Alternate, W)>,
         host: H,
     ) -> Result<Self, String> {
-        let workers = [Some(&worker), alternate.as_ref().map(|(_, worker)| worker)];
-        let locals = [0, 1].map(|path| workers[path].and_then(|_| host.local_address(path)));
-        let mtus = workers
-            .iter()
-            .flatten()
-            .zip(locals)
-            .map(|(worker, local)| probe_mtu(worker.fabric(), local?));
-        let sizes = Sizes::settle(&config, mtus);
+        let (alternate, second_worker) = alternate.unzip();
+        let workers = [worker].into_iter().chain(second_worker);
+        let ports = Vec::from_iter(workers.zip((0..).map(|path| host.local_address(path))));
+        let mtus = (ports.iter()).map(|(worker, local)| probe_mtu(worker.fabric(), (*local)?));
+        let (sizes, redundant) = (Sizes::settle(&config, mtus), config.limits.redundant);
         let now = host.now();
-        let mut keys = match (config.protection, config.keys.take()) {
-            (Protection::Off, _) => [None, None],
-            (_, Some(keys)) => SessionSource::new(keys, config.ring_number)
-                .start_session()
-                .map(Some),
-            (_, None) => return Err("protection needs a key".into()),
-        };
-        let mut open = |index: usize, config: Config, worker| {
-            let mut path = Path::new(
-                Context::new(config, sizes, keys[index].take(), worker, now)?,
-                locals[index],
-            );
-            path.nodelist = Nodelist::read(&host, index, now);
-            Ok::<_, String>(path)
-        };
-        let alternate = alternate.map(
-            |(
-                Alternate {
-                    configured_address,
-                    group,
-                    port,
-                    failover,
-                },
-                worker,
-            )| {
-                open(
-                    1,
-                    Config {
-                        configured_address,
-                        group,
-                        port,
-                        ..config.clone()
-                    },
-                    worker,
-                )
-                .map(|path| (path, failover))
-            },
-        );
-        let (alternate, redundant) = (alternate.transpose()?, config.limits.redundant);
-        let node = Ring::new(
-            Routing::new(open(0, config, worker)?, alternate),
-            host.token_timeout(),
-        );
+        let mut ring = Ring::new(config, alternate, &sizes, ports, host.token_timeout(), now)?;
+        for path in 0..ring.routing.paths.len() {
+            ring.peers.nodelists[path] = Nodelist::read(&host, path, now);
+        }
         host.set_timer(Some(Duration::ZERO));
         let state = Mutex::new(Some(Box::new(State {
-            node,
+            ring,
             timer: Some(now),
             woken: false,
-            guesses_in_a_row: 0,
+            fast_turns: 0,
         })));
         Ok(Self {
             state,
@@ -145,12 +101,20 @@ impl<W: Worker, H: Host> Driver<W, H> {
 
     /// `None` if there is no such path.
     pub fn status(&self, path: usize) -> Option<Status> {
-        self.lock().as_ref()?.node.status(path)
+        self.lock().as_ref()?.ring.status(path)
     }
 
     /// `None` with one path, and until the host has been started.
     pub fn failover_status(&self) -> Option<FailoverStatus> {
-        Some(self.lock().as_ref()?.node.paths.failover.as_ref()?.status())
+        Some(
+            self.lock()
+                .as_ref()?
+                .ring
+                .routing
+                .failover
+                .as_ref()?
+                .status(),
+        )
     }
 
     /// The paths that work between this node and the one that has `peer` on path 0. With one
@@ -158,14 +122,14 @@ impl<W: Worker, H: Host> Driver<W, H> {
     pub fn paths_to(&self, peer: IpAddr) -> PathSet {
         self.lock()
             .as_ref()
-            .map_or(PathSet::NONE, |state| state.node.paths.reaching(peer))
+            .map_or(PathSet::NONE, |state| state.ring.paths_to(peer))
     }
 
     /// Multicasts in a row that no path could take.
     pub fn multicast_failures(&self) -> Option<u32> {
         self.lock()
             .as_ref()
-            .map(|state| state.node.multicast_failures)
+            .map(|state| state.ring.multicast_failures)
     }
 
     /// `None` once the ring is finalized.
@@ -182,7 +146,7 @@ impl<W: Worker, H: Host> Driver<W, H> {
 
     /// The host's configuration has been read again.
     pub fn reload(&self) -> bool {
-        self.call(Ring::doubt_nodelists).is_some()
+        self.call(Ring::invalidate_nodelists).is_some()
     }
 
     /// The loop has been woken, and `ask` tells by what, at the price of a system call.
@@ -192,10 +156,10 @@ impl<W: Worker, H: Host> Driver<W, H> {
     /// again.
     pub fn on_readable(&self, ask: impl FnOnce() -> Ready) {
         let now = self.enter_turn();
-        match self.step(|state| state.guess(now)).flatten() {
+        match self.step(|state| state.try_fast_turn(now)).flatten() {
             Some(Found::Messages) => {
                 self.deliver();
-                self.step(|state| state.node.paths.all[0].take_notification());
+                self.step(|state| state.ring.routing.paths[0].path.take_notification());
                 self.end_turn();
             }
             Some(Found::Notification) => self.full_turn(Ready::default(), now),
@@ -211,16 +175,16 @@ impl<W: Worker, H: Host> Driver<W, H> {
 
     /// False if the frame was dropped. A multicast comes back to this node even then.
     pub fn send(&self, kind: Outgoing, frame: &[u8]) -> bool {
-        self.call(|node| node.send(kind, frame)).unwrap_or(false)
+        self.call(|ring| ring.send(kind, frame)).unwrap_or(false)
     }
 
     /// Inside our own callback the token follows at once, and takes the batch along in one post.
     /// With two rings it may take the other.
     pub fn send_flush(&self) -> bool {
         let defer = self.inside_turn() && !self.redundant;
-        self.call(|node| {
+        self.call(|ring| {
             if !defer {
-                node.paths.post();
+                ring.routing.post();
             }
         })
         .is_some()
@@ -228,14 +192,14 @@ impl<W: Worker, H: Host> Driver<W, H> {
 
     /// Delivers the multicasts that have arrived so far, except joins.
     pub fn receive_flush(&self) -> bool {
-        let Some(waiting) = self.call(|node| {
-            node.harvest();
-            node.waiting_multicasts()
+        let Some(waiting) = self.call(|ring| {
+            ring.receive();
+            ring.inbox.multicasts.len()
         }) else {
             return false;
         };
-        self.deliver_up_to(waiting, |node| node.next_multicast(true));
-        self.call(|node| node.paths.repost()).is_some()
+        self.deliver_up_to(waiting, |ring| ring.next_multicast(true));
+        self.call(|ring| ring.routing.repost()).is_some()
     }
 
     /// Returns whether there were any.
@@ -244,22 +208,22 @@ impl<W: Worker, H: Host> Driver<W, H> {
     }
 
     pub fn token_lost(&self) -> bool {
-        self.call(|node| {
-            node.end_ring();
-            node.paths.all.iter_mut().for_each(Path::inspect);
+        self.call(|ring| {
+            ring.end_ring();
+            ring.routing.each_path(Path::inspect);
         })
         .is_some()
     }
 
     pub fn set_ring_size(&self, size: u32) -> bool {
-        self.call(|node| node.set_ring_size(size)).is_some()
+        self.call(|ring| ring.set_ring_size(size)).is_some()
     }
 
     /// Completes at once, and holds the token until the target is resolved: the host cannot tell
     /// a late completion from a current one, whereas a late token is harmless. With no address,
     /// tokens are dropped.
     pub fn set_target(&self, target: Option<IpAddr>) -> bool {
-        let open = self.call(|node| node.set_target(target)).is_some();
+        let open = self.call(|ring| ring.set_target(target)).is_some();
         if open {
             self.host.target_set_completed();
         }
@@ -273,12 +237,12 @@ impl<W: Worker, H: Host> Driver<W, H> {
         };
         self.host.set_timer(None);
         for _ in 0..LINGER_STEPS {
-            if state.node.drain_sends() {
+            if state.ring.drain_sends() {
                 break;
             }
             self.host.pause(LINGER_STEP);
         }
-        if !state.node.close() {
+        if !state.ring.close() {
             self.host.log(
                 Level::Warning,
                 "a fabric call is still blocked; not waiting for it",
@@ -294,28 +258,26 @@ impl<W: Worker, H: Host> Driver<W, H> {
 
     fn full_turn(&self, ready: Ready, now: Time) {
         let token_timeout = self.host.token_timeout();
-        let wants = self.step(|state| {
-            state.woken = false;
-            state.node.set_token_timeout(token_timeout);
-            state.node.advance(now);
-            let paths = &state.node.paths.all;
+        let wants = self.step(|State { ring, woken, .. }| {
+            *woken = false;
+            ring.set_token_timeout(token_timeout);
+            ring.set_time(now);
             [0, 1].map(|path| {
-                paths
-                    .get(path)
-                    .map(|path| (path.wants_address(), path.nodelist.stale))
+                let wants_address = ring.routing.paths.get(path)?.path.wants_address();
+                Some((wants_address, ring.peers.nodelists[path].stale))
             })
         });
         for (path, (address, nodelist)) in wants.into_iter().flatten().flatten().enumerate() {
             if address {
                 let local = self.host.local_address(path);
-                self.step(|state| state.node.paths.all[path].offer_address(local));
+                self.step(|state| state.ring.routing.paths[path].path.offer_address(local));
             }
             if nodelist {
                 let nodelist = Nodelist::read(&self.host, path, now);
-                self.step(|state| state.node.paths.all[path].nodelist = nodelist);
+                self.step(|state| state.ring.peers.nodelists[path] = nodelist);
             }
         }
-        if let Some(local) = self.step(|state| state.node.begin_turn(ready)).flatten() {
+        if let Some(local) = self.step(|state| state.ring.begin_turn(ready)).flatten() {
             self.host.joined(local);
         }
         self.deliver();
@@ -324,17 +286,17 @@ impl<W: Worker, H: Host> Driver<W, H> {
 
     fn deliver(&self) {
         let mut budget = MULTICAST_BUDGET;
-        budget -= self.deliver_up_to(budget, |node| node.next_multicast(false));
+        budget -= self.deliver_up_to(budget, |ring| ring.next_multicast(false));
         self.deliver_up_to(1, Ring::next_token);
-        self.deliver_up_to(budget, |node| node.next_multicast(false));
+        self.deliver_up_to(budget, |ring| ring.next_multicast(false));
     }
 
     fn end_turn(&self) {
         let now = self.host.now();
         let mut alarm = None;
         let deadline = self.step(|state| {
-            state.node.advance(now);
-            alarm = state.node.end_turn();
+            state.ring.set_time(now);
+            alarm = state.ring.end_turn();
             // Under the lock, so that another thread's send is either seen here or wakes the loop.
             self.in_turn.store(false, Ordering::Relaxed);
             let deadline = state.unmet_deadline()?;
@@ -363,13 +325,13 @@ impl<W: Worker, H: Host> Driver<W, H> {
     ) -> usize {
         let (mut count, mut lent) = (0, None);
         loop {
-            let open = self.step(|State { node, .. }| {
+            let open = self.step(|State { ring, .. }| {
                 if let Some(frame) = lent.take() {
-                    node.take_back(frame);
-                    node.paths.post();
+                    ring.take_back(frame);
+                    ring.routing.post();
                 }
                 if count < limit {
-                    lent = next(node);
+                    lent = next(ring);
                 }
             });
             let Some(frame) = open.and(lent.as_ref()) else {
@@ -386,9 +348,9 @@ impl<W: Worker, H: Host> Driver<W, H> {
         let now = (!self.inside_turn()).then(|| self.host.now());
         let (result, wake) = self.step(|state| {
             if let Some(now) = now {
-                state.node.advance(now);
+                state.ring.set_time(now);
             }
-            let result = action(&mut state.node);
+            let result = action(&mut state.ring);
             let wake = !self.in_turn.load(Ordering::Relaxed) && state.unmet_deadline().is_some();
             state.woken |= wake;
             (result, wake)
@@ -404,8 +366,8 @@ impl<W: Worker, H: Host> Driver<W, H> {
         let mut protector = self.lock();
         let state = protector.as_mut()?;
         let result = action(state);
-        if state.node.paths.has_lines() {
-            let lines = state.node.paths.take_lines();
+        if state.ring.has_log_lines() {
+            let lines = state.ring.take_log_lines();
             drop(protector);
             self.log(lines);
         }
@@ -429,28 +391,30 @@ impl<W: Worker, H: Host> Driver<W, H> {
 }
 
 impl<W: Worker> State<W> {
-    /// Looks for what has woken the loop, unless there is other work or more than one place to look.
-    fn guess(&mut self, now: Time) -> Option<Found> {
-        let guesses = std::mem::take(&mut self.guesses_in_a_row);
-        let has_one_place = matches!(&self.node.paths.all[..], [path] if !path.nodelist.stale);
-        if !has_one_place || self.woken || guesses == GUESSES_MAX {
+    /// Polls for what has woken the loop, unless there is other work or more than one path.
+    fn try_fast_turn(&mut self, now: Time) -> Option<Found> {
+        let (ring, fast_turns) = (&mut self.ring, std::mem::take(&mut self.fast_turns));
+        let is_simple = ring.routing.paths.len() == 1 && !ring.peers.nodelists[0].stale;
+        if !is_simple || self.woken || fast_turns == MAX_FAST_TURNS {
             return None;
         }
-        self.node.advance(now);
-        let found = if self.node.harvest_messages() {
+        ring.set_time(now);
+        let waiting = ring.inbox.len();
+        ring.receive();
+        let found = if ring.inbox.len() > waiting {
             Found::Messages
-        } else if self.node.paths.all[0].take_notification() {
+        } else if ring.routing.paths[0].path.take_notification() {
             Found::Notification
         } else {
             return None;
         };
-        self.guesses_in_a_row = guesses + 1;
+        self.fast_turns = fast_turns + 1;
         Some(found)
     }
 
-    /// The node's deadline, unless the loop will call by then anyway.
+    /// The ring's deadline, unless the loop will call by then anyway.
     fn unmet_deadline(&self) -> Option<Time> {
-        let deadline = self.node.deadline()?;
+        let deadline = self.ring.deadline()?;
         (!self.woken && self.timer.is_none_or(|timer| deadline < timer)).then_some(deadline)
     }
 }

@@ -2,154 +2,154 @@
 
 use std::net::IpAddr;
 
-use super::inbox::{Delivery, Message, Slots, Storage};
+use super::inbox::{Delivery, Message, Slots};
 use super::membership::Addressee;
 use super::screening::Sighting;
 use super::state::Ring;
-use crate::path::{Datagram, Path, Traffic, Worker};
+use crate::fabric::Traffic;
+use crate::path::{Datagram, Worker};
 use crate::report::{DropCause, Notice, Refusal};
+use crate::wire::path_set::PathSet;
 use crate::wire::seal::Protection;
 use crate::wire::totem::{ClaimedSender, Kind, Member};
 
-/// `Ok(false)` is a drop that has been counted already.
-type Verdict = Result<bool, DropCause>;
+/// Whether a message passes. `Ok(false)` is a drop that has been counted already.
+type Passes = Result<bool, DropCause>;
 
 impl<W: Worker> Ring<W> {
-    /// `None` unless the message is sound, is meant for this node and comes from a listed one.
-    /// `lane` is the one that it was sent for, which for a token in a tunnel is not the arrival's.
-    pub(super) fn vet(
+    /// Returns `None` unless the message is sound, is meant for this node and comes from a listed
+    /// one. `traffic` is what the host sent it as, so a token in a tunnel is unicast.
+    pub fn filter(
         &mut self,
-        path: usize,
-        arrival: &Datagram,
+        index: usize,
+        datagram: &Datagram,
         traffic: Traffic,
         message: Message<Slots<W>>,
     ) -> Option<Delivery<Slots<W>>> {
-        let (config, bytes) = (self.config(), message.bytes());
-        let dialect = config.dialect;
-        let verdict = if !dialect.is_sound(bytes, config.limits) {
+        let (dialect, bytes) = (self.config.dialect, message.bytes());
+        let passes = if !dialect.is_sound(bytes, self.config.limits) {
             Err(DropCause::Malformed)
-        } else if let Some(origin) = dialect.origin(bytes, config.ring_number.into()) {
-            self.vet_multicast(path, arrival, origin, bytes)
+        } else if let Some(origin) = dialect.origin(bytes, self.config.ring_number.into()) {
+            self.filter_multicast(index, datagram, origin, bytes)
         } else {
-            self.vet_token(path, arrival, traffic, bytes)
+            self.filter_token(index, datagram, traffic, bytes)
         };
-        let carrier = &mut self.paths.all[path];
-        if verdict.inspect_err(|&cause| carrier.refuse(cause, arrival.source)) != Ok(true) {
+        let carrier = &mut self.routing.paths[index];
+        if passes.inspect_err(|&cause| carrier.refuse(cause, datagram.ip)) != Ok(true) {
             carrier.recycle(message.storage);
             return None;
         }
-        let (from, kind) = (
-            arrival.source.unwrap_or(carrier.cx.config.group),
-            dialect.kind(bytes),
-        );
         Some(Delivery {
+            path: Some(index),
+            from: datagram.ip.unwrap_or(carrier.path.config.group),
+            kind: dialect.kind(bytes),
             message,
-            path: Some(path),
-            from,
-            kind,
         })
     }
 
-    /// Of a member that is no longer listed, the tokens are dropped and the data is not. A lost
-    /// token ends the ring, whereas a ring that lacks a message goes round for ever.
-    fn vet_multicast(
+    /// A member that is no longer listed has its tokens dropped, but not its data. A lost token
+    /// ends the ring, whereas a ring that lacks a message goes round for ever.
+    fn filter_multicast(
         &mut self,
-        path: usize,
-        arrival: &Datagram,
+        index: usize,
+        datagram: &Datagram,
         origin: Member,
         message: &[u8],
-    ) -> Verdict {
+    ) -> Passes {
         if self.membership.needs(message, origin) {
             return Ok(true);
         }
-        Ok(self.check_listed(arrival, origin)? && self.screen(path, arrival, origin, message))
+        Ok(self.check_listed(datagram, origin)? && self.screen(index, datagram, origin, message))
     }
 
     /// Whether the host may now have a message that could draw its sender into a membership.
-    fn screen(&mut self, path: usize, arrival: &Datagram, node: Member, message: &[u8]) -> bool {
-        let Some(address) = self.address_to_screen(path, arrival, node) else {
+    fn screen(&mut self, index: usize, datagram: &Datagram, node: Member, message: &[u8]) -> bool {
+        let Some(address) = self.address_to_screen(index, datagram, node) else {
             return true;
         };
         let seen = Sighting {
             node,
             address,
             is_member: self.membership.has(node),
-            is_join: self.config().dialect.kind(message) == Kind::Join,
+            is_join: self.config.dialect.kind(message) == Kind::Join,
             message,
         };
-        let Path { cx, screening, .. } = &mut self.paths.all[0];
-        let is_admitted = screening.admit(cx, &seen);
-        if !is_admitted && !screening.is_refusing(address) {
-            self.on_multicast(arrival);
+        let peers = &mut self.peers;
+        let is_admitted = (self.screening).admit(peers, &seen, &mut self.drops, self.now);
+        if !is_admitted && !peers.candidate(address).is_some_and(|it| it.is_refusing()) {
+            self.on_multicast(datagram.source);
         }
         is_admitted
     }
 
-    /// The node's address on path 0, unless it is not known or there is no need to ask there.
-    fn address_to_screen(&self, path: usize, arrival: &Datagram, node: Member) -> Option<IpAddr> {
+    /// The node's address on path 0, unless that is not known or there is no need to screen it.
+    fn address_to_screen(&self, index: usize, datagram: &Datagram, node: Member) -> Option<IpAddr> {
         let address = match node.name {
             ClaimedSender::Address(address) => address,
             ClaimedSender::NodeId(id) => {
-                let listed = self.paths.preferred().nodelist.address_of(id);
-                listed.or(arrival.source.filter(|_| path == 0))?
+                let listed = self.peers.nodelists[0].address_of(id);
+                listed.or(datagram.ip.filter(|_| index == 0))?
             }
         };
-        // Seals and probes name their port, so their senders have the right one.
-        let has_our_port = self.config().protection == Protection::Require
-            || Some(address) == self.paths.identity()
-            || self.paths.failover.is_some() && self.paths.reaching(address).any().is_some();
+        // Sealed frames and probes name their port, so their senders have the right one.
+        let has_our_port = self.config.protection == Protection::Require
+            || Some(address) == self.identity()
+            || self.routing.failover.is_some() && self.paths_to(address) != PathSet::NONE;
         let has_ring_to_lose = self.membership.has_started();
         (has_ring_to_lose && !has_our_port && !address.is_unspecified()).then_some(address)
     }
 
     /// Queues the messages that have waited for their sender's answer.
-    pub(super) fn release_screened(&mut self) {
-        let path = &mut self.paths.all[0];
-        while let Some((from, message)) = path.screening.release(path.cx.now) {
-            let Some(copy) = path.pool.copy(&message) else {
-                path.refuse(DropCause::NoBuffer, None);
-                continue;
-            };
-            self.inbox.multicasts.push_back(Delivery {
-                message: Message {
-                    storage: Storage::Heap(copy),
-                    len: message.len(),
-                },
-                path: Some(0),
-                from,
-                kind: path.cx.config.dialect.kind(&message),
-            });
+    pub fn release_screened(&mut self) {
+        while let Some((time, from)) = self.peers.next_release(self.now)
+            && time <= self.now
+            && let Some(held) = self.peers.candidate(from).and_then(|it| it.held.take())
+        {
+            let (path, kind) = (Some(0), self.config.dialect.kind(&held));
+            if let Some(message) = self.routing.paths[0].copy(&held) {
+                self.inbox.multicasts.push_back(Delivery {
+                    message,
+                    path,
+                    from,
+                    kind,
+                });
+            }
         }
     }
 
-    fn vet_token(
+    fn filter_token(
         &mut self,
-        path: usize,
-        arrival: &Datagram,
+        index: usize,
+        datagram: &Datagram,
         traffic: Traffic,
         token: &[u8],
-    ) -> Verdict {
+    ) -> Passes {
         match (self.membership.addressee(token), traffic) {
             (Addressee::Unknown, _) => Ok(true),
-            (Addressee::Us { from }, Traffic::Unicast) => self.check_listed(arrival, from),
+            (Addressee::Us { from }, Traffic::Unicast) => self.check_listed(datagram, from),
             // Tokens are never multicast, but a stale queue pair number can be our multicast one's.
             (Addressee::Us { .. }, Traffic::Multicast) | (Addressee::Another, _) => {
-                let cx = &mut self.paths.all[path].cx;
-                cx.counters.drops.count(DropCause::Foreign);
-                cx.report(Notice::Refused {
-                    reason: Refusal::StrayToken,
-                    from: arrival.source,
-                });
+                let (reason, from) = (Refusal::StrayToken, datagram.ip);
+                let path = &mut self.routing.paths[index].path;
+                path.counters.drops.count(DropCause::Foreign);
+                path.report(Notice::Refused { reason, from });
                 Ok(false)
             }
         }
     }
 
-    /// InfiniBand does not tell the source's address, so there the message's word must do.
-    fn check_listed(&mut self, arrival: &Datagram, sender: Member) -> Verdict {
-        match arrival.source {
-            Some(_) => Ok(true),
-            None => self.paths.all[0].check_listed(sender.name),
+    /// A datagram's IP address has been checked already. InfiniBand gives none, so there the sender
+    /// that the message names is checked.
+    fn check_listed(&mut self, datagram: &Datagram, sender: Member) -> Passes {
+        let nodelist = &mut self.peers.nodelists[0];
+        if datagram.ip.is_some() || nodelist.admits(sender.name, self.now) {
+            return Ok(true);
         }
+        if !nodelist.stale {
+            return Err(DropCause::Unlisted);
+        }
+        // A reload may just have added the sender, so the log waits until the list is read again.
+        self.drops.count(DropCause::Unlisted);
+        Ok(false)
     }
 }

@@ -3,9 +3,15 @@
 use std::net::IpAddr;
 use std::time::Duration;
 
-use super::peers::Listed;
 use crate::report::Level;
 use crate::time::Time;
+
+/// A node's address on one path.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Listed {
+    pub node_id: u32,
+    pub address: IpAddr,
+}
 
 /// The ring's lock is never held during these calls, so the host may re-enter the driver from
 /// `deliver`, `joined` and `target_set_completed`.

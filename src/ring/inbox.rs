@@ -4,23 +4,29 @@ use std::collections::VecDeque;
 use std::net::IpAddr;
 
 use crate::fabric::{Fabric, GRH_BYTES, ReceiveSlots};
+use crate::framing::Pool;
 use crate::path::Worker;
-use crate::wire::path_set::PathSet;
 use crate::wire::totem::Kind;
 
-pub(crate) type Slots<W> = <<W as Worker>::Fabric as Fabric>::ReceiveSlots;
+pub(super) type Slots<W> = <<W as Worker>::Fabric as Fabric>::ReceiveSlots;
 
-pub(crate) enum Storage<R> {
+pub(super) enum Storage<R> {
     Slot(R, u16),
     Heap(Vec<u8>),
 }
 
-pub(crate) struct Message<R> {
+pub(super) struct Message<R> {
     pub storage: Storage<R>,
     pub len: usize,
 }
 
 impl<R: ReceiveSlots> Message<R> {
+    /// `None` if the pool has no buffer left.
+    pub fn copy(bytes: &[u8], pool: &mut Pool) -> Option<Self> {
+        let (storage, len) = (Storage::Heap(pool.copy(bytes)?), bytes.len());
+        Some(Self { storage, len })
+    }
+
     /// The message, and at least as much as the host reads of any.
     pub fn buffer(&self) -> &[u8] {
         match &self.storage {
@@ -34,7 +40,7 @@ impl<R: ReceiveSlots> Message<R> {
     }
 }
 
-pub(crate) struct Delivery<R> {
+pub(super) struct Delivery<R> {
     pub message: Message<R>,
     /// The path that its storage belongs to, or `None` for one of this node's own messages.
     pub path: Option<usize>,
@@ -54,7 +60,7 @@ impl<R> Delivery<R> {
     }
 }
 
-pub(crate) struct Inbox<R> {
+pub(super) struct Inbox<R> {
     pub multicasts: VecDeque<Delivery<R>>,
     pub tokens: VecDeque<Delivery<R>>,
 }
@@ -81,10 +87,10 @@ impl<R> Inbox<R> {
         self.multicasts.remove(index)
     }
 
-    /// These paths' slabs are gone.
-    pub fn forget_slots(&mut self, paths: PathSet) {
+    /// Drops the messages in a path's receive slots, after its port has been closed.
+    pub fn forget_slots(&mut self, path: usize) {
         for queue in [&mut self.multicasts, &mut self.tokens] {
-            queue.retain(|delivery| delivery.slot_of().is_none_or(|path| !paths.contains(path)));
+            queue.retain(|delivery| delivery.slot_of() != Some(path));
         }
     }
 

@@ -3,6 +3,7 @@
 //! [`Driver`] is the way in. The items that its callers need from the folders below are
 //! re-exported here.
 
+mod delivery;
 mod driver;
 mod failover;
 mod filter;
@@ -10,26 +11,23 @@ mod host;
 mod inbox;
 mod membership;
 mod moderation;
+mod outbound;
 mod peers;
 mod receiving;
+mod ring_path;
 mod routing;
 mod screening;
 mod sending;
 mod state;
 mod target;
 mod token_filter;
+mod turn;
 mod watchdog;
 
 pub use self::driver::Driver;
 pub use self::host::Host;
-pub use self::peers::Listed;
+pub use self::host::Listed;
 pub use self::sending::Outgoing;
-pub(crate) use self::{
-    inbox::{Message, Slots, Storage},
-    peers::{Admission, Nodelist},
-    screening::Screening,
-    target::Target,
-};
 pub use crate::config::{Alternate, Config, FailoverConfig, Keys, LinkMode};
 pub use crate::path::{Finished, Job, Worker};
 pub use crate::report::notice::Level;

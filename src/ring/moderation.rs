@@ -8,8 +8,7 @@
 use std::time::Duration;
 
 use crate::config::Config;
-use crate::fabric::Wake;
-use crate::path::SourceAddress;
+use crate::fabric::{SourceAddress, Wake};
 use crate::time::Time;
 use crate::wire::totem::Dialect;
 

@@ -1,11 +1,14 @@
-//! What the host sends: to the paths, and back to itself.
+//! What the host sends, to the paths and back to itself, and what it says of its ring.
 
-use super::inbox::{Delivery, Message, Storage};
+use std::net::IpAddr;
+
+use super::inbox::{Delivery, Message};
 use super::state::Ring;
-use super::watchdog::Actions;
 use crate::config::TOKEN_RESERVE;
-use crate::path::{Path, Traffic, Worker};
+use crate::fabric::Traffic;
+use crate::path::Worker;
 use crate::report::DropCause;
+use crate::wire::path_set::PathSet;
 use crate::wire::totem::Kind;
 
 /// What the host is sending.
@@ -21,100 +24,108 @@ pub enum Outgoing {
 impl<W: Worker> Ring<W> {
     /// Returns false if the message did not reach its destination's queue.
     pub fn send(&mut self, kind: Outgoing, message: &[u8]) -> bool {
-        let config = self.config();
+        let (dialect, limits) = (self.config.dialect, self.config.limits);
         let sent = match kind {
             // Corosync repeats its last token even before it has had one.
             _ if message.is_empty() => return true,
-            // The host could not take it back.
-            _ if message.len() > config.limits.frame_bytes
-                && !config.dialect.is_sound(message, config.limits) =>
-            {
-                self.paths.all[0]
-                    .cx
-                    .counters
-                    .drops
-                    .count(DropCause::Oversize);
+            // No host could receive such a message, not even the one that sends it.
+            _ if message.len() > limits.frame_bytes && !dialect.is_sound(message, limits) => {
+                self.drops.count(DropCause::Oversize);
                 return false;
             }
             Outgoing::Token => self.pass_token(message),
             Outgoing::Multicast | Outgoing::BatchedMulticast => self.multicast(kind, message),
         };
         if kind != Outgoing::BatchedMulticast {
-            self.paths.post();
+            self.routing.post();
         }
         sent
     }
 
+    /// `target` is `None` for a node whose address is not known.
+    pub fn set_target(&mut self, target: Option<IpAddr>) {
+        self.end_ring();
+        self.target_is_self = target.is_some() && target == self.identity();
+        self.routing.post();
+        let peer = target.filter(|_| !self.target_is_self);
+        self.routing.set_target(&self.peers, peer, self.now);
+        self.invalidate_nodelists();
+    }
+
+    /// The host gives the size when its commit token has gone round.
+    pub fn set_ring_size(&mut self, size: u32) {
+        self.membership.on_ring_formed();
+        let (path, peers) = (&mut self.routing.paths[0].path, &mut self.peers);
+        (self.screening).on_ring_formed(path, peers, |node| self.membership.has(node));
+        self.watchdog.ring_size = size;
+        self.routing.set_ring_size(size);
+    }
+
+    /// The host has given up its token, and is looking for a new membership.
+    pub fn end_ring(&mut self) {
+        self.routing.suspend_target();
+        if self.watchdog.stands_aside(self.now) {
+            self.discard_tokens();
+        }
+        self.watchdog.on_ring_end(self.now);
+        self.moderation.on_ring_end(self.now);
+    }
+
     fn pass_token(&mut self, token: &[u8]) -> bool {
         if self.membership.on_token_sent(token) {
-            let now = self.now();
-            self.paths.all[0].screening.on_commit(now);
+            self.screening.on_commit(self.now);
         }
         if self.target_is_self {
             self.loop_back(Traffic::Unicast, token)
         } else {
-            self.paths.send_token(token)
+            self.routing.send_token(token)
         }
     }
 
     fn multicast(&mut self, kind: Outgoing, message: &[u8]) -> bool {
-        let dialect = self.config().dialect;
-        let is_totem = dialect.is_message(message);
-        if is_totem && dialect.kind(message) == Kind::Join {
+        let is_totem = self.config.dialect.is_message(message);
+        if is_totem && self.config.dialect.kind(message) == Kind::Join {
             self.membership.on_join_sent(message);
             self.end_ring();
         }
         let looped = self.loop_back(Traffic::Multicast, message);
-        let withheld = is_totem && self.watchdog.is_cut_off(self.now()) && self.keep_quiet();
+        let withheld = is_totem && self.watchdog.is_cut_off(self.now) && self.keep_quiet();
         // The host warns of a dead adapter by this count, so it goes on while we keep quiet.
         let could_leave = if withheld {
-            self.paths.all.iter().any(Path::is_up)
+            self.routing.up() != PathSet::NONE
         } else {
-            self.paths.multicast(message, kind == Outgoing::Multicast)
+            self.routing.multicast(message, kind == Outgoing::Multicast)
         };
-        self.multicast_failures = if could_leave {
-            0
-        } else {
-            self.multicast_failures.saturating_add(1)
+        self.multicast_failures = match could_leave {
+            true => 0,
+            false => self.multicast_failures.saturating_add(1),
         };
         (withheld || could_leave) && looped
     }
 
-    /// Does what a node that hears nobody does. Returns whether a beacon replaces the multicast.
+    /// Acts as a node that hears nobody. Returns whether a beacon replaces the multicast.
     fn keep_quiet(&mut self) -> bool {
         // Upstream's nodes would not take a beacon as a reason to speak.
-        let must_speak =
-            self.config().limits.redundant || self.paths.preferred().target.met_upstream();
+        let must_speak = self.config.limits.redundant || self.routing.paths[0].target.met_upstream;
         let quiet = self.watchdog.is_withdrawn() || !must_speak;
-        let actions = self.watchdog.duties_when_cut_off(self.now());
-        self.perform(Actions {
-            beacon: actions.beacon && quiet,
-            ..actions
-        });
+        let mut actions = self.watchdog.actions_when_cut_off(self.now);
+        actions.beacon &= quiet;
+        self.perform(actions);
         quiet
     }
 
     fn loop_back(&mut self, traffic: Traffic, bytes: &[u8]) -> bool {
         let has_room = traffic == Traffic::Unicast || self.copies.available() > TOKEN_RESERVE;
-        let Some(copy) = has_room.then(|| self.copies.copy(bytes)).flatten() else {
-            self.paths.all[0]
-                .cx
-                .counters
-                .drops
-                .count(DropCause::NoBuffer);
+        let copy = has_room.then(|| Message::copy(bytes, &mut self.copies));
+        let Some(message) = copy.flatten() else {
+            self.drops.count(DropCause::NoBuffer);
             return false;
         };
         let delivery = Delivery {
-            message: Message {
-                storage: Storage::Heap(copy),
-                len: bytes.len(),
-            },
+            message,
             path: None,
-            from: self
-                .paths
-                .identity()
-                .unwrap_or(self.config().configured_address),
-            kind: self.config().dialect.kind(bytes),
+            from: self.identity().unwrap_or(self.config.configured_address),
+            kind: self.config.dialect.kind(bytes),
         };
         match traffic {
             Traffic::Unicast => self.inbox.tokens.push_back(delivery),

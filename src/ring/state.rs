@@ -1,222 +1,190 @@
-//! All of a ring's state, and its turns in the host's loop. It never calls the host.
+//! All of a ring's state. The ring never calls the host: the driver does that, without the lock.
 
 use std::net::IpAddr;
 use std::time::Duration;
 
-use super::inbox::{Delivery, Inbox, Slots};
+use super::inbox::{Inbox, Slots};
 use super::membership::Membership;
 use super::moderation::Moderation;
+use super::peers::Peers;
+use super::ring_path::RingPath;
 use super::routing::Routing;
+use super::screening::Screening;
+use super::target::Target;
 use super::token_filter::TokenFilter;
-use super::watchdog::{Actions, Watchdog};
-use crate::config::{Config, TOKEN_RESERVE};
-use crate::fabric::Ready;
-use crate::framing::Pool;
-use crate::path::{Path, To, Worker};
-use crate::report::Status;
-use crate::time::{Time, earliest};
+use super::watchdog::Watchdog;
+use crate::config::{Alternate, Config, FailoverConfig, PathConfig, Sizes, TOKEN_RESERVE};
+use crate::fabric::SourceAddress;
+use crate::framing::{Framing, Pool, SessionSource};
+use crate::path::{Path, Worker};
+use crate::report::{Drops, Level, LogLimiter, Status};
+use crate::time::Time;
 use crate::wire::path_set::{PATHS, PathSet};
-use crate::wire::signal::Signal;
+use crate::wire::seal::Protection;
+use crate::wire::totem::Dialect;
 
-/// Beyond a visit's data: membership messages, and those of other threads.
+/// The copies of this node's messages beyond one token visit's data: membership messages, and
+/// those of other threads.
 const SPARE_COPIES: usize = 16;
-/// More of our own messages than this can only pile up if the loop has stopped.
+/// More of this node's messages than this can only pile up if the loop has stopped.
 const MAX_COPIES: usize = 1024;
 
 pub(super) struct Ring<W: Worker> {
-    pub paths: Routing<W>,
+    /// The configuration, without its keys.
+    pub config: Config,
+    pub failover_config: Option<FailoverConfig>,
+    pub now: Time,
+    pub start: Start,
+    pub routing: Routing<W>,
+    pub peers: Peers,
     pub inbox: Inbox<Slots<W>>,
-    /// For this node's own messages, which it hears without the fabric.
+    /// The buffers for this node's own messages, which it hears without the fabric.
     pub copies: Pool,
+    /// How many of each path's receive slots the host is reading.
+    pub slots_lent: [usize; PATHS],
     pub membership: Membership,
+    pub screening: Screening,
     pub watchdog: Watchdog,
     pub moderation: Moderation,
     pub token_filter: TokenFilter,
     pub target_is_self: bool,
-    /// Each path's receive slots that the host is reading.
-    pub slots_lent: [usize; PATHS],
+    /// The log lines and the drops that concern no single path.
+    pub log: LogLimiter,
+    pub drops: Drops,
     /// Multicasts in a row that no path could take.
     pub multicast_failures: u32,
 }
 
+/// Whether the host has been told that it may start.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Start {
+    NoPathJoined,
+    /// One path has joined its group, and waits for the other until this time.
+    By(Time),
+    Done,
+}
+
 impl<W: Worker> Ring<W> {
-    pub fn new(paths: Routing<W>, token_timeout: Duration) -> Self {
-        let cx = &paths.preferred().cx;
-        let copies = (cx.config.max_messages as usize)
-            .saturating_add(SPARE_COPIES)
-            .min(MAX_COPIES);
-        Self {
-            inbox: Inbox::new(copies + paths.all.len() * usize::from(cx.sizes.slab.receive_slots)),
-            copies: Pool::new(copies, MAX_COPIES + TOKEN_RESERVE, cx.sizes.frame_bytes),
-            membership: Membership::new(cx.config.dialect, cx.config.ring_number),
-            watchdog: Watchdog::new(token_timeout, cx.now),
-            moderation: Moderation::new(&cx.config),
+    /// `ports` has each path's worker and local address. Fails with the reason if frames cannot be
+    /// protected as the configuration asks.
+    pub fn new(
+        mut config: Config,
+        alternate: Option<Alternate>,
+        sizes: &Sizes,
+        ports: Vec<(W, Option<IpAddr>)>,
+        token_timeout: Duration,
+        now: Time,
+    ) -> Result<Self, String> {
+        let keys = match (config.protection, config.keys.take()) {
+            (Protection::Off, _) => [None, None],
+            (_, Some(keys)) => SessionSource::new(keys, config.ring_number)
+                .start_session()
+                .map(Some),
+            (_, None) => return Err("protection needs a key".into()),
+        };
+        let (mut paths, settings) = (Vec::new(), [None, alternate.as_ref()].into_iter().zip(keys));
+        for ((worker, local), (alternate, key)) in ports.into_iter().zip(settings) {
+            let path_config = PathConfig::new(&config, sizes, alternate);
+            paths.push(RingPath {
+                framing: Framing::new(&config, sizes, path_config.port, key)?,
+                path: Path::new(path_config, worker, local, now),
+                target: Target::new(config.has_only_our_peers()),
+            });
+        }
+        let copies = MAX_COPIES.min((config.max_messages as usize).saturating_add(SPARE_COPIES));
+        Ok(Self {
+            failover_config: alternate.map(|it| it.failover),
+            now,
+            start: Start::NoPathJoined,
+            peers: Peers::default(),
+            inbox: Inbox::new(copies + paths.len() * usize::from(sizes.slab.receive_slots)),
+            routing: Routing::new(paths),
+            copies: Pool::new(copies, MAX_COPIES + TOKEN_RESERVE, sizes.frame_bytes),
+            slots_lent: [0; PATHS],
+            membership: Membership::new(config.dialect, config.ring_number),
+            screening: Screening::new(config.has_only_our_peers(), token_timeout),
+            watchdog: Watchdog::new(token_timeout, now),
+            moderation: Moderation::new(&config),
             token_filter: TokenFilter::default(),
             target_is_self: false,
-            slots_lent: [0; PATHS],
+            log: LogLimiter::default(),
+            drops: Drops::default(),
             multicast_failures: 0,
-            paths,
+            config,
+        })
+    }
+
+    /// Threads read the clock before they have the lock, so they can bring an earlier time.
+    pub fn set_time(&mut self, now: Time) {
+        self.now = self.now.max(now);
+        self.routing.each_path(|path| path.set_time(self.now));
+    }
+
+    /// A reload can change the timeout, and corosync 2 does not tell the transport.
+    pub fn set_token_timeout(&mut self, timeout: Duration) {
+        (self.watchdog.token_timeout, self.screening.token_timeout) = (timeout, timeout);
+    }
+
+    /// The address by which Totem knows this node, which is that of path 0. Corosync 3 has it from
+    /// the nodelist even while no interface does.
+    pub fn identity(&self) -> Option<IpAddr> {
+        let listed = (self.config.dialect == Dialect::V3).then_some(self.config.configured_address);
+        self.routing.paths[0].path.local.or(listed)
+    }
+
+    /// The paths that work between this node and `peer`, as far as is known.
+    pub fn paths_to(&self, peer: IpAddr) -> PathSet {
+        match &self.routing.failover {
+            Some(failover) if Some(peer) != self.identity() => {
+                failover.paths_to(&self.peers, peer.into())
+            }
+            _ => self.routing.up(),
         }
     }
 
-    pub fn now(&self) -> Time {
-        self.paths.preferred().cx.now
+    /// A peer's multicast has arrived.
+    pub fn on_multicast(&mut self, source: SourceAddress) {
+        self.peers.on_multicast(source, self.now);
+        (self.log).report(self.watchdog.on_multicast(self.now), self.now);
     }
 
-    pub fn config(&self) -> &Config {
-        &self.paths.preferred().cx.config
+    /// Has the nodelists read again in the next turn.
+    pub fn invalidate_nodelists(&mut self) {
+        (self.peers.nodelists.iter_mut()).for_each(|nodelist| nodelist.stale = true);
     }
 
-    pub fn advance(&mut self, now: Time) {
-        self.paths.all.iter_mut().for_each(|path| path.advance(now));
+    pub fn has_log_lines(&self) -> bool {
+        self.log.has_lines() || self.routing.paths.iter().any(|it| it.path.log.has_lines())
     }
 
-    /// A reload can change it, and corosync 2 does not tell the transport.
-    pub fn set_token_timeout(&mut self, token_timeout: Duration) {
-        self.watchdog.token_timeout = token_timeout;
-        self.paths.all[0].screening.token_timeout = token_timeout;
-    }
-
-    /// The start of a turn. Returns this node's identity if the host is now to be started.
-    pub fn begin_turn(&mut self, ready: Ready) -> Option<IpAddr> {
-        self.paths
-            .all
-            .iter_mut()
-            .for_each(|path| path.catch_up(ready));
-        let identity = self.paths.try_start();
-        if identity.is_some() {
-            self.watchdog.start_listening(self.now());
+    pub fn take_log_lines(&mut self) -> Vec<(Level, String)> {
+        let (mut lines, is_labelled) = (Vec::new(), self.routing.paths.len() > 1);
+        for (index, it) in self.routing.paths.iter_mut().enumerate() {
+            for (level, mut line) in it.path.log.take_lines() {
+                if is_labelled {
+                    line.insert_str(0, &format!("path {index}: "));
+                }
+                lines.push((level, line));
+            }
         }
-        self.harvest();
-        self.tick();
-        identity
+        lines.append(&mut self.log.take_lines());
+        lines
     }
 
-    /// The end of a turn: nothing stays unposted, and the next arrival will wake the loop. If
-    /// only a marked one will, it may return a time after which to wake the loop anyway.
-    pub fn end_turn(&mut self) -> Option<Duration> {
-        self.tick();
-        let (wake, alarm) = self.moderation.tick(self.now());
-        self.paths.all.iter_mut().for_each(|path| path.arm(wake));
-        self.harvest();
-        self.paths.post();
-        self.paths.repost();
-        alarm
-    }
-
-    fn tick(&mut self) {
-        let actions = self.watchdog.tick(self.now());
-        self.perform(actions);
-        if let Some(closed) = self.paths.tick().any() {
-            self.inbox.forget_slots(closed);
-        }
-        self.release_screened();
-        self.paths.post();
-    }
-
-    /// When the loop is needed next; now or earlier if there is work already.
-    pub fn deadline(&self) -> Option<Time> {
-        let token = self.inbox.tokens.front();
-        if !self.inbox.multicasts.is_empty() || token.is_some_and(Delivery::is_own) {
-            return Some(self.now());
-        }
-        earliest([
-            self.paths.deadline(),
-            self.paths.preferred().screening.release_deadline(),
-            self.watchdog.deadline(token.is_some()),
-            self.moderation.deadline(self.now()),
-        ])
-    }
-
-    pub fn perform(&mut self, actions: Actions) {
-        if let Some(notice) = actions.notice {
-            self.paths.report(notice);
-        }
-        if actions.beacon {
-            self.paths.signal(PathSet::BOTH, To::Group, Signal::Beacon);
-        }
-        if actions.question {
-            self.paths
-                .signal(PathSet::BOTH, To::Target, Signal::Question);
-        }
-        if actions.inspect {
-            self.paths.all.iter_mut().for_each(Path::inspect);
-        }
-        if actions.register_again {
-            self.paths.all.iter_mut().for_each(Path::register_again);
-        }
-    }
-
-    /// `None` for a node whose address is not known.
-    pub fn set_target(&mut self, target: Option<IpAddr>) {
-        self.end_ring();
-        self.target_is_self = target.is_some() && target == self.paths.identity();
-        self.paths.post();
-        self.paths
-            .set_target(target.filter(|_| !self.target_is_self));
-        self.doubt_nodelists();
-    }
-
-    /// The host says this when its commit token has gone round.
-    pub fn set_ring_size(&mut self, size: u32) {
-        self.membership.on_ring_formed();
-        let Path { cx, screening, .. } = &mut self.paths.all[0];
-        screening.on_ring_formed(cx, |node| self.membership.has(node));
-        self.watchdog.ring_size = size;
-        self.paths.set_ring_size(size);
-    }
-
-    /// The host has given up its token and is looking for a new membership.
-    pub fn end_ring(&mut self) {
-        self.paths.suspend_target();
-        if self.watchdog.stands_aside(self.now()) {
-            self.discard_tokens();
-        }
-        self.watchdog.on_ring_end(self.now());
-        self.moderation.on_ring_end(self.now());
-    }
-
-    /// Has the lists read again in the next turn.
-    pub fn doubt_nodelists(&mut self) {
-        self.paths
-            .all
-            .iter_mut()
-            .for_each(|path| path.nodelist.stale = true);
-    }
-
-    /// Pushes the last sends out. Returns true when they have left, or cannot.
-    pub fn drain_sends(&mut self) -> bool {
-        self.paths
-            .all
-            .iter_mut()
-            .map(Path::drain_sends)
-            .filter(|drained| !drained)
-            .count()
-            == 0
-    }
-
-    /// Releases everything. Returns false if a worker is still blocked.
-    pub fn close(self) -> bool {
-        let Self {
-            mut paths, inbox, ..
-        } = self;
-        drop(inbox);
-        paths.all.iter_mut().for_each(Path::close);
-        paths
-            .all
-            .into_iter()
-            .map(|path| path.cx.worker.shut_down())
-            .filter(|ended| !ended)
-            .count()
-            == 0
-    }
-
-    pub fn status(&self, path: usize) -> Option<Status> {
-        let mut status = self.paths.all.get(path)?.status();
-        status.buffers.receive_held = self.inbox.slots_held(path) + self.slots_lent[path];
-        let faults = [status.last_error, self.paths.log.last_fault()];
+    /// Every report is a path's, so what concerns the whole ring is counted with path 0.
+    pub fn status(&self, index: usize) -> Option<Status> {
+        let RingPath { path, target, .. } = self.routing.paths.get(index)?;
+        let mut status = path.status();
+        status.buffers.receive_held = self.inbox.slots_held(index) + self.slots_lent[index];
+        let faults = [status.last_error, self.log.last_fault()];
         status.last_error = faults.into_iter().flatten().max_by_key(|(_, at)| *at);
         status.cut_off = self.watchdog.is_known_deaf();
+        status.last_deadline = status.last_deadline.max(target.deadline(path));
+        if index == 0 {
+            status.counters.drops.merge(&self.drops);
+            let screening = self.screening.last_deadline(path, &self.peers);
+            status.last_deadline = status.last_deadline.max(screening);
+        }
         Some(status)
     }
 }

@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use crate::path::Traffic;
+use crate::fabric::Traffic;
 use crate::time::Time;
 
 const COPY_WINDOW: Duration = Duration::from_millis(100);

@@ -8,7 +8,7 @@ use std::path::Path;
 use source::Name;
 
 /// Folders that still have a circle.
-const EXCEPTIONS: &[&str] = &["", "ring", "path", "report", "ffi", "fabric"];
+const EXCEPTIONS: &[&str] = &["ffi", "fabric"];
 
 fn imports() -> BTreeSet<(Name, Name)> {
     source::imports(&Path::new(env!("CARGO_MANIFEST_DIR")).join("src"))

@@ -1,10 +1,10 @@
 //! From what is known of the peers to which paths a frame takes.
 
 use super::migration::Health;
-use crate::path::SourceAddress;
+use crate::fabric::SourceAddress;
 use crate::report::PathFault;
-use crate::ring::peers::Peers;
-use crate::wire::path_set::PathSet;
+use crate::ring::peers::{Peers, Prober};
+use crate::wire::path_set::{PATHS, PathSet};
 use crate::wire::probe::NodeKey;
 
 /// `target` is the token's target and the paths that carry our unicast to it, if that is known.
@@ -20,14 +20,17 @@ pub(super) fn health(
         return Health::Failed(PathFault::Local);
     }
     let mut health = Health::Unknown;
-    for (node, peer) in peers.iter() {
+    for Prober {
+        node, probes: peer, ..
+    } in peers.probers()
+    {
         if excludes(peer.heard_on()) {
             return Health::Failed(PathFault::NotHeard(node));
         }
         if excludes(peer.reached_on()) {
             return Health::Failed(PathFault::NotReached(node));
         }
-        if (peer.heard_on() & peer.reached_on()).contains(path) {
+        if peer.works_on().contains(path) {
             health = Health::Confirmed;
         }
     }
@@ -47,42 +50,41 @@ pub(super) fn prefer(active: usize, working: PathSet, otherwise: PathSet) -> Pat
 
 /// The paths that each reach every peer that can be reached at all.
 pub(super) fn reaching_all(up: PathSet, peers: &Peers) -> PathSet {
-    peers
-        .iter()
-        .filter_map(|(_, peer)| (peer.reached_on() & up).any())
+    let reached = peers.probers().map(|it| it.probes.reached_on() & up);
+    reached
+        .filter_map(PathSet::any)
         .fold(up, |all, paths| all & paths)
 }
 
 /// Whether our own port seems to have dropped out of the path's group.
 pub(super) fn is_isolated(path: usize, peers: &Peers) -> bool {
-    !peers
-        .iter()
-        .any(|(_, peer)| (peer.heard_on() & peer.reached_on()).contains(path))
+    !(peers.probers()).any(|it| it.probes.works_on().contains(path))
 }
 
-/// The stations whose multicast we repeat on the other path, since some peer is only there. Of
-/// the nodes that have both paths, the one with the lowest key does this.
+/// Whether a node other than the one at `source` is heard. A node with two paths has two source
+/// addresses, and only its probes tell that they belong together.
+pub(in crate::ring) fn hears_prober_besides(peers: &Peers, source: SourceAddress) -> bool {
+    let mut heard = peers
+        .probers()
+        .filter(|it| it.probes.heard_on() != PathSet::NONE);
+    heard.any(|it| it.routes.iter().all(|route| route.source != Some(source)))
+}
+
+/// The paths and sources whose multicast we repeat on the other path, since some peer is only
+/// there. Of the nodes that have both paths, the one with the lowest key does this.
 pub(super) fn relayed(
     us: NodeKey,
     up: PathSet,
     peers: &Peers,
 ) -> impl Iterator<Item = (usize, SourceAddress)> {
-    let outranked = peers
-        .iter()
-        .any(|(node, peer)| node < us && peer.heard_on() & peer.reached_on() == PathSet::BOTH);
-    let stranded = PathSet::matching(|path| {
-        peers
-            .iter()
-            .any(|(_, peer)| peer.reached_on() == PathSet::only(path))
+    let outranked =
+        (peers.probers()).any(|it| it.node < us && it.probes.works_on() == PathSet::BOTH);
+    let needed = PathSet::matching(|path| {
+        let is_only_there = |it: Prober<'_>| it.probes.reached_on() == PathSet::only(path);
+        up == PathSet::BOTH && !outranked && peers.probers().any(is_only_there)
     });
-    let needed = if up == PathSet::BOTH && !outranked {
-        stranded
-    } else {
-        PathSet::NONE
-    };
-    peers.iter().filter_map(move |(_, peer)| {
-        let path = (0..2)
-            .find(|&path| peer.heard_on() == PathSet::only(path) && needed.contains(1 - path))?;
-        Some((path, peer.stations[path]?))
+    peers.probers().filter_map(move |it| {
+        let path = (0..PATHS).find(|&path| it.probes.heard_on() == PathSet::only(path))?;
+        Some((path, it.routes[path].source?)).filter(|_| needed.contains(1 - path))
     })
 }

@@ -10,14 +10,15 @@ mod migration;
 use std::net::IpAddr;
 use std::time::Duration;
 
+pub(super) use self::choice::hears_prober_besides;
 use self::migration::Migration;
-use super::peers::Peers;
+use super::peers::{Peers, Prober};
 use crate::config::{FailoverConfig, LinkMode};
-use crate::path::{SourceAddress, Traffic};
+use crate::fabric::{SourceAddress, Traffic};
 use crate::report::{FailoverStatus, Notice, PathFault};
 use crate::time::Time;
 use crate::wire::path_set::{PATHS, PathSet};
-use crate::wire::probe::{NodeKey, Probe, Reports};
+use crate::wire::probe::{MAX_REPORTS, NodeKey, Probe, Reports};
 
 const MIN_ROUND: Duration = Duration::from_millis(40);
 /// Rounds grow with the cluster, so that no node gets more than 1000 probes a second.
@@ -42,7 +43,7 @@ pub(super) struct Verdict {
     pub probe: bool,
     /// The paths to repair, and those of them on which to register with the fabric again.
     pub retry: PathSet,
-    pub register_again: PathSet,
+    pub rejoin: PathSet,
     /// The paths on which the target probes, but is not where our unicast goes.
     pub resolve_again: PathSet,
     /// The last token may have taken a way that is now known to be dead.
@@ -52,7 +53,7 @@ pub(super) struct Verdict {
     pub migration: Option<(usize, Notice)>,
 }
 
-struct Target {
+struct TargetNode {
     node: NodeKey,
     since: Time,
     /// Whether any peer reports on it, which shows that it knows tunnels.
@@ -65,12 +66,13 @@ pub(super) struct Failover {
     pub us: NodeKey,
     pub ring_size: u32,
     mode: LinkMode,
-    peers: Peers,
     migration: Migration,
-    target: Option<Target>,
+    target: Option<TargetNode>,
     up: PathSet,
     round: u32,
     next_round: Time,
+    /// Where the next probe's reports start, if they do not all fit.
+    first_report: usize,
     /// A probe has brought news that cannot wait for the next round.
     has_news: bool,
     pub multicast: PathSet,
@@ -84,12 +86,12 @@ impl Failover {
             us,
             ring_size: 0,
             mode: config.mode,
-            peers: Peers::default(),
             migration: Migration::new(config.failback_delay, now),
             target: None,
             up: PathSet::NONE,
             round: 0,
             next_round: now,
+            first_report: 0,
             has_news: false,
             multicast: PathSet::BOTH,
             token: TokenRoute {
@@ -100,29 +102,29 @@ impl Failover {
         }
     }
 
-    pub fn set_target(&mut self, node: Option<NodeKey>, now: Time) {
+    pub fn set_target(&mut self, peers: &Peers, node: Option<NodeKey>, now: Time) {
         if node != self.target.as_ref().map(|target| target.node) {
-            self.target = node.map(|node| Target {
+            self.target = node.map(|node| TargetNode {
                 node,
                 since: now,
                 vouched_for: false,
                 moved: PathSet::NONE,
             });
-            self.token = self.token_route(now);
+            self.token = self.token_route(peers, now);
         }
     }
 
     /// The target's address on path 1, which only its probes tell.
-    pub fn target_alternate(&self) -> Option<IpAddr> {
-        self.peers.get(self.target.as_ref()?.node)?.alternate
+    pub fn target_alternate(&self, peers: &Peers) -> Option<IpAddr> {
+        peers.prober(self.target.as_ref()?.node)?.routes[1].address
     }
 
     /// Returns false for a probe that is our own, or is the other path's on a shared fabric.
     pub fn on_probe(
         &mut self,
+        peers: &mut Peers,
         path: usize,
-        traffic: Traffic,
-        station: SourceAddress,
+        (traffic, source): (Traffic, SourceAddress),
         (probe, reports): (Probe, Reports<'_>),
         now: Time,
     ) -> bool {
@@ -130,25 +132,22 @@ impl Failover {
             return false;
         }
         let view = |peers: &Peers| {
-            peers
-                .get(probe.node)
-                .map(|peer| (peer.reached_on(), peer.unicast_on(), peer.alternate))
+            let Prober { probes, routes, .. } = peers.prober(probe.node)?;
+            Some((probes.reached_on(), probes.unicast_on(), routes[1].address))
         };
-        let before = view(&self.peers);
-        if let Some(target) = self
-            .target
-            .as_mut()
-            .filter(|target| target.node == probe.node)
-            && let Some(peer) = self.peers.get(probe.node)
-            && peer.stations[path].is_some_and(|known| known != station)
-        {
-            target.moved = target.moved | PathSet::only(path);
-        }
-        self.peers
-            .on_probe(&probe, traffic, station, reports.about(self.us), now);
-        self.has_news |= view(&self.peers) != before;
-        if let Some(target) = self.target.as_mut().filter(|target| !target.vouched_for) {
-            target.vouched_for = probe.node == target.node || reports.about(target.node).is_some();
+        let before = view(peers);
+        let last_source = peers
+            .prober(probe.node)
+            .and_then(|it| it.routes[path].source);
+        peers.on_probe(&probe, (traffic, source), reports.about(self.us), now);
+        self.has_news |= view(peers) != before;
+        if let Some(target) = &mut self.target {
+            let is_target = probe.node == target.node;
+            if is_target && last_source.is_some_and(|last| last != source) {
+                target.moved = target.moved | PathSet::only(path);
+            }
+            target.vouched_for =
+                target.vouched_for || is_target || reports.about(target.node).is_some();
         }
         true
     }
@@ -162,7 +161,7 @@ impl Failover {
     }
 
     /// `up` is the paths that have an active port and a group record.
-    pub fn tick(&mut self, up: PathSet, now: Time) -> Verdict {
+    pub fn tick(&mut self, peers: &mut Peers, up: PathSet, now: Time) -> Verdict {
         if now < self.deadline(up) {
             return Verdict::default();
         }
@@ -174,34 +173,34 @@ impl Failover {
         };
         (self.up, self.has_news) = (up, false);
         if now >= self.next_round {
-            self.peers.judge(now, FORGET_ROUNDS * self.round_time());
+            peers.judge_probes(now, FORGET_ROUNDS * round_time(peers));
+            let first_report = (self.first_report + MAX_REPORTS).checked_rem(peers.prober_count());
+            self.first_report = first_report.unwrap_or(0);
             self.round = self.round.wrapping_add(1);
-            self.next_round = now + self.round_time();
+            self.next_round = now + round_time(peers);
         }
-        self.assess(&mut verdict, now);
-        let token = self.token_route(now);
+        self.assess(peers, &mut verdict, now);
+        let token = self.token_route(peers, now);
         let new_paths = token.paths & self.token.paths != token.paths;
         verdict.resend_token = new_paths || token.tunnel.is_some() && self.token.tunnel.is_none();
         self.token = token;
-        self.multicast = self.multicast_paths();
+        self.multicast = self.multicast_paths(peers);
         self.relayed.clear();
-        self.relayed
-            .extend(choice::relayed(self.us, up, &self.peers));
+        self.relayed.extend(choice::relayed(self.us, up, peers));
         verdict
     }
 
-    fn assess(&mut self, verdict: &mut Verdict, now: Time) {
+    fn assess(&mut self, peers: &Peers, verdict: &mut Verdict, now: Time) {
         let target = self
             .target
             .as_ref()
             .filter(|target| now >= target.since + RESOLUTION_GRACE);
-        let target = target.map(|target| (target.node, self.unicast_paths(now)));
-        let health = std::array::from_fn(|path| choice::health(path, self.up, &self.peers, target));
+        let target = target.map(|target| (target.node, self.unicast_paths(peers, now)));
+        let health = std::array::from_fn(|path| choice::health(path, self.up, peers, target));
         let steps: [_; PATHS] =
             std::array::from_fn(|path| self.migration.observe(path, health[path], now));
         verdict.retry = PathSet::matching(|path| steps[path].retry);
-        verdict.register_again =
-            verdict.retry & PathSet::matching(|path| choice::is_isolated(path, &self.peers));
+        verdict.rejoin = verdict.retry & PathSet::matching(|path| choice::is_isolated(path, peers));
         let unreached = PathSet::matching(|path| {
             matches!(
                 steps[path].notice,
@@ -221,23 +220,20 @@ impl Failover {
     }
 
     /// The paths that are known to carry our unicast to the target.
-    fn unicast_paths(&self, now: Time) -> PathSet {
-        let peer = self
-            .target
-            .as_ref()
-            .and_then(|target| self.peers.get(target.node));
-        let peer = peer.filter(|peer| now < peer.heard_at + FRESH_ROUNDS * self.round_time());
-        peer.map_or(PathSet::NONE, |peer| peer.unicast_on() & self.up)
+    fn unicast_paths(&self, peers: &Peers, now: Time) -> PathSet {
+        let peer = self.target.as_ref().and_then(|it| peers.prober(it.node));
+        let peer = peer.filter(|it| now < it.probes.heard_at + FRESH_ROUNDS * round_time(peers));
+        peer.map_or(PathSet::NONE, |it| it.probes.unicast_on() & self.up)
     }
 
-    fn token_route(&self, now: Time) -> TokenRoute {
-        let working = self.unicast_paths(now);
+    fn token_route(&self, peers: &Peers, now: Time) -> TokenRoute {
+        let working = self.unicast_paths(peers, now);
         let paths = match self.mode {
             LinkMode::Passive => choice::prefer(self.migration.active, working, PathSet::BOTH),
             LinkMode::Active => PathSet::BOTH,
         };
         let tunnel = self.target.as_ref().filter(|target| {
-            let overdue = now >= target.since + FRESH_ROUNDS * self.round_time();
+            let overdue = now >= target.since + FRESH_ROUNDS * round_time(peers);
             working == PathSet::NONE && target.vouched_for && overdue
         });
         TokenRoute {
@@ -246,14 +242,14 @@ impl Failover {
         }
     }
 
-    fn multicast_paths(&self) -> PathSet {
+    fn multicast_paths(&self, peers: &Peers) -> PathSet {
         if self.mode == LinkMode::Active {
             return PathSet::BOTH;
         }
-        let reaching_all = choice::reaching_all(self.up, &self.peers);
+        let reaching_all = choice::reaching_all(self.up, peers);
         let paths = choice::prefer(self.migration.active, reaching_all, PathSet::BOTH);
         // A member that does not probe has path 0 alone.
-        let all_probe = self.peers.len() + 1 >= self.ring_size as usize;
+        let all_probe = peers.prober_count() + 1 >= self.ring_size as usize;
         if all_probe {
             paths
         } else {
@@ -261,12 +257,9 @@ impl Failover {
         }
     }
 
-    fn round_time(&self) -> Duration {
-        MIN_ROUND.max(ROUND_PER_PEER * self.peers.len() as u32)
-    }
-
     pub fn write_probe(
         &self,
+        peers: &Peers,
         path: usize,
         port: u16,
         alternate: Option<IpAddr>,
@@ -279,30 +272,30 @@ impl Failover {
             node: self.us,
             alternate,
         };
-        probe.encode(port, self.peers.reports(), frame);
+        let reports = peers.reports().cycle().skip(self.first_report);
+        probe.encode(port, reports.take(peers.prober_count()), frame);
     }
 
-    /// Whether a multicast that came from `station` on `path` is to be repeated on the other.
-    pub fn relays(&self, path: usize, station: SourceAddress) -> bool {
-        self.relayed.contains(&(path, station))
-    }
-
-    /// A node has two stations, so only its probes tell whether another one is a third node.
-    pub fn hears_other_than(&self, asker: SourceAddress) -> bool {
-        self.peers.iter().any(|(_, peer)| {
-            peer.heard_on() != PathSet::NONE && !peer.stations.contains(&Some(asker))
-        })
+    /// Whether a multicast that came from `source` on `path` is to be repeated on the other.
+    pub fn relays(&self, path: usize, source: SourceAddress) -> bool {
+        self.relayed.contains(&(path, source))
     }
 
     /// The paths that work in both directions between us and `node`.
-    pub fn paths_to(&self, node: NodeKey) -> PathSet {
-        let peer = self.peers.get(node);
-        self.up & peer.map_or(PathSet::NONE, |peer| peer.heard_on() & peer.reached_on())
+    pub fn paths_to(&self, peers: &Peers, node: NodeKey) -> PathSet {
+        self.up
+            & peers
+                .prober(node)
+                .map_or(PathSet::NONE, |it| it.probes.works_on())
     }
 
     pub fn status(&self) -> FailoverStatus {
         self.migration.status()
     }
+}
+
+fn round_time(peers: &Peers) -> Duration {
+    MIN_ROUND.max(ROUND_PER_PEER * peers.prober_count() as u32)
 }
 
 #[cfg(test)]

@@ -2,7 +2,7 @@
 
 use super::*;
 use crate::report::PathState;
-use crate::wire::probe::{MAX_REPORTS, Reception};
+use crate::wire::probe::Reception;
 
 const US: NodeKey = NodeKey(5);
 const NONE: PathSet = PathSet::NONE;
@@ -13,7 +13,7 @@ fn only(path: usize) -> PathSet {
     PathSet::only(path)
 }
 
-fn station(node: u32, path: usize) -> SourceAddress {
+fn source(node: u32, path: usize) -> SourceAddress {
     SourceAddress::numbered(2 * node + path as u32)
 }
 
@@ -62,6 +62,7 @@ fn heard_on(node: u32, path: usize) -> Other {
 
 struct Bench {
     failover: Failover,
+    peers: Peers,
     up: PathSet,
     now: Time,
     round: u32,
@@ -76,6 +77,7 @@ impl Bench {
         let now = Time::from_secs(10);
         Self {
             failover: Failover::new(config, US, now),
+            peers: Peers::default(),
             up: BOTH,
             now,
             round: 100,
@@ -113,12 +115,17 @@ impl Bench {
             &mut frame,
         );
         let probe = Probe::decode(&frame, 1).unwrap();
-        self.failover
-            .on_probe(path, traffic, station(other.node, path), probe, self.now)
+        self.failover.on_probe(
+            &mut self.peers,
+            path,
+            (traffic, source(other.node, path)),
+            probe,
+            self.now,
+        )
     }
 
     fn tick(&mut self) -> Verdict {
-        self.failover.tick(self.up, self.now)
+        self.failover.tick(&mut self.peers, self.up, self.now)
     }
 
     /// Returns the last verdict.
@@ -138,16 +145,18 @@ impl Bench {
     }
 
     fn aim_at(&mut self, node: u32) {
-        self.failover.set_target(Some(NodeKey(node)), self.now);
+        self.failover
+            .set_target(&self.peers, Some(NodeKey(node)), self.now);
     }
 
     fn paths_to(&self, node: u32) -> PathSet {
-        self.failover.paths_to(NodeKey(node))
+        self.failover.paths_to(&self.peers, NodeKey(node))
     }
 
     fn reports(&self) -> Vec<u8> {
         let mut frame = Vec::new();
-        self.failover.write_probe(0, 1, None, &mut frame);
+        self.failover
+            .write_probe(&self.peers, 0, 1, None, &mut frame);
         frame
     }
 }
@@ -215,7 +224,7 @@ fn a_path_that_a_peer_calls_down_is_not_believed_to_work_in_any_way() {
             ..healthy(1)
         }],
     );
-    let peer = bench.failover.peers.get(NodeKey(1)).unwrap();
+    let peer = bench.peers.prober(NodeKey(1)).unwrap().probes;
     assert_eq!(
         [peer.heard_on(), peer.reached_on(), peer.unicast_on()],
         [only(1); 3]
@@ -228,7 +237,7 @@ fn a_late_probe_changes_nothing_but_a_restarted_peers_does() {
         let mut bench = Bench::after(5, &[healthy(1)]);
         bench.round -= behind;
         bench.hear(only_on(1, 1), 1);
-        bench.failover.peers.judge(bench.now, ROUND);
+        bench.peers.judge_probes(bench.now, ROUND);
         assert_eq!(bench.paths_to(1), paths, "{behind} behind");
     }
 }
@@ -282,9 +291,10 @@ fn at_most_384_peers_are_kept_and_reported_on_in_turn() {
     let mut bench = Bench::after(1, &[]);
     (10..400).for_each(|node| _ = bench.hear(healthy(node), 0));
     bench.hear(only_on(10, 1), 1);
-    assert_eq!(bench.failover.peers.len(), 384);
+    assert_eq!(bench.peers.prober_count(), 384);
     for first in [MAX_REPORTS, 2 * MAX_REPORTS, 3 * MAX_REPORTS - 384] {
-        bench.failover.peers.judge(bench.now, ROUND);
+        bench.now += round_time(&bench.peers);
+        bench.tick();
         let frame = bench.reports();
         let reports = Probe::decode(&frame, 1).unwrap().1;
         let is_reported = |index: usize| reports.about(NodeKey(10 + index as u32)).is_some();
@@ -395,7 +405,7 @@ fn the_lowest_node_with_both_paths_relays_between_nodes_that_have_one() {
         let mut bench = Bench::new();
         bench.up = up;
         bench.rounds(5, others);
-        let relayed = |node, path| bench.failover.relays(path, station(node, path));
+        let relayed = |node, path| bench.failover.relays(path, source(node, path));
         assert_eq!(
             [relayed(1, 0), relayed(2, 1), relayed(6, 0)],
             [relays, relays, false]
@@ -409,14 +419,11 @@ fn a_failed_path_is_registered_again_only_if_no_peer_works_on_it() {
         hears: only(1),
         ..healthy(node)
     };
-    for (second, register_again) in [(deaf_on_0(2), only(0)), (healthy(2), NONE)] {
+    for (second, rejoin) in [(deaf_on_0(2), only(0)), (healthy(2), NONE)] {
         let mut bench = Bench::after(20, &[healthy(1), healthy(2)]);
         assert_eq!(bench.rounds(50, &[deaf_on_0(1), second]).retry, NONE);
         let verdict = bench.rounds(1, &[deaf_on_0(1), second]);
-        assert_eq!(
-            (verdict.retry, verdict.register_again),
-            (only(0), register_again)
-        );
+        assert_eq!((verdict.retry, verdict.rejoin), (only(0), rejoin));
     }
 }
 
@@ -424,11 +431,11 @@ fn a_failed_path_is_registered_again_only_if_no_peer_works_on_it() {
 fn an_asker_is_no_third_node_on_either_of_its_paths() {
     let mut bench = Bench::after(5, &[healthy(1)]);
     assert!(
-        !bench.failover.hears_other_than(station(1, 0))
-            && !bench.failover.hears_other_than(station(1, 1))
+        !hears_prober_besides(&bench.peers, source(1, 0))
+            && !hears_prober_besides(&bench.peers, source(1, 1))
     );
     bench.rounds(5, &[healthy(1), healthy(2)]);
-    assert!(bench.failover.hears_other_than(station(1, 0)));
+    assert!(hears_prober_besides(&bench.peers, source(1, 0)));
 }
 
 #[test]

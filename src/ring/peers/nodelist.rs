@@ -4,18 +4,11 @@
 use std::net::IpAddr;
 use std::time::Duration;
 
-use crate::ring::host::Host;
+use crate::ring::host::{Host, Listed};
 use crate::time::Time;
 use crate::wire::totem::ClaimedSender;
 
 const REFRESH_INTERVAL: Duration = Duration::from_millis(200);
-
-/// A node's address on one path.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Listed {
-    pub node_id: u32,
-    pub address: IpAddr,
-}
 
 /// A copy of the host's list, which a reload can change without telling the transport.
 #[derive(Default)]
@@ -26,13 +19,6 @@ pub(crate) struct Nodelist {
     nodes: Vec<Listed>,
     pub stale: bool,
     read_at: Time,
-}
-
-pub(crate) enum Admission {
-    Listed,
-    /// Not in a copy that may be out of date.
-    Doubtful,
-    Unlisted,
 }
 
 impl Nodelist {
@@ -58,20 +44,14 @@ impl Nodelist {
         Some(self.nodes[index.ok()?].address)
     }
 
-    /// With no list, everyone is listed.
-    pub fn admit(&mut self, sender: ClaimedSender, now: Time) -> Admission {
-        let found = match sender {
-            ClaimedSender::Address(address) => self.addresses.binary_search(&address).is_ok(),
-            ClaimedSender::NodeId(id) => self.address_of(id).is_some(),
-        };
-        if found || self.addresses.is_empty() {
-            return Admission::Listed;
-        }
-        self.stale |= now >= self.read_at + REFRESH_INTERVAL;
-        if self.stale {
-            Admission::Doubtful
-        } else {
-            Admission::Unlisted
-        }
+    /// With no list, everyone is admitted. An unlisted sender makes an old copy stale.
+    pub fn admits(&mut self, sender: ClaimedSender, now: Time) -> bool {
+        let is_admitted = self.addresses.is_empty()
+            || match sender {
+                ClaimedSender::Address(address) => self.addresses.binary_search(&address).is_ok(),
+                ClaimedSender::NodeId(id) => self.address_of(id).is_some(),
+            };
+        self.stale |= !is_admitted && now >= self.read_at + REFRESH_INTERVAL;
+        is_admitted
     }
 }

@@ -13,7 +13,6 @@
 
 use std::time::Duration;
 
-use crate::path::SourceAddress;
 use crate::report::Notice;
 use crate::time::{Time, earliest};
 use crate::wire::totem::Progress;
@@ -24,8 +23,8 @@ const VISITS_BEFORE_PACING: u32 = 32;
 const PACED_ROTATION: Duration = Duration::from_millis(40);
 const SIGNAL_INTERVAL: Duration = Duration::from_millis(100);
 /// The pause between attempts to register again, which doubles while they do not help.
-const FIRST_REGISTER_PAUSE: Duration = Duration::from_secs(2);
-const MAX_REGISTER_PAUSE: Duration = Duration::from_secs(32);
+const FIRST_REJOIN_PAUSE: Duration = Duration::from_secs(2);
+const MAX_REJOIN_PAUSE: Duration = Duration::from_secs(32);
 
 struct Stall {
     aru: u32,
@@ -42,15 +41,13 @@ pub(super) struct Actions {
     pub question: bool,
     /// The fault may be our own port's, such as an MTU that has shrunk without an event.
     pub inspect: bool,
-    pub register_again: bool,
+    pub rejoin: bool,
     pub notice: Option<Notice>,
 }
 
 pub(super) struct Watchdog {
     pub token_timeout: Duration,
     pub ring_size: u32,
-    /// The two stations whose multicast came last, the latest first.
-    heard: [Option<(SourceAddress, Time)>; 2],
     last_multicast: Time,
     /// When the host last got the token of a running ring from another node.
     last_token: Time,
@@ -62,8 +59,8 @@ pub(super) struct Watchdog {
     withdrawn: bool,
     complained: bool,
     next_signal: Time,
-    next_register: Time,
-    register_pause: Duration,
+    next_rejoin: Time,
+    rejoin_pause: Duration,
 }
 
 impl Watchdog {
@@ -71,7 +68,6 @@ impl Watchdog {
         Self {
             token_timeout,
             ring_size: 0,
-            heard: [None; 2],
             last_multicast: now,
             last_token: now,
             stall: None,
@@ -80,22 +76,18 @@ impl Watchdog {
             withdrawn: false,
             complained: false,
             next_signal: now,
-            next_register: now,
-            register_pause: FIRST_REGISTER_PAUSE,
+            next_rejoin: now,
+            rejoin_pause: FIRST_REJOIN_PAUSE,
         }
     }
 
-    pub fn on_multicast(&mut self, from: SourceAddress, now: Time) -> Option<Notice> {
-        if self.heard[0].is_some_and(|(latest, _)| latest != from) {
-            self.heard[1] = self.heard[0];
-        }
-        self.heard[0] = Some((from, now));
+    pub fn on_multicast(&mut self, now: Time) -> Option<Notice> {
         self.last_multicast = now;
         self.confirmed_until = Time::ZERO;
         self.quiet_since = None;
         self.withdrawn = false;
-        self.next_register = now;
-        self.register_pause = FIRST_REGISTER_PAUSE;
+        self.next_rejoin = now;
+        self.rejoin_pause = FIRST_REJOIN_PAUSE;
         std::mem::take(&mut self.complained).then_some(Notice::MulticastReturned)
     }
 
@@ -129,12 +121,9 @@ impl Watchdog {
         self.confirmed_until = Time::ZERO;
     }
 
-    pub fn hears_other_than(&self, asker: SourceAddress, now: Time) -> bool {
-        let recent = |at| now < at + self.token_timeout / 2;
-        self.heard
-            .iter()
-            .flatten()
-            .any(|&(station, at)| station != asker && recent(at))
+    /// Whether a multicast that came at `heard_at` still shows that multicast arrives.
+    pub fn is_recent(&self, heard_at: Time, now: Time) -> bool {
+        now < heard_at + self.token_timeout / 2
     }
 
     pub fn on_answer(&mut self, hears_third: bool, now: Time) -> Option<Notice> {
@@ -185,12 +174,12 @@ impl Watchdog {
 
     /// What a node that is cut off does in place of a multicast. A lost token silences healthy nodes
     /// too, so it leaves its group only if the others' beacons do not come either.
-    pub fn duties_when_cut_off(&mut self, now: Time) -> Actions {
+    pub fn actions_when_cut_off(&mut self, now: Time) -> Actions {
         let quiet_since = *self.quiet_since.get_or_insert(now);
         let is_deaf = self.withdrawn || now >= quiet_since + self.token_timeout / 2;
         Actions {
             beacon: self.take_signal_turn(now),
-            register_again: is_deaf && self.take_register_turn(now),
+            rejoin: is_deaf && self.take_rejoin_turn(now),
             ..Actions::default()
         }
     }
@@ -203,20 +192,19 @@ impl Watchdog {
         ])
     }
 
-    pub fn tick(&mut self, now: Time) -> Actions {
+    pub fn tick(&mut self, now: Time) -> Option<Actions> {
         if !self.stalled_for(self.token_timeout / 4) || !self.take_signal_turn(now) {
-            return Actions::default();
+            return None;
         }
         let complain = self.deaf_for(self.token_timeout, now) && !self.complained;
         self.complained |= complain;
-        Actions {
+        Some(Actions {
             beacon: true,
             inspect: true,
             question: self.may_stand_aside(now),
-            register_again: self.deaf_for(self.token_timeout / 2, now)
-                && self.take_register_turn(now),
+            rejoin: self.deaf_for(self.token_timeout / 2, now) && self.take_rejoin_turn(now),
             notice: complain.then_some(Notice::NoMulticast),
-        }
+        })
     }
 
     /// With two nodes there is no majority to make way for.
@@ -242,11 +230,11 @@ impl Watchdog {
         due
     }
 
-    fn take_register_turn(&mut self, now: Time) -> bool {
-        let due = now >= self.next_register;
+    fn take_rejoin_turn(&mut self, now: Time) -> bool {
+        let due = now >= self.next_rejoin;
         if due {
-            self.next_register = now + self.register_pause;
-            self.register_pause = (2 * self.register_pause).min(MAX_REGISTER_PAUSE);
+            self.next_rejoin = now + self.rejoin_pause;
+            self.rejoin_pause = (2 * self.rejoin_pause).min(MAX_REJOIN_PAUSE);
         }
         due
     }

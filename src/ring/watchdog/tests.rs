@@ -36,9 +36,9 @@ fn a_stall_brings_beacons_then_a_new_registration_then_questions() {
     ] {
         let mut watchdog = stalled_until(ms);
         assert_eq!(watchdog.deadline(false).is_some(), expected.0, "at {ms}");
-        let actions = watchdog.tick(at(ms));
+        let actions = watchdog.tick(at(ms)).unwrap_or_default();
         assert_eq!(
-            (actions.beacon, actions.register_again, actions.question),
+            (actions.beacon, actions.rejoin, actions.question),
             expected,
             "at {ms}"
         );
@@ -55,16 +55,16 @@ fn tokens_that_show_progress_or_nothing_missing_are_no_stall() {
         let mut watchdog = watchdog();
         token(&mut watchdog, first.0, first.1, 0);
         token(&mut watchdog, second.0, second.1, 2000);
-        assert!(!watchdog.tick(at(2000)).beacon);
+        assert!(!watchdog.tick(at(2000)).unwrap_or_default().beacon);
     }
 }
 
 #[test]
 fn a_stalled_node_that_hears_others_only_sends_beacons() {
     let mut watchdog = stalled_until(2000);
-    watchdog.on_multicast(SourceAddress::numbered(1), at(1501));
-    let actions = watchdog.tick(at(2000));
-    assert!(actions.beacon && !actions.register_again && !actions.question);
+    watchdog.on_multicast(at(1501));
+    let actions = watchdog.tick(at(2000)).unwrap_or_default();
+    assert!(actions.beacon && !actions.rejoin && !actions.question);
 }
 
 #[test]
@@ -82,16 +82,9 @@ fn the_token_is_paced_from_the_32nd_visit_of_a_stall_until_the_ring_ends() {
 }
 
 #[test]
-fn a_third_node_counts_for_half_a_token_timeout_however_much_the_asker_sends() {
-    let (mut watchdog, asker) = (watchdog(), SourceAddress::numbered(1));
-    watchdog.on_multicast(asker, at(0));
-    assert!(!watchdog.hears_other_than(asker, at(0)));
-    watchdog.on_multicast(SourceAddress::numbered(2), at(0));
-    (1..4).for_each(|ms| _ = watchdog.on_multicast(asker, at(ms)));
-    assert_eq!(
-        [499, 500].map(|ms| watchdog.hears_other_than(asker, at(ms))),
-        [true, false]
-    );
+fn a_multicast_is_recent_for_half_a_token_timeout() {
+    let is_recent = |ms| watchdog().is_recent(at(0), at(ms));
+    assert_eq!([499, 500].map(is_recent), [true, false]);
 }
 
 #[test]
@@ -120,7 +113,7 @@ fn a_node_whose_ring_ends_while_it_stands_aside_is_withdrawn_until_it_hears() {
             watchdog.is_withdrawn() && watchdog.is_cut_off(at(1100)) && watchdog.is_known_deaf()
         );
     }
-    watchdog.on_multicast(SourceAddress::numbered(1), at(1200));
+    watchdog.on_multicast(at(1200));
     assert!(!watchdog.is_withdrawn());
     assert_eq!(
         [1949, 1950].map(|ms| watchdog.is_cut_off(at(ms))),

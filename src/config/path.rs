@@ -1,0 +1,55 @@
+//! The part of the configuration that one path needs.
+
+use std::net::IpAddr;
+
+use super::ring::{Alternate, Config};
+use super::sizes::Sizes;
+use crate::fabric::{Port, SlabLayout};
+use crate::wire::greeting::Greeting;
+use crate::wire::seal::Protection;
+
+pub(crate) struct PathConfig {
+    /// The address or network that the configuration names.
+    pub configured_address: IpAddr,
+    pub group: IpAddr,
+    /// `mcastport`, on which the path listens for SIDR requests.
+    pub port: u16,
+    pub pin_broadcast: bool,
+    pub slab: SlabLayout,
+    /// The port MTU below which frames have to be split although that was not asked for.
+    pub needed_mtu: usize,
+    mtu_limit: u16,
+    protection: Protection,
+}
+
+impl PathConfig {
+    /// For path 0, unless `alternate` is given.
+    pub fn new(config: &Config, sizes: &Sizes, alternate: Option<&Alternate>) -> Self {
+        Self {
+            configured_address: alternate
+                .map_or(config.configured_address, |it| it.configured_address),
+            group: alternate.map_or(config.group, |it| it.group),
+            port: alternate.map_or(config.port, |it| it.port),
+            pin_broadcast: config.pin_broadcast,
+            slab: sizes.slab,
+            needed_mtu: if config.large_frames {
+                0
+            } else {
+                sizes.frame_bytes
+            },
+            mtu_limit: config.mtu_limit,
+            protection: config.protection,
+        }
+    }
+
+    /// The largest datagram that this node sends on the port.
+    pub fn mtu(&self, port: &Port) -> u16 {
+        port.mtu.min(self.mtu_limit)
+    }
+
+    /// The private data of this node's SIDR requests and replies.
+    pub fn greeting(&self, port: &Port) -> [u8; 8] {
+        let (protection, mtu) = (self.protection, self.mtu(port));
+        Greeting { protection, mtu }.encode()
+    }
+}

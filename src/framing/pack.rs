@@ -1,0 +1,48 @@
+//! From a message to datagrams: split if it does not fit, and sealed if that is asked for.
+
+use super::Framing;
+use crate::report::DropCause;
+use crate::wire::fragment;
+use crate::wire::seal::{OVERHEAD_BYTES, Stream};
+
+impl Framing {
+    /// Makes datagrams of at most `mtu` bytes. `reserve` is asked for room for all of them at once,
+    /// since a part of a message is of no use, and returns the function that takes each.
+    #[inline]
+    pub fn pack<Stage: FnMut([&[u8]; 2])>(
+        &mut self,
+        message: &[u8],
+        stream: Stream,
+        mtu: u16,
+        reserve: impl FnOnce(usize) -> Option<Stage>,
+    ) -> Result<(), DropCause> {
+        let room = usize::from(mtu) - self.sealing().map_or(0, |_| OVERHEAD_BYTES);
+        if message.len() <= room {
+            let mut stage = reserve(1).ok_or(DropCause::SendQueue)?;
+            return self.seal(stream, [&[], message]).map(&mut stage);
+        }
+        self.message_number = self.message_number.wrapping_add(1);
+        let fragments = fragment::split(message, self.message_number, room);
+        let fragments = fragments.ok_or(DropCause::Oversize)?;
+        let mut stage = reserve(fragments.len()).ok_or(DropCause::SendQueue)?;
+        for fragment in fragments {
+            stage(self.seal(stream, [&fragment.header(self.port), fragment.piece])?);
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn seal<'a>(
+        &'a mut self,
+        stream: Stream,
+        parts: [&'a [u8]; 2],
+    ) -> Result<[&'a [u8]; 2], DropCause> {
+        let Some(protector) = self.sealing() else {
+            return Ok(parts);
+        };
+        Ok([
+            &[],
+            protector.seal(stream, parts).ok_or(DropCause::NoBuffer)?,
+        ])
+    }
+}

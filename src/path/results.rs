@@ -1,0 +1,137 @@
+//! Hands the result of each of the worker's tasks to the state machine that started it.
+
+use super::Path;
+use super::endpoint::Endpoint;
+use super::send_queue::Destination;
+use super::task::{Garbage, Jobs, Outcome};
+use super::types::{Event, Failed, Purpose, To};
+use super::worker::Worker;
+use crate::fabric::{Fabric, Port, Result};
+use crate::report::{Breakage, Cause, Notice};
+
+impl<F: Fabric, W: Worker<Fabric = F>> Path<W> {
+    /// Takes the results of the tasks that have ended. Returns whether there were any.
+    pub fn collect_results(&mut self, mut notify: impl FnMut(&mut Self, Event)) -> bool {
+        let mut any = false;
+        while let Some(finished) = self.worker.take_finished() {
+            any = true;
+            if let Some(event) = self.on_outcome(finished.0) {
+                notify(self, event);
+            }
+        }
+        any
+    }
+
+    fn on_outcome(&mut self, outcome: Outcome<F>) -> Option<Event> {
+        let (jobs, log, now) = (&mut self.worker, &mut self.log, self.now);
+        let Some(endpoint) = self.endpoint.as_deref_mut() else {
+            // Tasks end in order, so all those of an old endpoint do before a new one opens.
+            match outcome {
+                Outcome::Opened(result) => return self.on_opened(result),
+                outcome => jobs.destroy(Garbage::Outcome(outcome)),
+            }
+            return None;
+        };
+        // The device or the address may have gone without an event, and then retrying cannot help.
+        if outcome.is_failure() {
+            endpoint.check.request();
+        }
+        let (group, sends) = (&mut endpoint.group, &mut endpoint.sends);
+        let (port, counters) = (&endpoint.device.port, &mut self.counters);
+        match outcome {
+            Outcome::Opened(_) => unreachable!("a port is opened only while it is closed"),
+            Outcome::Checked(result) => return self.on_checked(result),
+            Outcome::JoinRequested(result) => {
+                log.report(group.on_requested(result, port, now), now)
+            }
+            Outcome::Attached(to, ah) => {
+                let notice = group.on_attached(jobs, sends, &mut counters.drops, port, (to, ah));
+                let has_joined = matches!(notice, Some(Notice::Joined { .. }));
+                log.report(notice, now);
+                counters.joins += u64::from(has_joined);
+                return has_joined.then_some(Event::Joined);
+            }
+            Outcome::Left(result) => {
+                group.on_left(now);
+                endpoint.require(result);
+            }
+            Outcome::PinRequested(result) => {
+                log.report(endpoint.pin.on_requested(jobs, result, now), now)
+            }
+            Outcome::ResolutionRequested(purpose, result) => {
+                let failed =
+                    endpoint.resolvers[purpose as usize].on_requested(jobs, result, now)?;
+                return Some(Event::Resolved(purpose, Err(failed)));
+            }
+            Outcome::TargetAh(ah) => return endpoint.on_target_ah(jobs, ah),
+            Outcome::ReplyAh(ah) => {
+                sends.set_destination(jobs, To::Reply, endpoint.reply.on_created(ah, now)?);
+            }
+            Outcome::RenewedAh(to, remote, Ok(ah)) => sends.renew(jobs, to, remote, ah),
+            Outcome::RenewedAh(To::Group, _, Err(error)) => {
+                log.report(group.fail(jobs, port, Cause::Call(error)), now);
+            }
+            Outcome::RenewedAh(_, _, Err(_)) => return Some(Event::TargetStale),
+            Outcome::Revived(traffic, failure, result) => {
+                let revival = endpoint.require(result)?;
+                if endpoint.on_revived(traffic, revival) {
+                    counters.queue_pairs_revived += 1;
+                    log.report(Notice::QueuePairFailed(failure), now);
+                }
+            }
+            Outcome::RequestsDestroyed => endpoint.requests.on_destroyed(),
+        }
+        None
+    }
+
+    fn on_checked(&mut self, result: Result<Port>) -> Option<Event> {
+        let (endpoint, jobs) = (self.endpoint.as_deref_mut()?, &mut self.worker);
+        endpoint.check.finish(result.as_ref().ok());
+        // If the port has raised an event since this check began, another check is requested.
+        endpoint.reported_down &= endpoint.check.is_requested();
+        // A lack of memory is no reason to give up queues that work.
+        if result.as_ref().is_err_and(|it| it.errno == libc::ENOMEM) {
+            return None;
+        }
+        let port = endpoint.require(result)?;
+        if port.binding != endpoint.device.port.binding {
+            endpoint.broken = Some(Breakage::AddressMoved);
+            return None;
+        }
+        if port.lid != endpoint.device.port.lid {
+            let (sends, drops) = (&mut endpoint.sends, &mut self.counters.drops);
+            endpoint.group.forget_record(jobs, sends, drops);
+        }
+        let has_changed = port != endpoint.device.port;
+        if has_changed {
+            endpoint.device.port = port;
+            self.log.report(endpoint.device.notice(), self.now);
+        }
+        if endpoint.device.port.active && std::mem::take(&mut endpoint.gids_changed) {
+            endpoint.renew_handles(jobs);
+        }
+        has_changed.then_some(Event::TargetStale)
+    }
+}
+
+impl<F: Fabric> Endpoint<F> {
+    fn on_target_ah(&mut self, jobs: &mut impl Jobs<F>, ah: Result<F::Ah>) -> Option<Event> {
+        self.creating_target_ah = false;
+        match (self.next_target.take(), ah) {
+            (Some((peer, remote)), Ok(ah)) => {
+                let moved = self.sends.remote(To::Target) != Some(remote);
+                let destination = Destination::new(ah, remote, peer);
+                self.sends.set_destination(jobs, To::Target, destination);
+                Some(Event::TargetReady { moved })
+            }
+            (Some(_), Err(error)) => {
+                let failed = Failed::before_request(Cause::Call(error));
+                Some(Event::Resolved(Purpose::Target, Err(failed)))
+            }
+            (None, ah) => {
+                jobs.destroy(Garbage::Ah(ah.ok()?));
+                None
+            }
+        }
+    }
+}

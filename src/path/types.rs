@@ -1,0 +1,85 @@
+//! Plain values that a path and its caller exchange.
+
+use std::net::IpAddr;
+
+use crate::fabric::{Origin, Remote, SourceAddress, Traffic};
+use crate::report::Cause;
+use crate::wire::greeting::Greeting;
+
+/// A path's destinations, each of which has an address handle.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum To {
+    Group,
+    /// The peer that the caller has chosen for its unicast.
+    Target,
+    /// The sender of the datagram that is being answered.
+    Reply,
+}
+
+/// A received datagram. The caller must release its slot.
+pub(crate) struct Datagram {
+    pub slot: u16,
+    pub len: usize,
+    pub traffic: Traffic,
+    pub source: SourceAddress,
+    /// The sender's IP address. Only Ethernet tells it, or a sealed session.
+    pub ip: Option<IpAddr>,
+    pub origin: Origin,
+}
+
+/// What a SIDR resolution is for. A path runs one of each kind at a time.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Purpose {
+    Target,
+    /// Only to learn whether a node listens on our port.
+    Screening,
+}
+
+/// What a path tells its caller.
+pub(crate) enum Event {
+    /// The port is open at this address, with new queue pairs.
+    Opened(IpAddr),
+    Joined,
+    /// The fabric has changed, so the target's address handle may be out of date.
+    TargetStale,
+    Resolved(Purpose, Result<Answer, Failed>),
+    /// [`To::Target`] has its new address handle, and `moved` if that leads somewhere new.
+    TargetReady {
+        moved: bool,
+    },
+}
+
+/// A peer's SIDR reply.
+pub(crate) struct Answer {
+    pub remote: Remote,
+    /// Upstream's transport sends no greeting.
+    pub greeting: Option<Greeting>,
+}
+
+/// A resolution that came to nothing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Failed {
+    pub cause: Cause,
+    pub request_sent: bool,
+}
+
+impl Failed {
+    pub(super) fn before_request(cause: Cause) -> Self {
+        let request_sent = false;
+        Self {
+            cause,
+            request_sent,
+        }
+    }
+
+    /// Whether the peer's kernel has replied that nothing listens on our port. A listener whose
+    /// backlog is full rejects a request with another status.
+    pub fn is_refusal(self) -> bool {
+        const SIDR_UNSUPPORTED: i32 = 1;
+        self.request_sent && self.cause == Cause::Event(SIDR_UNSUPPORTED)
+    }
+
+    pub fn is_unanswered(self) -> bool {
+        self.request_sent && !matches!(self.cause, Cause::Event(1..))
+    }
+}

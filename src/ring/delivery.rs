@@ -1,0 +1,62 @@
+//! From the inbox to the host. A message's buffer is lent to the host, and then recycled.
+
+use super::inbox::{Delivery, Slots, Storage};
+use super::state::Ring;
+use crate::path::Worker;
+use crate::wire::totem::Kind;
+
+impl<W: Worker> Ring<W> {
+    /// While the host is `flushing`, joins stay in the inbox.
+    pub fn next_multicast(&mut self, flushing: bool) -> Option<Delivery<Slots<W>>> {
+        let delivery = if flushing {
+            self.inbox.take_multicast_but_no_join()
+        } else {
+            self.inbox.multicasts.pop_front()
+        };
+        delivery.map(|delivery| self.lend(delivery))
+    }
+
+    pub fn next_token(&mut self) -> Option<Delivery<Slots<W>>> {
+        let token = self.inbox.tokens.front()?;
+        if !token.is_own() {
+            if self.now < self.watchdog.token_release() {
+                return None;
+            }
+            // Commit tokens show no stall, so they must not vouch for a node that hears no multicast.
+            if token.kind == Kind::RegularToken {
+                self.watchdog.on_token_delivery(self.now);
+            }
+        }
+        // The other nodes send as soon as the token moves on.
+        self.routing.repost();
+        self.inbox.tokens.pop_front().map(|token| self.lend(token))
+    }
+
+    fn lend(&mut self, delivery: Delivery<Slots<W>>) -> Delivery<Slots<W>> {
+        if let Some(path) = delivery.slot_of() {
+            self.slots_lent[path] += 1;
+        }
+        delivery
+    }
+
+    pub fn take_back(&mut self, delivery: Delivery<Slots<W>>) {
+        if let Some(path) = delivery.slot_of() {
+            self.slots_lent[path] -= 1;
+        }
+        self.recycle(delivery);
+    }
+
+    pub fn discard_tokens(&mut self) {
+        while let Some(token) = self.inbox.tokens.pop_front() {
+            self.recycle(token);
+        }
+    }
+
+    pub fn recycle(&mut self, delivery: Delivery<Slots<W>>) {
+        match (delivery.path, delivery.message.storage) {
+            (Some(path), storage) => self.routing.paths[path].recycle(storage),
+            (None, Storage::Heap(copy)) => self.copies.give_back(copy),
+            (None, Storage::Slot(..)) => unreachable!("our own messages are copies"),
+        }
+    }
+}

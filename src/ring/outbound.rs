@@ -1,0 +1,41 @@
+//! Takes a message through a path's framing and onto its send queue.
+
+use crate::config::TOKEN_RESERVE;
+use crate::framing::Framing;
+use crate::path::{Path, To, Worker};
+use crate::report::{DropCause, Notice};
+use crate::wire::own;
+use crate::wire::seal::Stream;
+
+/// Stages the message for the path's next post. The caller counts a drop.
+#[inline]
+pub(super) fn stage<W: Worker>(
+    path: &mut Path<W>,
+    framing: &mut Framing,
+    to: To,
+    message: &[u8],
+) -> Result<(), DropCause> {
+    let (address, mtu) = path.route(to).ok_or(DropCause::NoRoute)?;
+    let (stream, spare_slots) = match to {
+        To::Group if own::is_ours(message) => (Stream::Multicast, 0),
+        // The host's multicasts must leave room for the token behind them.
+        To::Group => (Stream::Multicast, TOKEN_RESERVE),
+        To::Target | To::Reply => (Stream::Unicast { to: address }, 0),
+    };
+    let result = framing.pack(message, stream, mtu, |n| path.reserve(to, n + spare_slots));
+    if result == Err(DropCause::Oversize) {
+        path.report(Notice::Oversize { mtu });
+    }
+    result
+}
+
+/// A hello that cannot be sent now is lost, and the handshake repeats it.
+pub(super) fn stage_hello<W: Worker>(path: &mut Path<W>, framing: &mut Framing) {
+    if let Some(hello) = framing.hello(path.now())
+        && path.route(To::Group).is_some()
+        && path.free_send_slots() > 0
+        && let Some(mut stage) = path.reserve(To::Group, 1)
+    {
+        stage([&[], hello]);
+    }
+}
