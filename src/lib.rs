@@ -4,6 +4,7 @@ mod config;
 pub mod fabric;
 mod ffi;
 mod framing;
+mod os;
 mod path;
 pub mod report;
 pub mod ring;

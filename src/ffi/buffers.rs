@@ -8,7 +8,7 @@ use std::ffi::c_void;
 use std::ptr;
 use std::sync::Mutex;
 
-use super::lock;
+use crate::os::thread::lock;
 
 /// The largest frame of corosync 1.4 and 2.x.
 const OLD_FRAME_SIZE_MAX: usize = 10_000;

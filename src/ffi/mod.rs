@@ -6,9 +6,7 @@ mod buffers;
 mod configure;
 mod glue;
 mod instance;
-mod interfaces;
 mod panic;
-mod random;
 mod reporter;
 mod services;
 mod startup;
@@ -18,7 +16,6 @@ mod types;
 mod worker;
 
 use std::ffi::{c_int, c_void};
-use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use instance::Instance;
 
@@ -37,9 +34,4 @@ unsafe fn with_instance<T>(
 
 fn status(success: bool) -> c_int {
     if success { 0 } else { -1 }
-}
-
-/// A panic aborts the process, so no lock is ever found poisoned.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -3,11 +3,11 @@
 use std::ffi::{CStr, CString};
 use std::sync::{Mutex, OnceLock};
 
-use super::lock;
 use super::services::Services;
 use super::status_socket::StatusSocket;
 use super::worker::WorkerThread;
 use crate::fabric::verbs::Poller;
+use crate::os::thread::lock;
 use crate::report::{self, Profile, Statistic};
 use crate::ring::{Driver, Host, Level};
 

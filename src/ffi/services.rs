@@ -7,10 +7,10 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::{Duration, Instant};
 
-use super::interfaces;
 use super::startup::{self, Progress};
 use super::types::{totem_ip_address, totemiba_host};
 use crate::fabric::verbs::Poller;
+use crate::os::{interface, thread};
 use crate::ring::{Host, Level, Listed, Time};
 use crate::wire::totem::NODES_MAX;
 
@@ -80,7 +80,7 @@ impl Services {
             scope: OnceLock::new(),
             progress,
             epoch: Instant::now(),
-            loop_thread: AtomicUsize::new(this_thread()),
+            loop_thread: AtomicUsize::new(thread::current_id()),
             timer_pending: AtomicBool::new(false),
         })
     }
@@ -125,7 +125,8 @@ impl Services {
 
     /// The loop is calling, so this is its thread.
     pub fn note_loop_thread(&self) {
-        self.loop_thread.store(this_thread(), Ordering::Relaxed);
+        self.loop_thread
+            .store(thread::current_id(), Ordering::Relaxed);
     }
 
     pub fn note_timer_fired(&self) {
@@ -148,7 +149,7 @@ impl Host for &'static Services {
 
     fn local_address(&self, path: usize) -> Option<IpAddr> {
         if path != 0 {
-            return interfaces::find(self.scope.get()?.alternate?);
+            return interface::local_address(self.scope.get()?.alternate?);
         }
         let mut address = totem_ip_address::default();
         // SAFETY: promised to `new`; the address outlives the call.
@@ -180,7 +181,7 @@ impl Host for &'static Services {
     }
 
     fn on_loop_thread(&self) -> bool {
-        self.loop_thread.load(Ordering::Relaxed) == this_thread()
+        self.loop_thread.load(Ordering::Relaxed) == thread::current_id()
     }
 
     fn wake(&self) {
@@ -241,10 +242,4 @@ impl Host for &'static Services {
         // SAFETY: promised to `new`.
         unsafe { (self.table.target_set_completed)(self.glue) }
     }
-}
-
-/// Unlike `std::thread::current`, this allocates nothing on the host's threads.
-fn this_thread() -> usize {
-    // SAFETY: pthread_self has no precondition.
-    unsafe { libc::pthread_self() as usize }
 }

@@ -6,9 +6,9 @@
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, OnceLock};
 
-use super::lock;
 use super::services::Services;
 use super::types::{totem_ip_address, totemiba_config};
+use crate::os::thread::lock;
 
 /// Every ring that was ever opened.
 static RINGS: Mutex<Vec<&'static Services>> = Mutex::new(Vec::new());

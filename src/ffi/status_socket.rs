@@ -6,13 +6,16 @@
 
 use std::fs::{self, DirBuilder, Permissions};
 use std::io::{self, ErrorKind};
-use std::os::fd::{AsFd, AsRawFd};
+use std::os::fd::AsFd;
 use std::os::unix::fs::{DirBuilderExt, FileTypeExt, PermissionsExt};
-use std::os::unix::net::{UnixDatagram, UnixListener, UnixStream};
+use std::os::unix::net::{UnixDatagram, UnixListener};
 use std::path::{Path, PathBuf};
 use std::process;
 
+use rustix::net::{SendFlags, send};
+
 use crate::fabric::verbs::Poller;
+use crate::os::socket::peer_is_root;
 use crate::report::SOCKET_EXTENSION;
 
 const CALLERS_PER_TURN: usize = 4;
@@ -56,17 +59,17 @@ impl StatusSocket {
             let Ok((caller, _)) = self.listener.accept() else {
                 return;
             };
-            let answer = if is_root(&caller) { report } else { REFUSAL };
-            let flags = libc::MSG_DONTWAIT | libc::MSG_NOSIGNAL;
-            // SAFETY: the answer outlives the call. A failure is the caller's loss alone.
-            unsafe {
-                libc::send(
-                    caller.as_raw_fd(),
-                    answer.as_ptr().cast(),
-                    answer.len(),
-                    flags,
-                )
+            let answer = if peer_is_root(&caller) {
+                report
+            } else {
+                REFUSAL
             };
+            // A failed send harms only that client.
+            _ = send(
+                &caller,
+                answer.as_bytes(),
+                SendFlags::DONTWAIT | SendFlags::NOSIGNAL,
+            );
         }
         poller.announce_callers();
     }
@@ -94,24 +97,4 @@ fn remove_stale_sockets(directory: &Path) -> io::Result<()> {
         }
     }
     Ok(())
-}
-
-fn is_root(caller: &UnixStream) -> bool {
-    let mut credentials = libc::ucred {
-        pid: 0,
-        uid: libc::uid_t::MAX,
-        gid: libc::gid_t::MAX,
-    };
-    let mut len = size_of_val(&credentials) as libc::socklen_t;
-    // SAFETY: there is room for as many bytes as it is told.
-    let result = unsafe {
-        libc::getsockopt(
-            caller.as_raw_fd(),
-            libc::SOL_SOCKET,
-            libc::SO_PEERCRED,
-            (&raw mut credentials).cast(),
-            &mut len,
-        )
-    };
-    result == 0 && credentials.uid == 0
 }

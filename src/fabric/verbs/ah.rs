@@ -54,7 +54,7 @@ impl Ah {
         // SAFETY: the domain is alive, and the attributes outlive the call.
         let raw = CALL.created(unsafe { sys::ibv_create_ah(domain.as_ptr(), &mut attributes) })?;
         Ok(Self {
-            raw: Handle::new(raw),
+            raw,
             _domain: Arc::clone(domain),
         })
     }

@@ -1,5 +1,6 @@
 //! An rdma_cm event channel.
 
+use std::os::fd::{AsFd, BorrowedFd};
 use std::path::Path;
 use std::ptr;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -18,9 +19,7 @@ use crate::fabric::{Call, CmEvent, Error, Result, Tag};
 const RDMA_UCM_IN_SYSFS: &str = "/sys/class/misc/rdma_cm";
 
 pub struct Channel {
-    // Fields drop in order: out of the poller, then closed.
-    watched: Watched,
-    raw: RawChannel,
+    watched: Watched<RawChannel>,
     /// When the kernel refuses a leave, librdmacm frees its record of the membership all the same,
     /// and queued events go on pointing at it. So leaving and fetching exclude each other.
     leaving: Gate,
@@ -34,21 +33,18 @@ impl Channel {
         prepare_for_fork();
         removal::link();
         let raw = RawChannel::open().map_err(blame_missing_module)?;
-        // SAFETY: the channel is alive.
-        let fd = unsafe { (*raw.0.as_ptr()).fd };
         let watched = poller
-            .watch(fd, Source::Events)
+            .watch(raw, Source::Events)
             .map_err(|e| Call::OpenChannel.failed_with(&e))?;
         Ok(Arc::new(Self {
             watched,
-            raw,
             leaving: Gate::new(),
             dangling: AtomicBool::new(false),
         }))
     }
 
     pub(super) fn as_ptr(&self) -> *mut sys::rdma_event_channel {
-        self.raw.0.as_ptr()
+        self.watched.file().0.as_ptr()
     }
 
     /// Copies the next event and acknowledges it. It never waits for a worker.
@@ -93,8 +89,15 @@ impl RawChannel {
     fn open() -> Result<Self> {
         devices::rescan()?;
         // SAFETY: the call has no precondition.
-        let channel = Call::OpenChannel.created(unsafe { sys::rdma_create_event_channel() })?;
-        Ok(Self(Handle::new(channel)))
+        let channel = unsafe { sys::rdma_create_event_channel() };
+        Call::OpenChannel.created(channel).map(Self)
+    }
+}
+
+impl AsFd for RawChannel {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        // SAFETY: the descriptor is open until the channel is destroyed.
+        unsafe { BorrowedFd::borrow_raw((*self.0.as_ptr()).fd) }
     }
 }
 

@@ -1,6 +1,5 @@
 //! Copies of rdma_cm events.
 
-use std::ptr::NonNull;
 use std::slice;
 use std::sync::Arc;
 
@@ -9,6 +8,7 @@ use sys::rdma_cm_event_type::*;
 
 use super::ah::route_from;
 use super::channel::Channel;
+use super::handle::Handle;
 use super::request::Request;
 use crate::fabric::{CmEvent, Remote, Tag};
 
@@ -32,7 +32,7 @@ pub(super) unsafe fn copy(
         // SAFETY: the bytes belong to the event.
         data => unsafe { slice::from_raw_parts(data, datagram.private_data_len.into()) }.to_vec(),
     };
-    let Some(id) = NonNull::new(event.id) else {
+    let Some(id) = Handle::new(event.id) else {
         return (Tag(u32::MAX), CmEvent::Other);
     };
     // SAFETY: an id is not freed while one of its events is unacknowledged. A request's new id

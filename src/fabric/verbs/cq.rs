@@ -1,6 +1,7 @@
 //! A completion queue, and the channel that notifies of it.
 
 use std::ffi::c_int;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::ptr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
@@ -19,14 +20,9 @@ pub struct Cq {
     abandoned: AtomicBool,
     /// Whether a worker is resetting one of its queue pairs.
     resetting: AtomicBool,
-    // Fields drop in order: out of the poller, the channel, and only then the context.
-    notifier: Option<Notifier>,
+    // Fields drop in order, and the channel must go before its context.
+    channel: Option<Watched<CompletionChannel>>,
     domain: Arc<Domain>,
-}
-
-struct Notifier {
-    _watched: Watched,
-    channel: CompletionChannel,
 }
 
 struct CompletionChannel(Handle<sys::ibv_comp_channel>);
@@ -42,27 +38,24 @@ impl Cq {
         let call = Call::CreateCq;
         let entries = c_int::try_from(entries).map_err(|_| call.failed(libc::EINVAL))?;
         let context = domain.id().context(call)?;
-        let notifier = poller
-            .map(|poller| Notifier::create(domain, poller))
-            .transpose()?;
-        let channel = notifier.as_ref().map_or(ptr::null_mut(), Notifier::as_ptr);
+        let watch = |poller: &Arc<Poller>| {
+            // SAFETY: the domain keeps the context open.
+            let raw = call.created(unsafe { sys::ibv_create_comp_channel(context) })?;
+            let watched = poller.watch(CompletionChannel(raw), Source::Completions);
+            watched.map_err(|e| call.failed_with(&e))
+        };
+        let channel = poller.map(watch).transpose()?;
+        let raw_channel = (channel.as_ref()).map_or(ptr::null_mut(), |it| it.file().0.as_ptr());
         let key = NEXT_KEY.fetch_add(1, Ordering::Relaxed);
-        // SAFETY: context and channel are alive, and nothing dereferences the key.
-        let raw = call.created(unsafe {
-            sys::ibv_create_cq(
-                context,
-                entries,
-                ptr::without_provenance_mut(key),
-                channel,
-                0,
-            )
-        })?;
+        let cq_context = ptr::without_provenance_mut(key);
+        // SAFETY: the context and the channel are alive, and nothing dereferences `cq_context`.
+        let raw = unsafe { sys::ibv_create_cq(context, entries, cq_context, raw_channel, 0) };
         Ok(Arc::new(Self {
-            raw: Handle::new(raw),
+            raw: call.created(raw)?,
             key,
             abandoned: AtomicBool::new(false),
             resetting: AtomicBool::new(false),
-            notifier,
+            channel,
             domain: Arc::clone(domain),
         }))
     }
@@ -111,12 +104,12 @@ impl Cq {
 
     /// Fetches and acknowledges one notification. Returns whether there was one.
     pub(super) fn take_notification(&self) -> Result<bool> {
-        let Some(notifier) = &self.notifier else {
+        let Some(channel) = &self.channel else {
             return Ok(false);
         };
         let (mut cq, mut key) = (ptr::null_mut(), ptr::null_mut());
         // SAFETY: the channel is alive, and both outputs outlive the call.
-        let code = unsafe { sys::ibv_get_cq_event(notifier.as_ptr(), &mut cq, &mut key) };
+        let code = unsafe { sys::ibv_get_cq_event(channel.file().0.as_ptr(), &mut cq, &mut key) };
         match Call::GetCqEvent.check(code) {
             Ok(()) => {
                 // SAFETY: the channel serves this queue alone, and one event was fetched.
@@ -132,7 +125,7 @@ impl Cq {
     }
 
     pub(super) fn arm(&self, wake: Wake) -> Result<()> {
-        if self.notifier.is_none() {
+        if self.channel.is_none() {
             return Err(Call::Arm.failed(libc::EINVAL));
         }
         // SAFETY: the queue is alive.
@@ -152,26 +145,10 @@ impl Drop for Cq {
     }
 }
 
-impl Notifier {
-    fn create(domain: &Domain, poller: &Arc<Poller>) -> Result<Self> {
-        let call = Call::CreateCq;
-        let context = domain.id().context(call)?;
-        // SAFETY: the domain keeps the context open.
-        let raw = call.created(unsafe { sys::ibv_create_comp_channel(context) })?;
-        let channel = CompletionChannel(Handle::new(raw));
-        // SAFETY: the channel is alive.
-        let fd = unsafe { (*raw.as_ptr()).fd };
-        let watched = poller
-            .watch(fd, Source::Completions)
-            .map_err(|e| call.failed_with(&e))?;
-        Ok(Self {
-            _watched: watched,
-            channel,
-        })
-    }
-
-    fn as_ptr(&self) -> *mut sys::ibv_comp_channel {
-        self.channel.0.as_ptr()
+impl AsFd for CompletionChannel {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        // SAFETY: the descriptor is open until the channel is destroyed.
+        unsafe { BorrowedFd::borrow_raw((*self.0.as_ptr()).fd) }
     }
 }
 

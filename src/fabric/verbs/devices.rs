@@ -1,13 +1,14 @@
 //! Keeps librdmacm's list of devices up to date.
 
 use std::ffi::{CStr, CString, c_int};
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 use std::{ptr, slice};
 
 use rdma_sys as sys;
 
 use super::gate::LIBRDMACM;
 use crate::fabric::{Call, Result};
+use crate::os::thread::lock;
 
 /// The names and kernel indices of the devices that could be opened, as of the last look.
 static USABLE: Mutex<Vec<(CString, c_int)>> = Mutex::new(Vec::new());
@@ -18,7 +19,7 @@ static USABLE: Mutex<Vec<(CString, c_int)>> = Mutex::new(Vec::new());
 /// It also opens each new device, and gives one up for good if that fails, as it can while an
 /// adapter starts. So the listing waits until they all open. Binding does not depend on it.
 pub(super) fn rescan() -> Result<()> {
-    let mut usable = USABLE.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut usable = lock(&USABLE);
     let present = look(&mut usable);
     if present == 0 {
         return Err(Call::OpenChannel.failed(libc::ENODEV));

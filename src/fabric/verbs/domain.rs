@@ -22,7 +22,7 @@ impl Domain {
         // SAFETY: the id keeps the context open.
         let raw = Call::CreateDomain.created(unsafe { sys::ibv_alloc_pd(context) })?;
         Ok(Arc::new(Self {
-            raw: Handle::new(raw),
+            raw,
             reader: Reader::of(context),
             id: Arc::clone(id),
         }))

@@ -2,22 +2,18 @@
 
 use std::ffi::c_int;
 use std::io;
-use std::ptr::NonNull;
 
+use super::handle::Handle;
 use crate::fabric::{Call, Error, Result};
 
 impl Call {
     pub(super) fn failed_with(self, error: &io::Error) -> Error {
         // Some failures leave errno at zero, which would read as "Success" in the log.
-        self.failed(
-            error
-                .raw_os_error()
-                .filter(|&errno| errno > 0)
-                .unwrap_or(libc::EIO),
-        )
+        let errno = error.raw_os_error().filter(|&errno| errno > 0);
+        self.failed(errno.unwrap_or(libc::EIO))
     }
 
-    pub(super) fn last_error(self) -> Error {
+    fn last_error(self) -> Error {
         self.failed_with(&io::Error::last_os_error())
     }
 
@@ -31,7 +27,7 @@ impl Call {
     }
 
     /// For constructors, which return null with errno set.
-    pub(super) fn created<T>(self, object: *mut T) -> Result<NonNull<T>> {
-        NonNull::new(object).ok_or_else(|| self.last_error())
+    pub(super) fn created<T>(self, object: *mut T) -> Result<Handle<T>> {
+        Handle::new(object).ok_or_else(|| self.last_error())
     }
 }

@@ -1,8 +1,9 @@
 //! Keeps the loop out of a call that must not overlap a worker's, without making it wait.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, RwLock, TryLockError};
+use std::sync::{Arc, Mutex, PoisonError, RwLock, TryLockError};
 
 use super::poller::Poller;
+use crate::os::thread::lock;
 
 /// Stands for librdmacm's one lock. Listing devices, binding an id and destroying one hold that
 /// across commands to an adapter, and fetching a SIDR request takes it too.
@@ -35,7 +36,7 @@ impl Gate {
     /// Runs a loop's fetch. If the gate is closed, `poller` announces events once it has opened.
     pub fn pass<T>(&self, poller: &Arc<Poller>, fetch: impl FnOnce() -> T) -> Option<T> {
         // Held while trying, so that whoever is in the way finds the poller afterwards.
-        let mut turned_away = self.turned_away();
+        let mut turned_away = lock(&self.turned_away);
         let passing = self.lock.try_write();
         if matches!(passing, Err(TryLockError::WouldBlock)) {
             if !turned_away.iter().any(|other| Arc::ptr_eq(other, poller)) {
@@ -52,15 +53,10 @@ impl Gate {
 
     /// The kernel does not report an event twice.
     fn call_back(&self) {
-        let turned_away = std::mem::take(&mut *self.turned_away());
+        let turned_away = std::mem::take(&mut *lock(&self.turned_away));
         for poller in turned_away {
             poller.announce_events();
         }
-    }
-
-    fn turned_away(&self) -> MutexGuard<'_, Vec<Arc<Poller>>> {
-        let list = self.turned_away.lock();
-        list.unwrap_or_else(PoisonError::into_inner)
     }
 }
 

@@ -13,8 +13,8 @@ unsafe impl<T> Send for Handle<T> {}
 unsafe impl<T> Sync for Handle<T> {}
 
 impl<T> Handle<T> {
-    pub fn new(object: NonNull<T>) -> Self {
-        Self(object)
+    pub fn new(object: *mut T) -> Option<Self> {
+        NonNull::new(object).map(Self)
     }
 
     pub fn as_ptr(&self) -> *mut T {

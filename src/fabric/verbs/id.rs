@@ -3,7 +3,7 @@
 use std::ffi::c_int;
 use std::net::{IpAddr, SocketAddr};
 use std::ptr;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use rdma_sys as sys;
@@ -12,9 +12,10 @@ use super::address::Address;
 use super::channel::Channel;
 use super::gate::LIBRDMACM;
 use super::handle::{Handle, Zeroed};
-use super::interface::Interface;
 use super::request::sidr_parameters;
 use crate::fabric::{Call, Error, Gid, PortSpace, Result, Tag};
+use crate::os::interface::Interface;
+use crate::os::thread::lock;
 use crate::wire::totem::NODES_MAX;
 
 /// Unfetched SIDR requests. Each member of the largest ring may ask at once.
@@ -38,7 +39,7 @@ impl Id {
         // SAFETY: the channel is alive, and nothing dereferences the context.
         let code = unsafe { sys::rdma_create_id(channel.as_ptr(), &mut id, context, space) };
         Call::CreateId.check(code)?;
-        let raw = Handle::new(Call::CreateId.created(id)?);
+        let raw = Call::CreateId.created(id)?;
         Ok(Arc::new(Self {
             raw,
             group: Mutex::new(None),
@@ -72,7 +73,7 @@ impl Id {
         Call::Join.check(unsafe {
             sys::rdma_join_multicast(self.raw.as_ptr(), group.as_ptr(), ptr::null_mut())
         })?;
-        *self.group() = Some(group);
+        *lock(&self.group) = Some(group);
         Ok(())
     }
 
@@ -90,7 +91,7 @@ impl Id {
     }
 
     pub(super) fn leave(&self) -> Result<()> {
-        let Some(group) = self.group().take() else {
+        let Some(group) = lock(&self.group).take() else {
             return Ok(());
         };
         self.channel.leave_with(|| {
@@ -176,10 +177,6 @@ impl Id {
         })?;
         Ok((attributes, mask))
     }
-
-    fn group(&self) -> MutexGuard<'_, Option<Address>> {
-        self.group.lock().unwrap_or_else(PoisonError::into_inner)
-    }
 }
 
 impl Drop for Id {
@@ -187,7 +184,7 @@ impl Drop for Id {
         let id = self.raw.as_ptr();
         // SAFETY: the id is ours, and is not used again.
         let destroy = || unsafe { destroy(id) };
-        let Some(group) = self.group().take() else {
+        let Some(group) = lock(&self.group).take() else {
             return destroy();
         };
         // If the leave fails, the destroy withdraws its events before any is fetched.

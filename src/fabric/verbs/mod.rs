@@ -19,7 +19,6 @@ mod errno;
 mod gate;
 mod handle;
 mod id;
-mod interface;
 mod pages;
 mod poller;
 mod port;
@@ -34,7 +33,8 @@ use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
-pub(crate) use address::read_ip;
+use rustix::process::{Resource, getrlimit};
+
 pub use poller::Poller;
 
 use super::{
@@ -176,7 +176,7 @@ impl Fabric for Verbs {
     }
 
     fn locked_memory_limit(&self) -> Option<u64> {
-        region::locked_memory_limit()
+        getrlimit(Resource::Memlock).current
     }
 
     fn create_qp(&self, domain: &Self::Domain, parts: QpParts<'_, Self>) -> Result<Self::Qp> {

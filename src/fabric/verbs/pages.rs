@@ -1,46 +1,25 @@
 //! The memory of a slab's slots, on pages of its own.
 
-use std::ptr::{self, NonNull};
 use std::slice;
 use std::sync::Arc;
 
 use crate::fabric::{Call, GRH_BYTES, ReceiveSlots, Result, SLOT_BYTES, SlabLayout};
+use crate::os::memory::Mapping;
 
 /// The send slots, then the receive slots.
 pub struct Pages {
-    start: NonNull<u8>,
+    mapping: Mapping,
     layout: SlabLayout,
 }
 
-// SAFETY: it is plain memory. Send slots are written only through the one `Slab`, mutably
-// borrowed, and receive slots only by the device.
-unsafe impl Send for Pages {}
-// SAFETY: as above.
-unsafe impl Sync for Pages {}
-
 impl Pages {
     pub(super) fn map(layout: SlabLayout) -> Result<Arc<Self>> {
-        let call = Call::Register;
-        let protection = libc::PROT_READ | libc::PROT_WRITE;
-        let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
-        // SAFETY: a new anonymous mapping disturbs nothing.
-        let start =
-            unsafe { libc::mmap(ptr::null_mut(), layout.bytes(), protection, flags, -1, 0) };
-        if start == libc::MAP_FAILED {
-            return Err(call.last_error());
-        }
-        let pages = Self {
-            start: call.created(start.cast())?,
-            layout,
-        };
-        // After a fork, copy-on-write could leave us one page and the device another.
-        // SAFETY: the range is exactly our mapping.
-        call.check(unsafe { libc::madvise(start, layout.bytes(), libc::MADV_DONTFORK) })?;
-        Ok(Arc::new(pages))
+        let mapping = Mapping::new(layout.bytes()).map_err(|e| Call::Register.failed_with(&e))?;
+        Ok(Arc::new(Self { mapping, layout }))
     }
 
     pub(super) fn as_ptr(&self) -> *mut u8 {
-        self.start.as_ptr()
+        self.mapping.as_ptr()
     }
 
     /// The first of the slot's [`SLOT_BYTES`].
@@ -69,12 +48,5 @@ impl ReceiveSlots for Arc<Pages> {
             .slot(slot)
             .first_chunk()
             .expect("a slot has room for it")
-    }
-}
-
-impl Drop for Pages {
-    fn drop(&mut self) {
-        // SAFETY: the mapping is ours, and a region that may still be in use never lets go of it.
-        unsafe { libc::munmap(self.as_ptr().cast(), self.layout.bytes()) };
     }
 }

@@ -1,13 +1,17 @@
 //! The one file descriptor that the host's loop watches for a path.
 
 use std::io;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
-use std::ptr;
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use rustix::event::epoll::{self, CreateFlags, Event, EventData, EventFlags};
+use rustix::event::{EventfdFlags, Timespec, eventfd};
+
 use crate::fabric::Ready;
+use crate::os::timer::Timer;
 
 /// More sources than a path has, even while old objects await release. Any others stay queued.
 const SOURCES_MAX: usize = 16;
@@ -39,32 +43,25 @@ pub(super) enum Source {
 
 impl Poller {
     pub fn new() -> io::Result<Self> {
-        // SAFETY: each call returns a new descriptor or -1.
-        let (epoll, bell) = unsafe {
-            (
-                adopt(libc::epoll_create1(libc::EPOLL_CLOEXEC))?,
-                adopt(libc::eventfd(0, libc::EFD_CLOEXEC | libc::EFD_NONBLOCK))?,
-            )
-        };
         let poller = Self {
-            epoll,
-            bell,
+            epoll: epoll::create(CreateFlags::CLOEXEC)?,
+            bell: eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?,
             alarm: Timer::new()?,
             timer: Timer::new()?,
             events_announced: AtomicBool::new(false),
             has_callers: AtomicBool::new(false),
             timer_expired: AtomicBool::new(false),
         };
-        poller.add(poller.bell.as_raw_fd(), Source::Bell)?;
-        poller.add(poller.alarm.0.as_raw_fd(), Source::Bell)?;
-        poller.add(poller.timer.0.as_raw_fd(), Source::Timer)?;
+        poller.add(&poller.bell, Source::Bell)?;
+        poller.add(&poller.alarm.0, Source::Bell)?;
+        poller.add(&poller.timer.0, Source::Timer)?;
         Ok(poller)
     }
 
     /// Makes the descriptor readable, from any thread.
     pub fn wake(&self) {
-        // SAFETY: the descriptor is an open eventfd. The only failure is a full count.
-        unsafe { libc::eventfd_write(self.bell.as_raw_fd(), 1) };
+        // Only a full counter could make the write fail.
+        _ = rustix::io::write(&self.bell, &1u64.to_ne_bytes());
     }
 
     /// Makes the descriptor readable after `delay`, in place of the last such request.
@@ -84,20 +81,12 @@ impl Poller {
 
     /// Takes what has happened since the last call. It is not reported again.
     pub fn ready(&self) -> Ready {
-        let mut reports = [libc::epoll_event { events: 0, u64: 0 }; SOURCES_MAX];
-        // SAFETY: `reports` has room for as many as are asked for.
-        let count = unsafe {
-            libc::epoll_wait(
-                self.as_raw_fd(),
-                reports.as_mut_ptr(),
-                SOURCES_MAX as i32,
-                0,
-            )
+        let mut events = [MaybeUninit::<Event>::uninit(); SOURCES_MAX];
+        // A failed wait consumes no event, so the loop calls again.
+        let Ok((events, _)) = epoll::wait(self, &mut events, Some(&Timespec::default())) else {
+            return Ready::default();
         };
-        // A failed wait takes nothing, so the loop comes back.
-        let reports = &reports[..usize::try_from(count).unwrap_or(0)];
-        let reported =
-            |source: Source| reports.iter().any(|report| { report.u64 } == source as u64);
+        let reported = |source: Source| events.iter().any(|it| it.data.u64() == source as u64);
         if reported(Source::Callers) {
             self.has_callers.store(true, Ordering::Relaxed);
         }
@@ -120,7 +109,7 @@ impl Poller {
 
     /// Watches a listening socket for as long as it is open.
     pub(crate) fn watch_listener(&self, listener: BorrowedFd<'_>) -> io::Result<()> {
-        self.add(listener.as_raw_fd(), Source::Callers)
+        self.add(listener, Source::Callers)
     }
 
     /// Whether [`Self::ready`] has seen a connection arrive since this was last asked.
@@ -134,29 +123,24 @@ impl Poller {
         self.wake();
     }
 
-    /// Makes `fd` non-blocking and watches it. The result must be dropped before `fd` is closed.
-    pub(super) fn watch(self: &Arc<Self>, fd: RawFd, source: Source) -> io::Result<Watched> {
-        // SAFETY: these two commands take no pointer.
-        unsafe {
-            let flags = check(libc::fcntl(fd, libc::F_GETFL))?;
-            check(libc::fcntl(fd, libc::F_SETFL, flags | libc::O_NONBLOCK))?;
-        }
-        self.add(fd, source)?;
-        Ok(Watched {
-            poller: Arc::clone(self),
-            fd,
-        })
+    /// Makes `file` non-blocking, and watches it until the result is dropped.
+    pub(super) fn watch<T: AsFd>(
+        self: &Arc<Self>,
+        file: T,
+        source: Source,
+    ) -> io::Result<Watched<T>> {
+        rustix::io::ioctl_fionbio(&file, true)?;
+        self.add(&file, source)?;
+        let poller = Arc::clone(self);
+        Ok(Watched { poller, file })
     }
 
-    fn add(&self, fd: RawFd, source: Source) -> io::Result<()> {
-        let events = (libc::EPOLLIN | libc::EPOLLET) as u32;
-        let mut interest = libc::epoll_event {
-            events,
-            u64: source as u64,
-        };
-        // SAFETY: `interest` outlives the call.
-        check(unsafe { libc::epoll_ctl(self.as_raw_fd(), libc::EPOLL_CTL_ADD, fd, &mut interest) })
-            .map(drop)
+    fn add(&self, file: impl AsFd, source: Source) -> io::Result<()> {
+        let (data, flags) = (
+            EventData::new_u64(source as u64),
+            EventFlags::IN | EventFlags::ET,
+        );
+        Ok(epoll::add(self, file, data, flags)?)
     }
 }
 
@@ -172,50 +156,26 @@ impl AsRawFd for Poller {
     }
 }
 
-/// A descriptor's place in a poller. Closing alone would not end it while a forked child or a
-/// duplicate keeps the file open.
-pub(super) struct Watched {
+/// A file in a poller. It leaves the epoll set before it is closed, since closing alone would not
+/// remove it while a forked child or a duplicate keeps it open.
+pub(super) struct Watched<T: AsFd> {
     poller: Arc<Poller>,
-    fd: RawFd,
+    file: T,
 }
 
-impl Watched {
+impl<T: AsFd> Watched<T> {
     pub fn poller(&self) -> &Arc<Poller> {
         &self.poller
     }
+
+    pub fn file(&self) -> &T {
+        &self.file
+    }
 }
 
-impl Drop for Watched {
+impl<T: AsFd> Drop for Watched<T> {
     fn drop(&mut self) {
-        let epoll = self.poller.as_raw_fd();
-        // SAFETY: removal reads no event structure.
-        unsafe { libc::epoll_ctl(epoll, libc::EPOLL_CTL_DEL, self.fd, ptr::null_mut()) };
-    }
-}
-
-/// A timerfd. It is never read: each expiry is a new edge.
-struct Timer(OwnedFd);
-
-impl Timer {
-    fn new() -> io::Result<Self> {
-        let (clock, flags) = (libc::CLOCK_MONOTONIC, libc::TFD_CLOEXEC);
-        // SAFETY: the call returns a new descriptor or -1.
-        unsafe { adopt(libc::timerfd_create(clock, flags)) }.map(Self)
-    }
-
-    fn set(&self, delay: Option<Duration>) {
-        let timespec = |time: Duration| libc::timespec {
-            tv_sec: time.as_secs() as _,
-            tv_nsec: time.subsec_nanos() as _,
-        };
-        // Zero disarms it.
-        let delay = delay.map_or(Duration::ZERO, |delay| delay.max(Duration::from_nanos(1)));
-        let setting = libc::itimerspec {
-            it_interval: timespec(Duration::ZERO),
-            it_value: timespec(delay),
-        };
-        // SAFETY: `setting` outlives the call. It is valid and the timer is open, so this succeeds.
-        unsafe { libc::timerfd_settime(self.0.as_raw_fd(), 0, &setting, ptr::null_mut()) };
+        _ = epoll::delete(&self.poller, &self.file);
     }
 }
 
@@ -226,26 +186,12 @@ fn take(flag: &AtomicBool) -> bool {
     was_set
 }
 
-fn check(result: i32) -> io::Result<i32> {
-    if result < 0 {
-        Err(io::Error::last_os_error())
-    } else {
-        Ok(result)
-    }
-}
-
-/// # Safety
-///
-/// `result` is negative, or a descriptor that has no other owner.
-unsafe fn adopt(result: i32) -> io::Result<OwnedFd> {
-    // SAFETY: the caller's promise.
-    check(result).map(|fd| unsafe { OwnedFd::from_raw_fd(fd) })
-}
-
 #[cfg(test)]
 mod tests {
     use std::io::Write;
     use std::os::unix::net::UnixStream;
+
+    use rustix::event::{PollFd, PollFlags, poll};
 
     use super::*;
 
@@ -253,14 +199,9 @@ mod tests {
         is_readable_within(poller, 0)
     }
 
-    fn is_readable_within(poller: &Poller, ms: i32) -> bool {
-        let mut watched = libc::pollfd {
-            fd: poller.as_raw_fd(),
-            events: libc::POLLIN,
-            revents: 0,
-        };
-        // SAFETY: one structure is passed and one is declared.
-        unsafe { libc::poll(&mut watched, 1, ms) == 1 }
+    fn is_readable_within(poller: &Poller, tv_sec: i64) -> bool {
+        let mut watched = [PollFd::new(poller, PollFlags::IN)];
+        poll(&mut watched, Some(&Timespec { tv_sec, tv_nsec: 0 })) == Ok(1)
     }
 
     #[test]
@@ -281,7 +222,7 @@ mod tests {
             poller.wake_after(Duration::from_secs(3600));
             assert!(!is_readable(&poller));
             poller.wake_after(delay);
-            assert!(is_readable_within(&poller, 60_000));
+            assert!(is_readable_within(&poller, 60));
             assert_eq!(poller.ready(), Ready::default());
             assert!(!is_readable(&poller));
         }
@@ -291,7 +232,7 @@ mod tests {
     fn the_timer_is_reported_once_and_apart_from_the_alarm() {
         let poller = Poller::new().unwrap();
         let timer_expired = || {
-            assert!(is_readable_within(&poller, 60_000));
+            assert!(is_readable_within(&poller, 60));
             poller.ready();
             poller.take_timer()
         };
@@ -309,13 +250,8 @@ mod tests {
     fn announced_events_are_reported_once() {
         let poller = Poller::new().unwrap();
         poller.announce_events();
-        assert_eq!(
-            poller.ready(),
-            Ready {
-                events: true,
-                completions: false
-            }
-        );
+        let ready = poller.ready();
+        assert!(ready.events && !ready.completions);
         poller.wake();
         assert_eq!(poller.ready(), Ready::default());
     }
@@ -325,17 +261,12 @@ mod tests {
         let poller = Arc::new(Poller::new().unwrap());
         let (mut writer, reader) = UnixStream::pair().unwrap();
         let watched = poller
-            .watch(reader.as_raw_fd(), Source::Completions)
+            .watch(reader.try_clone().unwrap(), Source::Completions)
             .unwrap();
         for _ in 0..2 {
             writer.write_all(b"x").unwrap();
-            assert_eq!(
-                poller.ready(),
-                Ready {
-                    events: false,
-                    completions: true
-                }
-            );
+            let ready = poller.ready();
+            assert!(!ready.events && ready.completions);
             assert!(!is_readable(&poller));
         }
         drop(watched);

@@ -1,7 +1,6 @@
 //! A datagram queue pair.
 
 use std::ffi::c_int;
-use std::ptr::NonNull;
 use std::sync::Arc;
 
 use rdma_sys as sys;
@@ -35,7 +34,7 @@ impl Qp {
                 result.or_else(|_| create_raw(domain, parts, smaller))
             })?;
         Ok(Arc::new(Self {
-            raw: Handle::new(raw),
+            raw,
             inline_max,
             cqs: [Arc::clone(parts.send_cq), Arc::clone(parts.receive_cq)],
             region: Arc::clone(parts.slab.region()),
@@ -126,7 +125,7 @@ fn create_raw(
     domain: &Domain,
     parts: &QpParts<'_, Verbs>,
     max_inline_data: u32,
-) -> Result<(NonNull<sys::ibv_qp>, u32)> {
+) -> Result<(Handle<sys::ibv_qp>, u32)> {
     let mut attributes = sys::ibv_qp_init_attr {
         send_cq: parts.send_cq.as_ptr(),
         recv_cq: parts.receive_cq.as_ptr(),

@@ -33,7 +33,7 @@ impl Region {
             )
         })?;
         Ok(Arc::new(Self {
-            raw: Handle::new(raw),
+            raw,
             abandoned: AtomicBool::new(false),
             pages,
             _domain: Arc::clone(domain),
@@ -62,14 +62,4 @@ impl Drop for Region {
             mem::forget(Arc::clone(&self.pages));
         }
     }
-}
-
-pub(super) fn locked_memory_limit() -> Option<u64> {
-    let mut limit = libc::rlimit64 {
-        rlim_cur: 0,
-        rlim_max: 0,
-    };
-    // SAFETY: the output outlives the call.
-    let known = unsafe { libc::getrlimit64(libc::RLIMIT_MEMLOCK, &mut limit) } == 0;
-    (known && limit.rlim_cur != libc::RLIM64_INFINITY).then_some(limit.rlim_cur)
 }

@@ -1,6 +1,5 @@
 //! The id that a SIDR request brings.
 
-use std::ptr::NonNull;
 use std::sync::Arc;
 
 use rdma_sys as sys;
@@ -19,9 +18,9 @@ impl Request {
     /// # Safety
     ///
     /// `id` came with a request on `channel`, and has no other owner.
-    pub(super) unsafe fn adopt(id: NonNull<sys::rdma_cm_id>, channel: &Arc<Channel>) -> Self {
+    pub(super) unsafe fn adopt(id: Handle<sys::rdma_cm_id>, channel: &Arc<Channel>) -> Self {
         Self {
-            raw: Handle::new(id),
+            raw: id,
             _channel: Arc::clone(channel),
         }
     }

@@ -1,8 +1,8 @@
 //! A subscription to a device's asynchronous events, and the process-wide readers behind it.
 
 use std::collections::HashMap;
-use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::os::fd::{BorrowedFd, OwnedFd};
+use std::sync::{Arc, Mutex, Weak};
 
 use once_cell::sync::Lazy;
 use rdma_sys as sys;
@@ -12,6 +12,7 @@ use super::gate::Gate;
 use super::id::Id;
 use super::poller::{Poller, Source, Watched};
 use crate::fabric::{AsyncEvent, Call, Fanout, Result, Subscriber};
+use crate::os::thread::lock;
 
 /// What the paths on one context share. Each holder drops it before the id that keeps the context
 /// open, so a new context at the same address gets a new one.
@@ -27,26 +28,21 @@ pub(super) struct Reader {
 impl Reader {
     pub fn of(context: *mut sys::ibv_context) -> Arc<Self> {
         static READERS: Lazy<Mutex<HashMap<usize, Weak<Reader>>>> = Lazy::new(Mutex::default);
-        let mut readers = READERS.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut readers = lock(&READERS);
         readers.retain(|_, reader| reader.strong_count() > 0);
         let entry = readers.entry(context.addr()).or_default();
         let reader = entry.upgrade().unwrap_or_default();
         *entry = Arc::downgrade(&reader);
         reader
     }
-
-    fn fanout(&self) -> MutexGuard<'_, Fanout<Arc<Poller>>> {
-        self.fanout.lock().unwrap_or_else(PoisonError::into_inner)
-    }
 }
 
 pub struct Watch {
     reader: Arc<Reader>,
     subscriber: Subscriber,
-    // Fields drop in order: out of the poller, closed, and only then the context released.
-    watched: Watched,
-    /// A duplicate, since epoll takes a descriptor once, and a path's old and new watches overlap.
-    _async_fd: OwnedFd,
+    /// A duplicate of the context's descriptor, since epoll takes each descriptor only once and a
+    /// path's old and new watches overlap. It is closed before `id` releases the context.
+    watched: Watched<OwnedFd>,
     id: Arc<Id>,
 }
 
@@ -57,23 +53,20 @@ impl Watch {
         // SAFETY: the id keeps the context open, and so its descriptor.
         let shared_fd = unsafe { BorrowedFd::borrow_raw((*context).async_fd) };
         let async_fd = shared_fd.try_clone_to_owned().map_err(failed)?;
-        let watched = poller
-            .watch(async_fd.as_raw_fd(), Source::Events)
-            .map_err(failed)?;
+        let watched = poller.watch(async_fd, Source::Events).map_err(failed)?;
         let reader = Reader::of(context);
-        let subscriber = reader.fanout().subscribe(Arc::clone(poller));
+        let subscriber = lock(&reader.fanout).subscribe(Arc::clone(poller));
         Ok(Self {
             reader,
             subscriber,
             watched,
-            _async_fd: async_fd,
             id: Arc::clone(id),
         })
     }
 
     pub(super) fn next(&self) -> Option<AsyncEvent> {
-        let context: *mut sys::ibv_context = self.id.context(Call::Watch).ok()?;
-        let mut fanout = self.reader.fanout();
+        let context = self.id.context(Call::Watch).ok()?;
+        let mut fanout = lock(&self.reader.fanout);
         if let Some(waiting) = fanout.take(self.subscriber) {
             return Some(waiting);
         }
@@ -94,6 +87,6 @@ impl Watch {
 
 impl Drop for Watch {
     fn drop(&mut self) {
-        self.reader.fanout().unsubscribe(self.subscriber);
+        lock(&self.reader.fanout).unsubscribe(self.subscriber);
     }
 }

@@ -3,19 +3,17 @@
 use std::fs::File;
 use std::io::{self, Read};
 
+use rustix::io::Errno;
+use rustix::rand::{GetRandomFlags, getrandom};
+
 /// Waits until the kernel's generator is seeded: a repeated session would repeat its nonces.
-pub(super) fn fill(mut bytes: &mut [u8]) -> io::Result<()> {
+pub fn fill(mut bytes: &mut [u8]) -> io::Result<()> {
     while !bytes.is_empty() {
-        // SAFETY: there is room for as many as are asked for. Old glibc has no wrapper.
-        let count =
-            unsafe { libc::syscall(libc::SYS_getrandom, bytes.as_mut_ptr(), bytes.len(), 0) };
-        match usize::try_from(count).map_err(|_| io::Error::last_os_error()) {
+        match getrandom(&mut *bytes, GetRandomFlags::empty()) {
             Ok(count) => bytes = &mut bytes[count..],
-            Err(error) => match error.raw_os_error() {
-                Some(libc::EINTR) => {}
-                Some(libc::ENOSYS) => return File::open("/dev/urandom")?.read_exact(bytes),
-                _ => return Err(error),
-            },
+            Err(Errno::INTR) => {}
+            Err(Errno::NOSYS) => return File::open("/dev/urandom")?.read_exact(bytes),
+            Err(errno) => return Err(errno.into()),
         }
     }
     Ok(())

@@ -1,0 +1,60 @@
+//! Locks, signal masks and scheduling. rustix has no stable form of the libc calls here.
+
+use std::ffi::c_int;
+use std::mem::MaybeUninit;
+use std::ptr;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+/// The kernel sends these to the thread at fault. If that blocks them, the process dies without
+/// running the host's handler, which writes its black box. `abort` unblocks its own signal.
+const FAULT_SIGNALS: [c_int; 6] = [
+    libc::SIGSEGV,
+    libc::SIGBUS,
+    libc::SIGFPE,
+    libc::SIGILL,
+    libc::SIGTRAP,
+    libc::SIGSYS,
+];
+
+/// Ignores poisoning, since a panic aborts the process.
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Identifies the calling thread. Unlike `std::thread::current`, it never allocates.
+pub fn current_id() -> usize {
+    // SAFETY: pthread_self has no precondition.
+    unsafe { libc::pthread_self() as usize }
+}
+
+/// A new thread inherits the mask, so the host's handlers run on ours only for its own faults.
+pub fn with_signals_blocked<T>(action: impl FnOnce() -> T) -> T {
+    let (mut all, mut before) = (MaybeUninit::uninit(), MaybeUninit::uninit());
+    // SAFETY: sigfillset initialises `all`, and pthread_sigmask `before`; neither can fail here.
+    unsafe {
+        libc::sigfillset(all.as_mut_ptr());
+        for signal in FAULT_SIGNALS {
+            libc::sigdelset(all.as_mut_ptr(), signal);
+        }
+        libc::pthread_sigmask(libc::SIG_SETMASK, all.as_ptr(), before.as_mut_ptr());
+    }
+    let result = action();
+    // SAFETY: `before` was initialised above.
+    unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, before.as_ptr(), ptr::null_mut()) };
+    result
+}
+
+/// The thread inherits the loop's policy and priority. One real-time step lower, it cannot hold the
+/// loop up, and ordinary work cannot delay the recovery that the loop waits for.
+pub fn lower_priority() {
+    // SAFETY: all zeros is a valid sched_param, and it outlives both calls. On Linux they concern
+    // the calling thread alone, and lowering one's own priority needs no privilege.
+    unsafe {
+        let mut parameters: libc::sched_param = std::mem::zeroed();
+        // 1 is the lowest real-time priority, and every other policy has 0.
+        if libc::sched_getparam(0, &mut parameters) == 0 && parameters.sched_priority > 1 {
+            parameters.sched_priority -= 1;
+            libc::sched_setparam(0, &parameters);
+        }
+    }
+}
