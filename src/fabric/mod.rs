@@ -19,6 +19,14 @@ pub use partition::{group_mgid, partition_entry};
 pub(crate) use source::{SourceAddress, Traffic};
 pub use types::*;
 
+pub(crate) use private::CompletedSlot;
+
+mod private {
+    /// A receive slot whose completion has been polled, and which has not been posted since.
+    /// Other crates cannot name this type, so they cannot claim that of a slot.
+    pub struct CompletedSlot(pub(crate) u16);
+}
+
 /// The calls for one path.
 ///
 /// Dropping the last handle of an object destroys it. Every object keeps its parents alive: an id
@@ -133,6 +141,11 @@ pub trait Fabric {
     fn create_reply_ah(&self, domain: &Self::Domain, origin: &Origin) -> Result<Self::Ah>;
 
     fn receive_slots(&self, slab: &Self::Slab) -> Self::ReceiveSlots;
+    /// A view that lends `slot` without a copy. Posting the slot panics until the view is dropped.
+    #[doc(hidden)]
+    fn lease(&self, slab: &Self::Slab, _slot: CompletedSlot) -> Self::ReceiveSlots {
+        self.receive_slots(slab)
+    }
     /// Copies `parts`, one after the other, into a send slot, which no outstanding send may name.
     fn fill_send_slot(&self, slab: &mut Self::Slab, slot: u16, parts: [&[u8]; 2]);
     /// Posts one chain.
@@ -162,7 +175,8 @@ pub trait Fabric {
 
 /// Read access to received frames, usable while the ring's lock is released.
 pub trait ReceiveSlots: Clone {
-    /// All [`SLOT_BYTES`] of a slot, which must not be posted while the borrow lasts.
+    /// All [`SLOT_BYTES`] of a slot that is not posted. They may be a copy, which is freed only
+    /// with the view and its clones, so take a new view for each batch of completions.
     fn slot(&self, slot: u16) -> &[u8];
     /// A copy of the start of a slot that is not posted.
     fn route_header(&self, slot: u16) -> [u8; GRH_BYTES];

@@ -8,8 +8,8 @@ use super::receive_queue::traffic_of;
 use super::types::Datagram;
 use super::worker::Worker;
 use crate::fabric::{
-    Completion, Fabric, GRH_BYTES, LinkLayer, MTU_MAX, Origin, ReceiveSlots, Sender, SourceAddress,
-    Wake,
+    CompletedSlot, Completion, Fabric, GRH_BYTES, LinkLayer, MTU_MAX, Origin, ReceiveSlots, Sender,
+    SourceAddress, Wake,
 };
 use crate::wire::grh;
 
@@ -28,9 +28,11 @@ impl<W: Worker> Path<W> {
         }
     }
 
-    /// A view of the receive slots, which stays valid after the port has been closed.
-    pub fn receive_slots(&self) -> Option<<W::Fabric as Fabric>::ReceiveSlots> {
-        Some(self.endpoint.as_ref()?.receive_slots.clone())
+    /// Lends a datagram's slot, which cannot be posted until the lease is dropped. The lease stays
+    /// valid after the port has been closed.
+    pub fn lease(&self, datagram: &Datagram) -> Option<<W::Fabric as Fabric>::ReceiveSlots> {
+        let (slab, slot) = (&self.endpoint.as_ref()?.slab, CompletedSlot(datagram.slot));
+        Some(self.worker.fabric().lease(slab, slot))
     }
 
     /// Whether the datagram is this path's own multicast.

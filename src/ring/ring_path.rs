@@ -72,7 +72,7 @@ impl<W: Worker> RingPath<W> {
     ) -> Received<Slots<W>> {
         self.path.counters.frames_received += 1;
         let (now, slot) = (self.path.now(), datagram.slot);
-        let Some(slots) = self.path.receive_slots() else {
+        let Some(slots) = self.path.lease(datagram) else {
             return Received::Nothing;
         };
         let (storage, len) = (Storage::Slot(slots, slot), datagram.len);

@@ -1,13 +1,13 @@
 //! Addresses, ports and devices that are missing, change or come back.
 
 use std::net::IpAddr;
-use std::sync::Arc;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use totemiba::fabric::*;
 
 use crate::driver;
 use crate::guest::{self, SPARE, STEADY, wait_for};
-use crate::path::{OWN_ID, Path, frames, probe};
+use crate::path::{LAYOUT, OWN_ID, Path, frames, probe};
 
 fn bind_error(local: &str) -> Option<Error> {
     probe(local.parse::<IpAddr>().unwrap()).err()
@@ -128,10 +128,29 @@ fn the_objects_of_a_removed_adapter_are_freed() {
     probe(SPARE).unwrap();
     let before = usage();
     let path = Path::open(SPARE);
-    let slots = path.verbs.receive_slots(&path.slab);
     assert!(usage().1 > before.1);
+    assert_eq!(guest::mappings_of(LAYOUT.bytes()), 1);
 
     driver::as_if_removed(|| drop(path));
 
-    assert_eq!((usage(), Arc::strong_count(&slots)), (before, 1));
+    assert_eq!((usage(), guest::mappings_of(LAYOUT.bytes())), (before, 0));
+}
+
+#[test]
+fn the_objects_of_two_devices_cannot_be_mixed() {
+    let (mut steady, spare) = (Path::open(STEADY), Path::open(SPARE));
+    let parts = QpParts {
+        send_cq: &steady.send_cq,
+        receive_cq: &spare.receive_cq,
+        slab: &steady.slab,
+        send_depth: 1,
+        receive_depth: 1,
+    };
+    let refusal = steady.verbs.create_qp(&steady.domain, parts).err();
+    assert_eq!(refusal, Some(Call::CreateQp.failed(libc::EINVAL)));
+
+    let (ah, group) = { spare }.join();
+    let send = AssertUnwindSafe(|| steady.send(&ah, group, &[vec![1]]));
+    let panic = catch_unwind(send).unwrap_err();
+    assert_eq!(panic.downcast_ref(), Some(&"a foreign handle"));
 }

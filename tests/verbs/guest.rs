@@ -56,6 +56,14 @@ pub fn mapped_queues() -> usize {
     maps.matches("/dev/infiniband/uverbs").count()
 }
 
+/// How many of this process's mappings have this size.
+pub fn mappings_of(bytes: usize) -> usize {
+    let size = format!(" {} kB", bytes / 1024);
+    let smaps = fs::read_to_string("/proc/self/smaps").unwrap();
+    let is_match = |line: &&str| line.starts_with("Size:") && line.ends_with(&size);
+    smaps.lines().filter(is_match).count()
+}
+
 pub fn pinned_kib() -> u64 {
     let status = fs::read_to_string("/proc/self/status").unwrap();
     let line = status

@@ -14,6 +14,10 @@ pub type Id = <Verbs as Fabric>::Id;
 pub type Event = CmEvent<<Verbs as Fabric>::Request>;
 
 pub const SLOTS: u16 = 64;
+pub const LAYOUT: SlabLayout = SlabLayout {
+    send_slots: SLOTS,
+    receive_slots: SLOTS,
+};
 pub const OWN_ID: Tag = Tag(1);
 pub const LISTENER: Tag = Tag(2);
 pub const ASKER: Tag = Tag(3);
@@ -62,11 +66,7 @@ impl Path {
         let domain = verbs.create_domain(&id).unwrap();
         let send_cq = verbs.create_cq(&domain, SLOTS.into(), false).unwrap();
         let receive_cq = verbs.create_cq(&domain, SLOTS.into(), true).unwrap();
-        let layout = SlabLayout {
-            send_slots: SLOTS,
-            receive_slots: SLOTS,
-        };
-        let slab = verbs.register(&domain, layout).unwrap();
+        let slab = verbs.register(&domain, LAYOUT).unwrap();
         let parts = QpParts {
             send_cq: &send_cq,
             receive_cq: &receive_cq,

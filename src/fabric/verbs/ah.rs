@@ -13,7 +13,7 @@ const CALL: Call = Call::CreateAh;
 
 pub struct Ah {
     raw: Handle<sys::ibv_ah>,
-    _domain: Arc<Domain>,
+    domain: Arc<Domain>,
 }
 
 impl Ah {
@@ -55,11 +55,13 @@ impl Ah {
         let raw = CALL.created(unsafe { sys::ibv_create_ah(domain.as_ptr(), &mut attributes) })?;
         Ok(Self {
             raw,
-            _domain: Arc::clone(domain),
+            domain: Arc::clone(domain),
         })
     }
 
-    pub(super) fn as_ptr(&self) -> *mut sys::ibv_ah {
+    /// Panics for a handle of another domain, which may be another driver's private structure.
+    pub(super) fn as_ptr_in(&self, domain: &Arc<Domain>) -> *mut sys::ibv_ah {
+        assert!(Arc::ptr_eq(&self.domain, domain), "a foreign handle");
         self.raw.as_ptr()
     }
 }
@@ -67,7 +69,7 @@ impl Ah {
 impl Drop for Ah {
     fn drop(&mut self) {
         // SAFETY: the handle is ours, and the trait requires that no send still names it.
-        unsafe { sys::ibv_destroy_ah(self.as_ptr()) };
+        unsafe { sys::ibv_destroy_ah(self.raw.as_ptr()) };
     }
 }
 

@@ -64,6 +64,10 @@ impl Cq {
         self.raw.as_ptr()
     }
 
+    pub(super) fn is_on_device_of(&self, domain: &Domain) -> bool {
+        self.domain.id().context(Call::CreateQp) == domain.id().context(Call::CreateQp)
+    }
+
     pub(super) fn key(&self) -> u64 {
         self.key as u64
     }

@@ -27,6 +27,7 @@ mod region;
 mod removal;
 mod request;
 mod slab;
+mod view;
 mod watch;
 
 use std::net::{IpAddr, SocketAddr};
@@ -38,8 +39,8 @@ use rustix::process::{Resource, getrlimit};
 pub use poller::Poller;
 
 use super::{
-    AsyncEvent, Call, Completion, Fabric, Fetched, Origin, PartlyPosted, Port, PortSpace, QpParts,
-    QpState, ReceiveRequest, Result, Route, SendRequest, SlabLayout, Tag,
+    AsyncEvent, Call, CompletedSlot, Completion, Fabric, Fetched, Origin, PartlyPosted, Port,
+    PortSpace, QpParts, QpState, ReceiveRequest, Result, Route, SendRequest, SlabLayout, Tag,
 };
 use address::Address;
 
@@ -74,7 +75,7 @@ impl Fabric for Verbs {
     type Domain = Arc<domain::Domain>;
     type Cq = Arc<cq::Cq>;
     type Slab = slab::Slab;
-    type ReceiveSlots = Arc<pages::Pages>;
+    type ReceiveSlots = Arc<view::View>;
     type Qp = Arc<qp::Qp>;
     type Ah = ah::Ah;
     type Attachment = attachment::Attachment;
@@ -180,7 +181,7 @@ impl Fabric for Verbs {
     }
 
     fn create_qp(&self, domain: &Self::Domain, parts: QpParts<'_, Self>) -> Result<Self::Qp> {
-        qp::Qp::create(domain, &parts)
+        qp::Qp::create(domain, parts.slab.region(), &parts)
     }
 
     fn qp_number(&self, qp: &Self::Qp) -> u32 {
@@ -208,7 +209,11 @@ impl Fabric for Verbs {
     }
 
     fn receive_slots(&self, slab: &Self::Slab) -> Self::ReceiveSlots {
-        Arc::clone(slab.region().pages())
+        view::View::new(slab.region().pages(), None)
+    }
+
+    fn lease(&self, slab: &Self::Slab, slot: CompletedSlot) -> Self::ReceiveSlots {
+        slab.lease(slot.0)
     }
 
     fn fill_send_slot(&self, slab: &mut Self::Slab, slot: u16, parts: [&[u8]; 2]) {

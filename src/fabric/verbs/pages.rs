@@ -1,9 +1,8 @@
 //! The memory of a slab's slots, on pages of its own.
 
-use std::slice;
 use std::sync::Arc;
 
-use crate::fabric::{Call, GRH_BYTES, ReceiveSlots, Result, SLOT_BYTES, SlabLayout};
+use crate::fabric::{Call, Result, SLOT_BYTES, SlabLayout};
 use crate::os::memory::Mapping;
 
 /// The send slots, then the receive slots.
@@ -33,20 +32,5 @@ impl Pages {
         assert!(slot < self.layout.receive_slots, "no receive slot {slot}");
         let index = usize::from(self.layout.send_slots) + usize::from(slot);
         self.as_ptr().wrapping_add(index * SLOT_BYTES)
-    }
-}
-
-impl ReceiveSlots for Arc<Pages> {
-    fn slot(&self, slot: u16) -> &[u8] {
-        // SAFETY: the slot lies within the mapping, and the device writes only to posted slots,
-        // which the trait forbids to borrow.
-        unsafe { slice::from_raw_parts(self.receive_slot(slot), SLOT_BYTES) }
-    }
-
-    fn route_header(&self, slot: u16) -> [u8; GRH_BYTES] {
-        *self
-            .slot(slot)
-            .first_chunk()
-            .expect("a slot has room for it")
     }
 }

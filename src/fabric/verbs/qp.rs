@@ -7,15 +7,11 @@ use rdma_sys as sys;
 use sys::ibv_qp_attr_mask as mask;
 use sys::ibv_qp_state::*;
 
-use super::Verbs;
 use super::cq::Cq;
 use super::domain::Domain;
 use super::handle::{Handle, Zeroed};
 use super::region::Region;
-use crate::fabric::{Call, QpParts, QpState, Result};
-
-/// Inline sizes to ask for, in turn. No call tells what a device allows; it just refuses more.
-const INLINE_WISHES: [u32; 3] = [256, 64, 0];
+use crate::fabric::{Call, Fabric, QpParts, QpState, Result};
 
 pub struct Qp {
     raw: Handle<sys::ibv_qp>,
@@ -26,18 +22,41 @@ pub struct Qp {
 }
 
 impl Qp {
-    pub(super) fn create(domain: &Arc<Domain>, parts: &QpParts<'_, Verbs>) -> Result<Arc<Self>> {
-        let [first, fallbacks @ ..] = INLINE_WISHES;
-        let (raw, inline_max) = fallbacks
-            .into_iter()
-            .fold(create_raw(domain, parts, first), |result, smaller| {
-                result.or_else(|_| create_raw(domain, parts, smaller))
-            })?;
+    pub(super) fn create(
+        domain: &Arc<Domain>,
+        region: &Arc<Region>,
+        parts: &QpParts<'_, impl Fabric<Cq = Arc<Cq>>>,
+    ) -> Result<Arc<Self>> {
+        let cqs = [parts.send_cq, parts.receive_cq].map(Arc::clone);
+        // A driver would take another driver's completion queue for its own private structure.
+        if !cqs.iter().all(|cq| cq.is_on_device_of(domain)) {
+            return Err(Call::CreateQp.failed(libc::EINVAL));
+        }
+        let create = |max_inline_data| -> Result<_> {
+            let mut attributes = sys::ibv_qp_init_attr {
+                send_cq: parts.send_cq.as_ptr(),
+                recv_cq: parts.receive_cq.as_ptr(),
+                cap: sys::ibv_qp_cap {
+                    max_send_wr: parts.send_depth.into(),
+                    max_recv_wr: parts.receive_depth.into(),
+                    max_send_sge: 1,
+                    max_recv_sge: 1,
+                    max_inline_data,
+                },
+                qp_type: sys::ibv_qp_type::IBV_QPT_UD,
+                ..Zeroed::zeroed()
+            };
+            // SAFETY: the domain and both queues are alive, and the attributes outlive the call.
+            let raw = unsafe { sys::ibv_create_qp(domain.as_ptr(), &mut attributes) };
+            Ok((Call::CreateQp.created(raw)?, attributes.cap.max_inline_data))
+        };
+        // No call reports a device's inline limit. It only refuses a size above it.
+        let (raw, inline_max) = create(256).or_else(|_| create(64)).or_else(|_| create(0))?;
         Ok(Arc::new(Self {
             raw,
             inline_max,
-            cqs: [Arc::clone(parts.send_cq), Arc::clone(parts.receive_cq)],
-            region: Arc::clone(parts.slab.region()),
+            cqs,
+            region: Arc::clone(region),
             domain: Arc::clone(domain),
         }))
     }
@@ -50,8 +69,13 @@ impl Qp {
         self.inline_max
     }
 
-    pub(super) fn uses(&self, region: &Arc<Region>) -> bool {
-        Arc::ptr_eq(&self.region, region)
+    pub(super) fn domain(&self) -> &Arc<Domain> {
+        &self.domain
+    }
+
+    /// A queue pair keeps only its own slab's memory alive, so it must post no other.
+    pub(super) fn assert_uses(&self, region: &Arc<Region>) {
+        assert!(Arc::ptr_eq(&self.region, region), "a foreign slab");
     }
 
     pub(super) fn number(&self) -> u32 {
@@ -118,29 +142,4 @@ impl Drop for Qp {
             self.cqs.iter().for_each(|cq| cq.abandon());
         }
     }
-}
-
-/// Returns the inline size that was granted too.
-fn create_raw(
-    domain: &Domain,
-    parts: &QpParts<'_, Verbs>,
-    max_inline_data: u32,
-) -> Result<(Handle<sys::ibv_qp>, u32)> {
-    let mut attributes = sys::ibv_qp_init_attr {
-        send_cq: parts.send_cq.as_ptr(),
-        recv_cq: parts.receive_cq.as_ptr(),
-        cap: sys::ibv_qp_cap {
-            max_send_wr: parts.send_depth.into(),
-            max_recv_wr: parts.receive_depth.into(),
-            max_send_sge: 1,
-            max_recv_sge: 1,
-            max_inline_data,
-        },
-        qp_type: sys::ibv_qp_type::IBV_QPT_UD,
-        ..Zeroed::zeroed()
-    };
-    // SAFETY: the domain and both queues are alive, and the attributes outlive the call.
-    let raw =
-        Call::CreateQp.created(unsafe { sys::ibv_create_qp(domain.as_ptr(), &mut attributes) })?;
-    Ok((raw, attributes.cap.max_inline_data))
 }

@@ -10,12 +10,14 @@ use super::chain::{Chain, Refusal};
 use super::domain::Domain;
 use super::qp::Qp;
 use super::region::Region;
+use super::view::{Leases, View};
 use crate::fabric::{
     Call, PartlyPosted, ReceiveRequest, Result, SLOT_BYTES, SendRequest, SlabLayout,
 };
 
 pub struct Slab {
     region: Arc<Region>,
+    leases: Leases,
     sends: Chain<sys::ibv_send_wr>,
     receives: Chain<sys::ibv_recv_wr>,
 }
@@ -24,6 +26,7 @@ impl Slab {
     pub(super) fn register(domain: &Arc<Domain>, layout: SlabLayout) -> Result<Self> {
         let region = Region::register(domain, layout)?;
         Ok(Self {
+            leases: Leases::new(region.pages(), layout.receive_slots),
             sends: Chain::new(layout.send_slots, region.local_key()),
             receives: Chain::new(layout.receive_slots, region.local_key()),
             region,
@@ -32,6 +35,10 @@ impl Slab {
 
     pub(super) fn region(&self) -> &Arc<Region> {
         &self.region
+    }
+
+    pub(super) fn lease(&self, slot: u16) -> Arc<View> {
+        self.leases.lease(slot)
     }
 
     pub(super) fn fill_send_slot(&mut self, slot: u16, [head, body]: [&[u8]; 2]) {
@@ -52,10 +59,7 @@ impl Slab {
         qp: &Qp,
         chain: impl Iterator<Item = SendRequest<'a, Ah>>,
     ) -> Result<(), PartlyPosted> {
-        assert!(
-            qp.uses(&self.region),
-            "a queue pair posts only from its own slab"
-        );
+        qp.assert_uses(&self.region);
         let pages = self.region.pages();
         self.sends.post(
             chain,
@@ -70,7 +74,7 @@ impl Slab {
                 request.opcode = sys::ibv_wr_opcode::IBV_WR_SEND;
                 request.send_flags = send_flags(&send, segment.length <= qp.inline_max());
                 request.wr.ud = sys::ud_t {
-                    ah: send.ah.as_ptr(),
+                    ah: send.ah.as_ptr_in(qp.domain()),
                     remote_qpn: send.qpn,
                     remote_qkey: send.qkey,
                 };
@@ -94,15 +98,14 @@ impl Slab {
         qp: &Qp,
         chain: impl Iterator<Item = ReceiveRequest>,
     ) -> Result<(), PartlyPosted> {
-        assert!(
-            qp.uses(&self.region),
-            "a queue pair posts only from its own slab"
-        );
-        let pages = self.region.pages();
+        qp.assert_uses(&self.region);
         self.receives.post(
             chain,
             |receive, request, segment| {
-                segment.addr = pages.receive_slot(receive.slot).expose_provenance() as u64;
+                segment.addr = self
+                    .leases
+                    .address_to_post(receive.slot)
+                    .expose_provenance() as u64;
                 segment.length = SLOT_BYTES as u32;
                 request.wr_id = receive.wr_id;
             },
