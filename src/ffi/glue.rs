@@ -6,9 +6,8 @@
 use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
 use std::ptr;
 
-use super::instance::Instance;
+use super::instance::{Instance, status, with_instance};
 use super::types::{totemiba_config, totemiba_host};
-use super::{status, with_instance};
 use crate::wire::path_set::PATHS;
 
 /// Opens a ring, on the loop's thread. It starts work from the loop, and waits there for a device
@@ -27,9 +26,9 @@ pub unsafe extern "C" fn totemiba_ring_open_v1(
         return ptr::null_mut();
     };
     // SAFETY: the caller's promise covers the pointers inside both structures.
-    let instance = unsafe { Instance::open(config, host, glue) };
-    instance.map_or(ptr::null_mut(), |instance| {
-        ptr::from_ref(instance).cast_mut().cast()
+    let ring = unsafe { Instance::open(config, host, glue) };
+    ring.map_or(ptr::null_mut(), |ring| {
+        ptr::from_ref(ring).cast_mut().cast()
     })
 }
 
@@ -59,18 +58,14 @@ pub unsafe extern "C" fn totemiba_ring_timer(context: *mut c_void) {
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn totemiba_ring_net_mtu(context: *mut c_void) -> c_uint {
     // SAFETY: the caller's promise.
-    unsafe { with_instance(context, c_uint::MAX, |instance| instance.driver.net_mtu()) }
+    unsafe { with_instance(context, c_uint::MAX, |ring| ring.driver.net_mtu()) }
 }
 
 /// The MTU of a path's port, or 0 while the path has no active port.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn totemiba_ring_port_mtu(context: *mut c_void, path: c_uint) -> c_uint {
     // SAFETY: the caller's promise.
-    let status = unsafe {
-        with_instance(context, None, |instance| {
-            instance.driver.status(path as usize)
-        })
-    };
+    let status = unsafe { with_instance(context, None, |ring| ring.driver.status(path as usize)) };
     status
         .and_then(|status| status.port_mtu())
         .map_or(0, Into::into)
@@ -84,8 +79,7 @@ pub unsafe extern "C" fn totemiba_ring_reaches(
     nodeid: c_uint,
     path: c_uint,
 ) -> bool {
-    let paths =
-        |instance: &Instance| Some(instance.driver.paths_to(instance.node_address(nodeid)?));
+    let paths = |ring: &Instance| Some(ring.driver.paths_to(ring.node_address(nodeid)?));
     // SAFETY: the caller's promise.
     let paths = unsafe { with_instance(context, None, paths) };
     paths.is_some_and(|paths| (path as usize) < PATHS && paths.contains(path as usize))
@@ -95,11 +89,7 @@ pub unsafe extern "C" fn totemiba_ring_reaches(
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn totemiba_ring_crypto_set(context: *mut c_void, protect: bool) -> c_int {
     // SAFETY: the caller's promise.
-    unsafe {
-        with_instance(context, -1, |instance| {
-            status(instance.set_protection(protect))
-        })
-    }
+    unsafe { status(context, |ring| ring.set_protection(protect)) }
 }
 
 /// Compares a configuration that is about to be reloaded with the running one. Returns 0 if it
@@ -111,11 +101,8 @@ pub unsafe extern "C" fn totemiba_ring_check_reload(
 ) -> c_int {
     // SAFETY: the caller's promise, which covers the pointers inside the structure.
     unsafe {
-        let Some(config) = config.as_ref() else {
-            return -1;
-        };
-        with_instance(context, -1, |instance| {
-            status(instance.check_reload(config))
+        status(context, |ring| {
+            config.as_ref().is_some_and(|new| ring.check_reload(new))
         })
     }
 }
@@ -125,11 +112,7 @@ pub unsafe extern "C" fn totemiba_ring_check_reload(
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn totemiba_ring_target_node(context: *mut c_void, nodeid: c_uint) -> c_int {
     // SAFETY: the caller's promise.
-    unsafe {
-        with_instance(context, -1, |instance| {
-            status(instance.set_target_node(nodeid))
-        })
-    }
+    unsafe { status(context, |ring| ring.set_target_node(nodeid)) }
 }
 
 /// The name of a statistic, such as `link0.frames_sent`, or NULL beyond the last. It is never
@@ -139,11 +122,7 @@ pub unsafe extern "C" fn totemiba_ring_stat_name(
     context: *mut c_void,
     index: c_uint,
 ) -> *const c_char {
-    let name = |instance: &'static Instance| {
-        instance
-            .reporter
-            .statistic_name(&instance.driver, index as usize)
-    };
+    let name = |ring: &'static Instance| ring.reporter.statistic_name(&ring.driver, index as usize);
     // SAFETY: the caller's promise.
     unsafe { with_instance(context, None, name) }.map_or(ptr::null(), CStr::as_ptr)
 }
@@ -160,19 +139,17 @@ pub unsafe extern "C" fn totemiba_ring_stat(
     }
     // SAFETY: the caller's promise, for all three pointers.
     unsafe {
-        let found = with_instance(context, None, |instance| {
-            instance
-                .reporter
-                .statistic(&instance.driver, CStr::from_ptr(name))
-        });
-        status(found.map(|found| value.write(found)).is_some())
+        status(context, |ring| {
+            let found = ring.reporter.statistic(&ring.driver, CStr::from_ptr(name));
+            found.map(|found| value.write(found)).is_some()
+        })
     }
 }
 
 /// Starts the counting statistics again from zero. `totemiba-ctl status` goes on counting.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn totemiba_ring_stats_clear(context: *mut c_void) {
-    let clear = |instance: &Instance| instance.reporter.clear_statistics(&instance.driver);
+    let clear = |ring: &Instance| ring.reporter.clear_statistics(&ring.driver);
     // SAFETY: the caller's promise.
     unsafe { with_instance(context, (), clear) }
 }

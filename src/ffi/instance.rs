@@ -1,6 +1,6 @@
 //! What a context pointer points to.
 
-use std::ffi::{CStr, CString, c_void};
+use std::ffi::{CStr, CString, c_int, c_void};
 use std::net::IpAddr;
 use std::os::fd::AsRawFd;
 use std::sync::atomic::{AtomicU32, Ordering};
@@ -36,6 +36,29 @@ pub(super) struct Instance {
     address_text: OnceLock<CString>,
 }
 
+/// Runs `action` on the ring, or returns `if_null`.
+///
+/// # Safety
+/// `context` is NULL or came from `totemiba_ring_open_v1`.
+pub(super) unsafe fn with_instance<T>(
+    context: *mut c_void,
+    if_null: T,
+    action: impl FnOnce(&'static Instance) -> T,
+) -> T {
+    // SAFETY: an instance is never freed, and is only ever shared.
+    unsafe { context.cast::<Instance>().as_ref() }.map_or(if_null, action)
+}
+
+/// Returns 0 if `action` succeeds on the ring, and otherwise -1.
+///
+/// # Safety
+/// As for [`with_instance`].
+pub(super) unsafe fn status(context: *mut c_void, action: impl FnOnce(&Instance) -> bool) -> c_int {
+    // SAFETY: the caller's promise.
+    let success = unsafe { with_instance(context, false, action) };
+    if success { 0 } else { -1 }
+}
+
 impl Instance {
     /// # Safety
     /// As for `totemiba_ring_open_v1`.
@@ -50,7 +73,8 @@ impl Instance {
             .unwrap_or_default();
         // SAFETY: the caller's promise.
         let services = unsafe { Services::new(host, glue, Progress::new(config, configured)) }?;
-        let services = startup::enrol(services);
+        let services = &*Box::leak(Box::new(services));
+        startup::register(services);
         panic::log_through(services);
         // SAFETY: the caller's promise.
         match unsafe { Self::start(config, services) } {

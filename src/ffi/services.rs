@@ -95,11 +95,6 @@ impl Services {
         unsafe { (self.table.unwatch)(self.glue, fd) }
     }
 
-    pub fn iface_change(&self, address: &totem_ip_address) {
-        // SAFETY: promised to `new`; the address outlives the call.
-        unsafe { (self.table.iface_change)(self.glue, address) }
-    }
-
     /// `None` once the ring has been finalized.
     pub fn poller(&self) -> Option<Arc<Poller>> {
         self.scope.get()?.poller.upgrade()
@@ -134,6 +129,17 @@ impl Services {
     }
 }
 
+impl startup::Ring for Services {
+    fn progress(&self) -> &Progress {
+        &self.progress
+    }
+
+    fn iface_change(&self, address: &totem_ip_address) {
+        // SAFETY: promised to `new`; the address outlives the call.
+        unsafe { (self.table.iface_change)(self.glue, address) }
+    }
+}
+
 impl Host for &'static Services {
     fn now(&self) -> Time {
         self.epoch.elapsed()
@@ -155,7 +161,7 @@ impl Host for &'static Services {
         // SAFETY: promised to `new`; the address outlives the call.
         let found = unsafe { (self.table.local_address)(self.glue, &mut address) } == 0;
         let ip = address.ip().filter(|_| found)?;
-        startup::on_address(self, address);
+        startup::on_address(*self, address);
         Some(ip)
     }
 
@@ -226,7 +232,7 @@ impl Host for &'static Services {
     }
 
     fn joined(&self, _local: IpAddr) {
-        startup::on_joined(self);
+        startup::on_joined(*self);
     }
 
     fn deliver(&self, buffer: &[u8], len: usize, from: IpAddr) {

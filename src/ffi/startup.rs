@@ -6,12 +6,17 @@
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, OnceLock};
 
-use super::services::Services;
 use super::types::{totem_ip_address, totemiba_config};
 use crate::os::thread::lock;
 
+pub(super) trait Ring: Sync {
+    fn progress(&self) -> &Progress;
+    /// Calls the host's `iface_change_fn`.
+    fn iface_change(&self, address: &totem_ip_address);
+}
+
 /// Every ring that was ever opened.
-static RINGS: Mutex<Vec<&'static Services>> = Mutex::new(Vec::new());
+static RINGS: Mutex<Vec<&'static dyn Ring>> = Mutex::new(Vec::new());
 
 /// How far one ring has come.
 pub(super) struct Progress {
@@ -66,49 +71,43 @@ impl Progress {
     }
 }
 
-pub(super) fn enrol(services: Services) -> &'static Services {
-    let services = Box::leak(Box::new(services));
-    lock(&RINGS).push(services);
-    services
+pub(super) fn register(ring: &'static dyn Ring) {
+    lock(&RINGS).push(ring);
 }
 
-pub(super) fn on_address(ring: &'static Services, address: totem_ip_address) {
-    ring.progress.address.get_or_init(|| address);
+pub(super) fn on_address(ring: &'static dyn Ring, address: totem_ip_address) {
+    ring.progress().address.get_or_init(|| address);
     report(ring);
 }
 
-pub(super) fn on_joined(ring: &'static Services) {
-    ring.progress.joined.store(true, Ordering::Relaxed);
+pub(super) fn on_joined(ring: &'static dyn Ring) {
+    ring.progress().joined.store(true, Ordering::Relaxed);
     report(ring);
 }
 
-fn report(ring: &'static Services) {
+fn report(ring: &'static dyn Ring) {
     let rings = rings_of_node(ring);
     let any_joined = rings
         .iter()
-        .any(|ring| ring.progress.joined.load(Ordering::Relaxed));
-    let identity = rings.first().and_then(|first| first.progress.address.get());
+        .any(|ring| ring.progress().joined.load(Ordering::Relaxed));
+    let identity = rings
+        .first()
+        .and_then(|first| first.progress().address.get());
     let Some(identity) = identity.filter(|_| any_joined) else {
         return;
     };
     for ring in rings {
-        let Progress {
-            address,
-            configured,
-            reported,
-            reported_own_address,
-            ..
-        } = &ring.progress;
-        let first_report = !reported.swap(true, Ordering::Relaxed);
-        match address.get() {
+        let progress = ring.progress();
+        let first_report = !progress.reported.swap(true, Ordering::Relaxed);
+        match progress.address.get() {
             // A second report replaces the configured address, to which no token could be sent.
-            Some(own) if !reported_own_address.swap(true, Ordering::Relaxed) => {
+            Some(own) if !progress.reported_own_address.swap(true, Ordering::Relaxed) => {
                 ring.iface_change(own)
             }
             None if first_report => {
                 ring.iface_change(&totem_ip_address {
                     nodeid: identity.nodeid,
-                    ..*configured
+                    ..progress.configured
                 });
             }
             _ => {}
@@ -117,15 +116,16 @@ fn report(ring: &'static Services) {
 }
 
 /// In the host's order, which is that in which they were opened.
-fn rings_of_node(ring: &'static Services) -> Vec<&'static Services> {
-    if !ring.progress.has_sibling {
+fn rings_of_node(ring: &'static dyn Ring) -> Vec<&'static dyn Ring> {
+    if !ring.progress().has_sibling {
         return vec![ring];
     }
-    let is_sibling =
-        |other: &Progress| other.node == ring.progress.node && !other.ended.load(Ordering::Relaxed);
+    let is_sibling = |other: &Progress| {
+        other.node == ring.progress().node && !other.ended.load(Ordering::Relaxed)
+    };
     lock(&RINGS)
         .iter()
         .copied()
-        .filter(|other| is_sibling(&other.progress))
+        .filter(|other| is_sibling(other.progress()))
         .collect()
 }

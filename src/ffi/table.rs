@@ -7,25 +7,25 @@
 use std::ffi::{c_char, c_int, c_uint, c_void};
 use std::ptr;
 
-use super::instance::Instance;
+use super::buffers;
+use super::instance::{Instance, status, with_instance};
 use super::types::totem_ip_address;
-use super::{buffers, status, with_instance};
 use crate::ring::Outgoing;
 
 /// # Safety
 /// As for the module.
 unsafe fn send(context: *mut c_void, kind: Outgoing, msg: *const c_void, len: c_uint) -> c_int {
-    let send = |instance: &Instance| {
+    let send = |ring: &Instance| {
         let len = len as usize;
-        if msg.is_null() || !instance.accepts_length(len) {
-            return -1;
+        if msg.is_null() || !ring.accepts_length(len) {
+            return false;
         }
         // SAFETY: the host passes `len` readable bytes, and we copy them before returning.
         let frame = unsafe { std::slice::from_raw_parts(msg.cast::<u8>(), len) };
-        status(instance.send(kind, frame))
+        ring.send(kind, frame)
     };
     // SAFETY: the caller's promise.
-    unsafe { with_instance(context, -1, send) }
+    unsafe { status(context, send) }
 }
 
 /// Sends a token to the current target, behind all batched multicasts. While the target is being
@@ -67,18 +67,14 @@ pub unsafe extern "C" fn totemiba_mcast_noflush_send(
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn totemiba_recv_flush(context: *mut c_void) -> c_int {
     // SAFETY: the caller's promise.
-    unsafe {
-        with_instance(context, -1, |instance| {
-            status(instance.driver.receive_flush())
-        })
-    }
+    unsafe { status(context, |ring| ring.driver.receive_flush()) }
 }
 
 /// Posts the batched multicasts: inside `deliver_fn`, at the latest when that returns.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn totemiba_send_flush(context: *mut c_void) -> c_int {
     // SAFETY: the caller's promise.
-    unsafe { with_instance(context, -1, |instance| status(instance.driver.send_flush())) }
+    unsafe { status(context, |ring| ring.driver.send_flush()) }
 }
 
 /// Discards the pending multicasts. Returns 1 if there were any, and otherwise 0: never -1, on
@@ -86,18 +82,14 @@ pub unsafe extern "C" fn totemiba_send_flush(context: *mut c_void) -> c_int {
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn totemiba_recv_mcast_empty(context: *mut c_void) -> c_int {
     // SAFETY: the caller's promise.
-    unsafe {
-        with_instance(context, 0, |instance| {
-            instance.driver.discard_multicasts().into()
-        })
-    }
+    unsafe { with_instance(context, 0, |ring| ring.driver.discard_multicasts().into()) }
 }
 
 /// Reports a lost token: stops resolving its target, and checks the port and the queue pairs.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn totemiba_iface_check(context: *mut c_void) -> c_int {
     // SAFETY: the caller's promise.
-    unsafe { with_instance(context, -1, |instance| status(instance.driver.token_lost())) }
+    unsafe { status(context, |ring| ring.driver.token_lost()) }
 }
 
 /// Tells how many nodes the ring has. A node that is alone checks its port every second.
@@ -110,11 +102,7 @@ pub unsafe extern "C" fn totemiba_processor_count_set(
         return -1;
     };
     // SAFETY: the caller's promise.
-    unsafe {
-        with_instance(context, -1, |instance| {
-            status(instance.driver.set_ring_size(count))
-        })
-    }
+    unsafe { status(context, |ring| ring.driver.set_ring_size(count)) }
 }
 
 /// Chooses where tokens go, and calls `target_set_completed` before it returns.
@@ -128,22 +116,14 @@ pub unsafe extern "C" fn totemiba_token_target_set(
         return -1;
     };
     // SAFETY: the caller's promise.
-    unsafe {
-        with_instance(context, -1, |instance| {
-            status(instance.driver.set_target(Some(ip)))
-        })
-    }
+    unsafe { status(context, |ring| ring.driver.set_target(Some(ip))) }
 }
 
 /// This node's address as text, or the configured one until it is known. Never NULL, never freed.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn totemiba_iface_print(context: *mut c_void) -> *const c_char {
     // SAFETY: the caller's promise.
-    unsafe {
-        with_instance(context, c"".as_ptr(), |instance| {
-            instance.address_text().as_ptr()
-        })
-    }
+    unsafe { with_instance(context, c"".as_ptr(), |ring| ring.address_text().as_ptr()) }
 }
 
 /// Copies this node's address. Returns -1 until it is known.
@@ -169,7 +149,7 @@ pub unsafe extern "C" fn totemiba_iface_get(
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn totemiba_finalize(context: *mut c_void) -> c_int {
     // SAFETY: the caller's promise.
-    unsafe { with_instance(context, -1, |instance| status(instance.finalize())) }
+    unsafe { status(context, |ring| ring.finalize()) }
 }
 
 /// Room for the largest frame that can be delivered, and the header that recovery wraps it in.

@@ -8,7 +8,7 @@ use std::path::Path;
 use source::Name;
 
 /// Folders that still have a circle.
-const EXCEPTIONS: &[&str] = &["ffi", "fabric"];
+const EXCEPTIONS: &[&str] = &[];
 
 fn imports() -> BTreeSet<(Name, Name)> {
     source::imports(&Path::new(env!("CARGO_MANIFEST_DIR")).join("src"))

@@ -11,9 +11,8 @@ use rdma_sys as sys;
 use super::gate::{Gate, LIBRDMACM};
 use super::handle::Handle;
 use super::poller::{Poller, Source, Watched};
-use super::request::Request;
-use super::{cm_event, devices, removal};
-use crate::fabric::{Call, CmEvent, Error, Result, Tag};
+use super::{devices, removal};
+use crate::fabric::{Call, Error, Result};
 
 /// Exists while the kernel's `rdma_ucm` is loaded.
 const RDMA_UCM_IN_SYSFS: &str = "/sys/class/misc/rdma_cm";
@@ -47,35 +46,30 @@ impl Channel {
         self.watched.file().0.as_ptr()
     }
 
-    /// Copies the next event and acknowledges it. It never waits for a worker.
-    pub(super) fn fetch(self: &Arc<Self>) -> Result<Option<(Tag, CmEvent<Request>)>> {
+    /// Passes the next event to `copy`, and acknowledges it. It never waits for a worker.
+    pub(super) fn fetch<T>(
+        &self,
+        copy: impl FnOnce(&sys::rdma_cm_event) -> T,
+    ) -> Result<Option<T>> {
+        let fetch = || {
+            if self.dangling.load(Ordering::Relaxed) {
+                return Ok(None);
+            }
+            let mut event = ptr::null_mut();
+            // SAFETY: the channel is alive, and so is every membership that its events point at.
+            // The acknowledgement touches the membership too, so it stays inside the gates.
+            unsafe {
+                if !Call::GetCmEvent.fetched(sys::rdma_get_cm_event(self.as_ptr(), &mut event))? {
+                    return Ok(None);
+                }
+                let copy = copy(&*event);
+                sys::rdma_ack_cm_event(event);
+                Ok(Some(copy))
+            }
+        };
         let poller = self.watched.poller();
-        let fetch = || LIBRDMACM.pass(poller, || self.fetch_past_the_gates());
-        let fetched = self.leaving.pass(poller, fetch);
+        let fetched = self.leaving.pass(poller, || LIBRDMACM.pass(poller, fetch));
         fetched.flatten().unwrap_or(Ok(None))
-    }
-
-    fn fetch_past_the_gates(self: &Arc<Self>) -> Result<Option<(Tag, CmEvent<Request>)>> {
-        if self.dangling.load(Ordering::Relaxed) {
-            return Ok(None);
-        }
-        let mut event = ptr::null_mut();
-        // SAFETY: the channel is alive, and so is every membership that its events point at.
-        match Call::GetCmEvent.check(unsafe { sys::rdma_get_cm_event(self.as_ptr(), &mut event) }) {
-            Ok(()) => {}
-            Err(Error {
-                errno: libc::EAGAIN,
-                ..
-            }) => return Ok(None),
-            Err(error) => return Err(error),
-        }
-        // SAFETY: the event is fresh from this channel, and unused after its one acknowledgement.
-        // That touches the membership too, so it belongs behind the gate.
-        unsafe {
-            let copy = cm_event::copy(&*event, self);
-            sys::rdma_ack_cm_event(event);
-            Ok(Some(copy))
-        }
     }
 
     /// Runs `leave` while no event is being fetched. If it fails, none ever is again.

@@ -10,15 +10,17 @@ use super::ah::route_from;
 use super::channel::Channel;
 use super::handle::Handle;
 use super::request::Request;
-use crate::fabric::{CmEvent, Remote, Tag};
+use crate::fabric::{CmEvent, Remote, Result, Tag};
+
+pub(super) fn fetch(channel: &Arc<Channel>) -> Result<Option<(Tag, CmEvent<Request>)>> {
+    // SAFETY: the channel passes each of its events once, before it acknowledges it.
+    channel.fetch(|event| unsafe { copy(event, channel) })
+}
 
 /// # Safety
 ///
 /// `event` came from `channel`, has not been acknowledged, and is copied only once.
-pub(super) unsafe fn copy(
-    event: &sys::rdma_cm_event,
-    channel: &Arc<Channel>,
-) -> (Tag, CmEvent<Request>) {
+unsafe fn copy(event: &sys::rdma_cm_event, channel: &Arc<Channel>) -> (Tag, CmEvent<Request>) {
     let status = event.status;
     // SAFETY: all our ids are datagram ids, and librdmacm zeroes what an event does not use.
     let datagram = unsafe { &event.param.ud };

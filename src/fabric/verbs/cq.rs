@@ -11,7 +11,7 @@ use rdma_sys as sys;
 use super::domain::Domain;
 use super::handle::{Handle, Zeroed};
 use super::poller::{Poller, Source, Watched};
-use crate::fabric::{Call, Completion, Error, POLL_BATCH, Result, Sender, Wake};
+use crate::fabric::{Call, Completion, POLL_BATCH, Result, Sender, Wake};
 
 pub struct Cq {
     raw: Handle<sys::ibv_cq>,
@@ -114,18 +114,12 @@ impl Cq {
         let (mut cq, mut key) = (ptr::null_mut(), ptr::null_mut());
         // SAFETY: the channel is alive, and both outputs outlive the call.
         let code = unsafe { sys::ibv_get_cq_event(channel.file().0.as_ptr(), &mut cq, &mut key) };
-        match Call::GetCqEvent.check(code) {
-            Ok(()) => {
-                // SAFETY: the channel serves this queue alone, and one event was fetched.
-                unsafe { sys::ibv_ack_cq_events(self.as_ptr(), 1) };
-                Ok(true)
-            }
-            Err(Error {
-                errno: libc::EAGAIN,
-                ..
-            }) => Ok(false),
-            Err(error) => Err(error),
+        let fetched = Call::GetCqEvent.fetched(code)?;
+        if fetched {
+            // SAFETY: the channel serves this queue alone, and one event was fetched.
+            unsafe { sys::ibv_ack_cq_events(self.as_ptr(), 1) };
         }
+        Ok(fetched)
     }
 
     pub(super) fn arm(&self, wake: Wake) -> Result<()> {

@@ -26,6 +26,14 @@ impl Call {
         }
     }
 
+    /// For non-blocking reads of an event. Returns whether there was one.
+    pub(super) fn fetched(self, code: c_int) -> Result<bool> {
+        match self.check(code) {
+            Err(error) if error.errno == libc::EAGAIN => Ok(false),
+            result => result.map(|()| true),
+        }
+    }
+
     /// For constructors, which return null with errno set.
     pub(super) fn created<T>(self, object: *mut T) -> Result<Handle<T>> {
         Handle::new(object).ok_or_else(|| self.last_error())

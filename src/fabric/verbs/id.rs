@@ -12,7 +12,6 @@ use super::address::Address;
 use super::channel::Channel;
 use super::gate::LIBRDMACM;
 use super::handle::{Handle, Zeroed};
-use super::request::sidr_parameters;
 use crate::fabric::{Call, Error, Gid, PortSpace, Result, Tag};
 use crate::os::interface::Interface;
 use crate::os::thread::lock;
@@ -203,6 +202,16 @@ impl Drop for Id {
 pub(super) unsafe fn destroy(id: *mut sys::rdma_cm_id) {
     // SAFETY: the caller's promise, and events are acknowledged as they are fetched.
     LIBRDMACM.close_during(|| unsafe { sys::rdma_destroy_id(id) });
+}
+
+/// The result points at `private_data`.
+pub(super) fn sidr_parameters(call: Call, private_data: &[u8]) -> Result<sys::rdma_conn_param> {
+    let len = u8::try_from(private_data.len());
+    Ok(sys::rdma_conn_param {
+        private_data: private_data.as_ptr().cast(),
+        private_data_len: len.map_err(|_| call.failed(libc::EINVAL))?,
+        ..Zeroed::zeroed()
+    })
 }
 
 /// The operator's remedy depends on the errno, so it comes from the interfaces rather than from

@@ -145,7 +145,7 @@ impl Fabric for Verbs {
     }
 
     fn next_cm_event(&self, channel: &Self::Channel) -> Result<Option<Fetched<Self>>> {
-        Ok(channel.fetch()?.map(|(tag, event)| Fetched {
+        Ok(cm_event::fetch(channel)?.map(|(tag, event)| Fetched {
             tag,
             event,
             receipt: Acknowledged,

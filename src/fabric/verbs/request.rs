@@ -5,8 +5,8 @@ use std::sync::Arc;
 use rdma_sys as sys;
 
 use super::channel::Channel;
-use super::handle::{Handle, Zeroed};
-use super::id;
+use super::handle::Handle;
+use super::id::{self, sidr_parameters};
 use crate::fabric::{Call, Result};
 
 pub struct Request {
@@ -40,16 +40,4 @@ impl Drop for Request {
         // SAFETY: the id is ours, and is not used again.
         unsafe { id::destroy(self.raw.as_ptr()) };
     }
-}
-
-/// The result points at `private_data`.
-pub(super) fn sidr_parameters(call: Call, private_data: &[u8]) -> Result<sys::rdma_conn_param> {
-    Ok(sys::rdma_conn_param {
-        private_data: private_data.as_ptr().cast(),
-        private_data_len: private_data
-            .len()
-            .try_into()
-            .map_err(|_| call.failed(libc::EINVAL))?,
-        ..Zeroed::zeroed()
-    })
 }

@@ -4,9 +4,7 @@
 //! To refuse a member's message would stall the ring for good, so only what no corosync sends is
 //! refused. docs/wire-format.md lists what that leaves unchecked.
 
-use std::net::IpAddr;
-
-use super::{
+use super::dialect::{
     COMMIT_TOKEN, DATA, Dialect, HOLD_CANCEL, JOIN, Layout, MERGE_DETECT, ORF_TOKEN, RING_TESTS,
     Reader,
 };
@@ -18,8 +16,6 @@ const RETRANSMIT_REQUESTS_MAX: usize = 30;
 const RING_TEST_BYTES: usize = 12;
 const V3_VERSION: u8 = 3;
 const ENCAPSULATED: u8 = 1;
-/// A `totem_ip_address`: node id, family, address.
-const ADDRESS_BYTES: usize = 22;
 /// totempg's header, which ends in the count of the packed messages. Their lengths follow.
 const PACKING_BYTES: usize = 8;
 
@@ -39,13 +35,6 @@ impl Limits {
     pub fn message_bytes(self) -> usize {
         self.frame_bytes.max(MEMBERSHIP_BYTES_MAX)
     }
-}
-
-/// Who a message says that it is from.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum ClaimedSender {
-    Address(IpAddr),
-    NodeId(u32),
 }
 
 impl Dialect {
@@ -131,25 +120,5 @@ impl Dialect {
         (0..count).try_fold(lengths + 2 * count, |end, index| {
             end.checked_add(message.short(lengths + 2 * index)?.into())
         })
-    }
-
-    /// On 1.4 and 2.x, a node's entry ends in its address on each of two rings.
-    pub(super) fn ring_address(
-        self,
-        message: Reader<'_>,
-        entry: usize,
-        ring: usize,
-    ) -> Option<IpAddr> {
-        let offset = entry + self.layout().node_bytes - (2 - ring.min(1)) * ADDRESS_BYTES;
-        match i32::from(message.short(offset + 4)?) {
-            libc::AF_INET => field::<4>(message.bytes, offset + 6).map(Into::into),
-            libc::AF_INET6 => field::<16>(message.bytes, offset + 6).map(Into::into),
-            _ => None,
-        }
-    }
-
-    /// For the multicasts that can start a membership round. `ring` is the host's ring number.
-    pub fn claimed_sender(self, frame: &[u8], ring: usize) -> Option<ClaimedSender> {
-        self.origin(frame, ring).map(|origin| origin.name)
     }
 }

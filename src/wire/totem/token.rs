@@ -1,11 +1,20 @@
 //! What a message tells of its ring: the ring's id, its members, and who passed a token on.
 
-use super::{COMMIT_TOKEN, ClaimedSender, DATA, Dialect, JOIN, MERGE_DETECT, ORF_TOKEN, Reader};
+use std::net::IpAddr;
+
+use super::dialect::{COMMIT_TOKEN, DATA, Dialect, JOIN, MERGE_DETECT, ORF_TOKEN, Reader};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct RingId {
     representative: u32,
     seq: u64,
+}
+
+/// Who a message says that it is from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ClaimedSender {
+    Address(IpAddr),
+    NodeId(u32),
 }
 
 /// An entry of a membership list.
@@ -89,6 +98,11 @@ impl Dialect {
             return None;
         }
         self.member(message, layout.header_bytes, ring)
+    }
+
+    /// For the multicasts that can start a membership round. `ring` is the host's ring number.
+    pub fn claimed_sender(self, frame: &[u8], ring: usize) -> Option<ClaimedSender> {
+        self.origin(frame, ring).map(|origin| origin.name)
     }
 
     /// The ring in which a data message was sent.
