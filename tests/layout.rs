@@ -2,6 +2,7 @@
 //!
 //! Some of its structures are written by hand, and the rest depend on the version of libclang.
 
+use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::fmt::Write;
 use std::mem::offset_of;
@@ -10,8 +11,8 @@ use std::process::Command;
 use std::{env, fs};
 
 use rdma_sys::*;
-use totemiba::fabric::GRH_BYTES;
 use totemiba::fabric::verbs::abi;
+use totemiba::fabric::{GRH_BYTES, UDP_QKEY};
 
 /// A C expression, and what Rust takes its value to be.
 type Claim = (String, usize);
@@ -101,7 +102,7 @@ fn enumerations() -> Vec<Claim> {
             IBV_QPS_RESET, IBV_QPS_INIT, IBV_QPS_RTR, IBV_QPS_RTS, IBV_QPS_SQE, IBV_QPS_ERR
         }
         ibv_qp_type { IBV_QPT_UD }
-        ibv_send_flags { IBV_SEND_SIGNALED.0, IBV_SEND_INLINE.0 }
+        ibv_send_flags { IBV_SEND_SIGNALED.0, IBV_SEND_SOLICITED.0, IBV_SEND_INLINE.0 }
         ibv_wc_flags { IBV_WC_GRH.0 }
         ibv_wr_opcode { IBV_WR_SEND }
         rdma_cm_event_type {
@@ -120,6 +121,7 @@ fn our_own_definitions() -> Vec<Claim> {
         ("AF_IB", libc::AF_IB as usize),
         ("IBV_LINK_LAYER_ETHERNET", abi::LINK_LAYER_ETHERNET.into()),
         ("IBV_WC_SUCCESS", 0),
+        ("RDMA_UDP_QKEY", UDP_QKEY as usize),
         (
             "offsetof(struct sockaddr_ib, sib_addr)",
             abi::SOCKADDR_IB_GID_OFFSET,
@@ -178,6 +180,38 @@ fn assert_c_agrees(name: &str, claims: &[Claim]) {
         .map(|((expression, in_rust), in_c)| format!("{expression}: C {in_c}, Rust {in_rust}"))
         .collect();
     assert!(disagreements.is_empty(), "{disagreements:#?}");
+}
+
+/// Adds each verbs or rdma_cm constant that the code under `path` names outside a comment.
+fn find_constants(path: &Path, found: &mut BTreeSet<String>) {
+    if path.is_dir() {
+        for entry in fs::read_dir(path).unwrap() {
+            find_constants(&entry.unwrap().path(), found);
+        }
+    } else if path.extension().is_some_and(|it| it == "rs") {
+        let source = fs::read_to_string(path).unwrap();
+        let constants = (source.lines())
+            .filter(|line| !line.trim_start().starts_with("//"))
+            .flat_map(|line| line.split(|it: char| !it.is_alphanumeric() && it != '_'))
+            .filter(|word| word.starts_with("IBV_") || word.starts_with("RDMA_"));
+        found.extend(constants.map(str::to_owned));
+    }
+}
+
+#[test]
+fn every_constant_that_the_source_names_is_compared() {
+    let mut named = BTreeSet::new();
+    for folder in ["src", "ctl/src"] {
+        find_constants(
+            &Path::new(env!("CARGO_MANIFEST_DIR")).join(folder),
+            &mut named,
+        );
+    }
+    assert!(named.contains("IBV_WR_SEND"), "the search finds nothing");
+    for (compared, _) in enumerations().into_iter().chain(our_own_definitions()) {
+        named.remove(&compared);
+    }
+    assert!(named.is_empty(), "add {named:?} to enumerations()");
 }
 
 #[test]

@@ -15,7 +15,7 @@ use super::{devices, removal};
 use crate::fabric::{Call, Error, Result};
 
 /// Exists while the kernel's `rdma_ucm` is loaded.
-const RDMA_UCM_IN_SYSFS: &str = "/sys/class/misc/rdma_cm";
+const UCM_IN_SYSFS: &str = "/sys/class/misc/rdma_cm";
 
 pub struct Channel {
     watched: Watched<RawChannel>,
@@ -111,7 +111,7 @@ fn prepare_for_fork() {
 
 /// librdmacm looks for devices first, and without the kernel's modules it finds none.
 fn blame_missing_module(error: Error) -> Error {
-    if error.errno == libc::ENODEV && !Path::new(RDMA_UCM_IN_SYSFS).exists() {
+    if error.errno == libc::ENODEV && !Path::new(UCM_IN_SYSFS).exists() {
         return error.call.failed(libc::ENOENT);
     }
     error
