@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 
 use super::reporter::Reporter;
-use super::services::{Scope, Services};
+use super::services::{RingSetup, Services};
 use super::startup::{self, Progress};
 use super::types::{totem_ip_address, totemiba_config, totemiba_host};
 use super::worker::WorkerThread;
@@ -112,7 +112,7 @@ impl Instance {
         let poller =
             Arc::new(Poller::new().map_err(|error| format!("cannot make an epoll set: {error}"))?);
         let host_links = if config.dialect == Dialect::V3 { 2 } else { 1 };
-        services.scope.get_or_init(|| Scope {
+        services.setup.get_or_init(|| RingSetup {
             poller: Arc::downgrade(&poller),
             alternate: alternate.map(|alternate| alternate.configured_address),
             listed_paths: if block_unlisted { host_links } else { 0 },
@@ -168,7 +168,7 @@ impl Instance {
             if poller.take_timer() {
                 self.driver.on_timer();
             }
-            if poller.take_callers() {
+            if poller.take_clients() {
                 self.reporter.serve(&self.driver, &poller);
             }
         }
@@ -197,14 +197,11 @@ impl Instance {
 
     /// A node's address on path 0.
     pub fn node_address(&self, nodeid: u32) -> Option<IpAddr> {
-        let own = self.address().filter(|address| address.nodeid == nodeid);
-        let listed = || {
-            self.services()
-                .nodes(0)
-                .into_iter()
-                .find(|node| node.node_id == nodeid)
-        };
-        own.map_or_else(|| listed().map(|node| node.address), |address| address.ip())
+        if let Some(own) = self.address().filter(|own| own.nodeid == nodeid) {
+            return own.ip();
+        }
+        let mut nodes = self.services().nodes(0).into_iter();
+        Some(nodes.find(|node| node.node_id == nodeid)?.address)
     }
 
     pub fn set_target_node(&self, nodeid: u32) -> bool {
@@ -218,12 +215,12 @@ impl Instance {
 
     /// The host's ciphers are not ours, so only a request for none can ever be met.
     pub fn set_protection(&self, protect: bool) -> bool {
-        let is_so = !protect && self.protection == Protection::Off;
-        if !is_so {
+        let matches = !protect && self.protection == Protection::Off;
+        if !matches {
             let text = "the cipher cannot be set while running: use iba_protection, and restart";
             self.services().log(Level::Error, text);
         }
-        is_so && lock(&self.running).is_some()
+        matches && lock(&self.running).is_some()
     }
 
     /// Returns false, after logging why, if `new` cannot be applied.

@@ -18,7 +18,7 @@ use crate::wire::totem::NODES_MAX;
 const LINE_BYTES_MAX: usize = 1000;
 
 /// What the ring's set-up has decided that the services need.
-pub(super) struct Scope {
+pub(super) struct RingSetup {
     /// Weak, so that finalizing closes the descriptors.
     pub poller: Weak<Poller>,
     pub alternate: Option<IpAddr>,
@@ -44,7 +44,7 @@ struct Table {
 pub(super) struct Services {
     table: Table,
     pub glue: *mut c_void,
-    pub scope: OnceLock<Scope>,
+    pub setup: OnceLock<RingSetup>,
     pub progress: Progress,
     epoch: Instant,
     loop_thread: AtomicUsize,
@@ -77,7 +77,7 @@ impl Services {
         Some(Self {
             table,
             glue,
-            scope: OnceLock::new(),
+            setup: OnceLock::new(),
             progress,
             epoch: Instant::now(),
             loop_thread: AtomicUsize::new(thread::current_id()),
@@ -97,7 +97,7 @@ impl Services {
 
     /// `None` once the ring has been finalized.
     pub fn poller(&self) -> Option<Arc<Poller>> {
-        self.scope.get()?.poller.upgrade()
+        self.setup.get()?.poller.upgrade()
     }
 
     pub fn nodes(&self, link: usize) -> Vec<Listed> {
@@ -106,16 +106,11 @@ impl Services {
         let count = unsafe {
             (self.table.nodelist)(self.glue, link as c_uint, nodes.as_mut_ptr(), NODES_MAX)
         };
-        nodes
-            .iter()
-            .take(count)
-            .filter_map(|node| {
-                Some(Listed {
-                    node_id: node.nodeid,
-                    address: node.ip()?,
-                })
-            })
-            .collect()
+        let listed = |node: &totem_ip_address| {
+            let (node_id, address) = (node.nodeid, node.ip()?);
+            Some(Listed { node_id, address })
+        };
+        nodes.iter().take(count).filter_map(listed).collect()
     }
 
     /// The loop is calling, so this is its thread.
@@ -155,7 +150,7 @@ impl Host for &'static Services {
 
     fn local_address(&self, path: usize) -> Option<IpAddr> {
         if path != 0 {
-            return interface::local_address(self.scope.get()?.alternate?);
+            return interface::local_address(self.setup.get()?.alternate?);
         }
         let mut address = totem_ip_address::default();
         // SAFETY: promised to `new`; the address outlives the call.
@@ -166,14 +161,9 @@ impl Host for &'static Services {
     }
 
     fn nodelist(&self, path: usize) -> Vec<Listed> {
-        let enforced = self
-            .scope
-            .get()
-            .is_some_and(|scope| path < scope.listed_paths);
-        if enforced {
-            self.nodes(path)
-        } else {
-            Vec::new()
+        match self.setup.get() {
+            Some(setup) if path < setup.listed_paths => self.nodes(path),
+            _ => Vec::new(),
         }
     }
 
@@ -220,10 +210,8 @@ impl Host for &'static Services {
         if unsafe { (self.table.start_timer)(self.glue, 0) } == 0 {
             self.timer_pending.store(true, Ordering::Relaxed);
         } else {
-            self.log(
-                Level::Error,
-                "the host cannot start a timer, for lack of memory",
-            );
+            let text = "the host cannot start a timer, for lack of memory";
+            self.log(Level::Error, text);
         }
     }
 

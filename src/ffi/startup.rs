@@ -120,12 +120,8 @@ fn rings_of_node(ring: &'static dyn Ring) -> Vec<&'static dyn Ring> {
     if !ring.progress().has_sibling {
         return vec![ring];
     }
-    let is_sibling = |other: &Progress| {
-        other.node == ring.progress().node && !other.ended.load(Ordering::Relaxed)
-    };
-    lock(&RINGS)
-        .iter()
-        .copied()
-        .filter(|other| is_sibling(other.progress()))
-        .collect()
+    let mut rings = lock(&RINGS).clone();
+    rings.retain(|other| other.progress().node == ring.progress().node);
+    rings.retain(|other| !other.progress().ended.load(Ordering::Relaxed));
+    rings
 }

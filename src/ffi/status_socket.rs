@@ -1,7 +1,7 @@
 //! The socket through which `totemiba-ctl status` reads a ring.
 //!
 //! It is served on the host's loop, since a thread of lower priority could hold the ring's lock
-//! while it waits for the processor. Nothing is read, and no call can wait: a caller gets one write
+//! while it waits for the processor. Nothing is read, and no call can wait: a client gets one write
 //! into an empty buffer, and is then forgotten.
 
 use std::fs::{self, DirBuilder, Permissions};
@@ -18,7 +18,7 @@ use crate::fabric::verbs::Poller;
 use crate::os::socket::peer_is_root;
 use crate::report::SOCKET_EXTENSION;
 
-const CALLERS_PER_TURN: usize = 4;
+const CLIENTS_PER_TURN: usize = 4;
 const REFUSAL: &str = "{\"error\":\"only root may read the status\"}\n";
 
 pub(super) struct StatusSocket {
@@ -52,26 +52,26 @@ impl StatusSocket {
         }
     }
 
-    /// Answers a few callers with `report`, and leaves the rest to the next turn.
+    /// Answers a few clients with `report`, and leaves the rest to the next turn.
     pub fn serve(&self, poller: &Poller, report: &str) {
-        for _ in 0..CALLERS_PER_TURN {
-            // After any other failure than an empty queue, the next caller brings us back.
-            let Ok((caller, _)) = self.listener.accept() else {
+        for _ in 0..CLIENTS_PER_TURN {
+            // After any other failure than an empty queue, the next client brings us back.
+            let Ok((client, _)) = self.listener.accept() else {
                 return;
             };
-            let answer = if peer_is_root(&caller) {
+            let answer = if peer_is_root(&client) {
                 report
             } else {
                 REFUSAL
             };
             // A failed send harms only that client.
             _ = send(
-                &caller,
+                &client,
                 answer.as_bytes(),
                 SendFlags::DONTWAIT | SendFlags::NOSIGNAL,
             );
         }
-        poller.announce_callers();
+        poller.announce_clients();
     }
 }
 

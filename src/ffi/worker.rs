@@ -42,14 +42,14 @@ impl WorkerThread {
     pub fn spawn(poller: Arc<Poller>) -> io::Result<Self> {
         let verbs = Verbs::new(poller.clone());
         let shared = Arc::<Shared>::default();
-        let (their_verbs, their_shared) = (verbs.clone(), shared.clone());
+        let (thread_verbs, thread_shared) = (verbs.clone(), shared.clone());
         let builder = thread::Builder::new()
             .name("totemiba".into())
             .stack_size(STACK_BYTES);
         let thread = with_signals_blocked(|| {
             builder.spawn(move || {
                 lower_priority();
-                their_shared.serve(&their_verbs, &poller);
+                thread_shared.serve(&thread_verbs, &poller);
             })
         })?;
         Ok(Self {

@@ -19,28 +19,19 @@ pub struct Greeting {
 
 impl Greeting {
     pub fn encode(self) -> [u8; 8] {
-        let [t, i, b, a] = MARKER;
-        let [mtu_high, mtu_low] = self.mtu.to_be_bytes();
-        [
-            t,
-            i,
-            b,
-            a,
-            VERSION,
-            self.protection as u8,
-            mtu_high,
-            mtu_low,
-        ]
+        let mut bytes = [0; 8];
+        bytes[..4].copy_from_slice(&MARKER);
+        bytes[4..6].copy_from_slice(&[VERSION, self.protection as u8]);
+        bytes[6..].copy_from_slice(&self.mtu.to_be_bytes());
+        bytes
     }
 
     /// Later versions only append, so any version is read.
     pub fn decode(private_data: &[u8]) -> Option<Self> {
         let mtu = u16::from_be_bytes(field(private_data, 6)?);
         let [code] = field(private_data, 5)?;
-        let known = Protection::ALL
-            .into_iter()
-            .find(|&protection| protection as u8 == code);
-        let protection = known.unwrap_or(Protection::Require);
+        let known = Protection::ALL.get(usize::from(code));
+        let protection = *known.unwrap_or(&Protection::Require);
         private_data
             .starts_with(&MARKER)
             .then_some(Self { protection, mtu })

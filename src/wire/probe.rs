@@ -104,14 +104,9 @@ pub struct Reports<'a>(&'a [u8]);
 impl Reports<'_> {
     pub fn about(self, node: NodeKey) -> Option<Reception> {
         let mut reports = self.0.chunks_exact(REPORT_BYTES);
-        let [multicast, unicast] = field(
-            reports.find(|report| report.starts_with(&node.0.to_be_bytes()))?,
-            4,
-        )?;
-        Some(Reception {
-            multicast: PathSet::from_bits(multicast),
-            unicast: PathSet::from_bits(unicast),
-        })
+        let report = reports.find(|report| report.starts_with(&node.0.to_be_bytes()))?;
+        let [multicast, unicast] = field(report, 4)?.map(PathSet::from_bits);
+        Some(Reception { multicast, unicast })
     }
 }
 

@@ -220,20 +220,16 @@ impl Opener {
         stream: Stream,
         out: &mut [u8],
     ) -> Result<bool, ErrorStack> {
-        let parts = frame
-            .split_at_checked(HEADER_BYTES)
-            .and_then(|(header, body)| {
-                let (ciphertext, tag) = body.split_last_chunk::<TAG_BYTES>()?;
-                let counter = u64::from_be_bytes(field(header, 24)?);
-                Some((
-                    header,
-                    counter,
-                    ciphertext,
-                    tag,
-                    out.get_mut(..ciphertext.len())?,
-                ))
-            });
-        let Some((header, counter, ciphertext, tag, out)) = parts else {
+        let parts = || {
+            let (header, body) = frame.split_at_checked(HEADER_BYTES)?;
+            let (ciphertext, tag) = body.split_last_chunk::<TAG_BYTES>()?;
+            let counter = u64::from_be_bytes(field(header, 24)?);
+            Some((header, counter, ciphertext, tag))
+        };
+        let Some((header, counter, ciphertext, tag)) = parts() else {
+            return Ok(false);
+        };
+        let Some(out) = out.get_mut(..ciphertext.len()) else {
             return Ok(false);
         };
         let cipher = &mut self.cipher;

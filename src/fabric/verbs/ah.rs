@@ -17,24 +17,22 @@ pub struct Ah {
 }
 
 impl Ah {
-    pub(super) fn along(domain: &Arc<Domain>, route: &Route) -> Result<Self> {
+    pub(super) fn for_route(domain: &Arc<Domain>, route: &Route) -> Result<Self> {
         Self::create(domain, attributes_from(route))
     }
 
-    pub(super) fn back_to(domain: &Arc<Domain>, origin: &Origin) -> Result<Self> {
+    pub(super) fn for_reply(domain: &Arc<Domain>, origin: &Origin) -> Result<Self> {
         let sender = origin.sender;
         let mut completion = sys::ibv_wc {
             src_qp: sender.qpn,
             slid: sender.lid,
             sl: sender.service_level,
             dlid_path_bits: sender.path_bits,
-            wc_flags: if sender.has_grh {
-                sys::ibv_wc_flags::IBV_WC_GRH.0
-            } else {
-                0
-            },
             ..Zeroed::zeroed()
         };
+        if sender.has_grh {
+            completion.wc_flags = sys::ibv_wc_flags::IBV_WC_GRH.0;
+        }
         // SAFETY: the header holds only integers, and has no padding.
         let mut header = unsafe { mem::transmute::<[u8; GRH_BYTES], sys::ibv_grh>(origin.grh) };
         let (context, port) = (domain.id().context(CALL)?, domain.id().port());

@@ -6,19 +6,17 @@ use std::mem::MaybeUninit;
 use rdma_sys as sys;
 use sys::ibv_event_type::*;
 
-use crate::fabric::{AsyncEvent, PortChange};
+use crate::fabric::AsyncEvent;
+use crate::fabric::PortChange::{self, *};
 
 const PORT_CHANGES: [(c_uint, PortChange); 7] = [
-    (IBV_EVENT_PORT_ACTIVE as c_uint, PortChange::Active),
-    (IBV_EVENT_PORT_ERR as c_uint, PortChange::Error),
-    (
-        IBV_EVENT_CLIENT_REREGISTER as c_uint,
-        PortChange::Reregister,
-    ),
-    (IBV_EVENT_LID_CHANGE as c_uint, PortChange::Lid),
-    (IBV_EVENT_SM_CHANGE as c_uint, PortChange::SubnetManager),
-    (IBV_EVENT_PKEY_CHANGE as c_uint, PortChange::Pkey),
-    (IBV_EVENT_GID_CHANGE as c_uint, PortChange::Gid),
+    (IBV_EVENT_PORT_ACTIVE as c_uint, Active),
+    (IBV_EVENT_PORT_ERR as c_uint, Error),
+    (IBV_EVENT_CLIENT_REREGISTER as c_uint, Reregister),
+    (IBV_EVENT_LID_CHANGE as c_uint, Lid),
+    (IBV_EVENT_SM_CHANGE as c_uint, SubnetManager),
+    (IBV_EVENT_PKEY_CHANGE as c_uint, Pkey),
+    (IBV_EVENT_GID_CHANGE as c_uint, Gid),
 ];
 const QP_ERRORS: [c_uint; 3] = [
     IBV_EVENT_QP_FATAL as c_uint,
@@ -30,7 +28,6 @@ const QP_ERRORS: [c_uint; 3] = [
 /// the queue is empty, or has ended with its device.
 ///
 /// # Safety
-///
 /// `context` is open, and its descriptor for events does not block.
 pub(super) unsafe fn fetch(context: *mut sys::ibv_context) -> Option<AsyncEvent> {
     loop {
@@ -52,7 +49,6 @@ pub(super) unsafe fn fetch(context: *mut sys::ibv_context) -> Option<AsyncEvent>
 }
 
 /// # Safety
-///
 /// `event` has been fetched and not yet acknowledged.
 unsafe fn copy(event: *const sys::ibv_async_event) -> Option<AsyncEvent> {
     // SAFETY: the type says which member of the union is set, and a queue that it points at is
@@ -61,21 +57,17 @@ unsafe fn copy(event: *const sys::ibv_async_event) -> Option<AsyncEvent> {
         let kind = (&raw const (*event).event_type).cast::<c_uint>().read();
         let element = &(*event).element;
         if QP_ERRORS.contains(&kind) {
-            Some(AsyncEvent::QpError {
-                qpn: (*element.qp).qp_num,
-            })
+            let qpn = (*element.qp).qp_num;
+            Some(AsyncEvent::QpError { qpn })
         } else if kind == IBV_EVENT_CQ_ERR as c_uint {
-            Some(AsyncEvent::CqError {
-                key: (*element.cq).cq_context.addr() as u64,
-            })
+            let key = (*element.cq).cq_context.addr() as u64;
+            Some(AsyncEvent::CqError { key })
         } else if kind == IBV_EVENT_DEVICE_FATAL as c_uint {
             Some(AsyncEvent::DeviceFatal)
         } else {
             let &(_, change) = PORT_CHANGES.iter().find(|(known, _)| *known == kind)?;
-            Some(AsyncEvent::Port {
-                port: element.port_num.try_into().ok()?,
-                change,
-            })
+            let port = element.port_num.try_into().ok()?;
+            Some(AsyncEvent::Port { port, change })
         }
     }
 }
@@ -99,7 +91,7 @@ mod tests {
     fn a_type_newer_than_the_bindings_is_skipped() {
         let reregister = AsyncEvent::Port {
             port: 2,
-            change: PortChange::Reregister,
+            change: Reregister,
         };
         assert_eq!(
             copy_port_event(IBV_EVENT_CLIENT_REREGISTER as c_uint),

@@ -5,7 +5,7 @@ use std::ptr;
 use rdma_sys as sys;
 
 use super::handle::Zeroed;
-use crate::fabric::{Error, PartlyPosted};
+use crate::fabric::{PartlyPosted, Result};
 
 /// What send and receive requests have in common.
 pub(super) trait WorkRequest: Zeroed {
@@ -29,13 +29,6 @@ macro_rules! work_request {
 
 work_request!(sys::ibv_send_wr, sys::ibv_recv_wr);
 
-/// The device's refusal of a list of requests.
-pub(super) struct Refusal<W> {
-    /// The first request that it did not take, or null if it took them all.
-    pub first_refused: *mut W,
-    pub error: Error,
-}
-
 pub(super) struct Chain<W> {
     // Never resized, and reached only through `as_mut_ptr`, so that the links stay valid.
     requests: Vec<W>,
@@ -49,13 +42,9 @@ impl<W: WorkRequest> Chain<W> {
     pub fn new(capacity: u16, local_key: u32) -> Self {
         let capacity = usize::from(capacity).max(1);
         let mut requests: Vec<_> = (0..capacity).map(|_| W::zeroed()).collect();
-        let mut segments = vec![
-            sys::ibv_sge {
-                lkey: local_key,
-                ..Zeroed::zeroed()
-            };
-            capacity
-        ];
+        let mut segment = sys::ibv_sge::zeroed();
+        segment.lkey = local_key;
+        let mut segments = vec![segment; capacity];
         let (first, first_segment) = (requests.as_mut_ptr(), segments.as_mut_ptr());
         for index in 0..capacity {
             // SAFETY: the index is within both vectors. `post` cuts the last link before use.
@@ -73,7 +62,7 @@ impl<W: WorkRequest> Chain<W> {
         &mut self,
         items: impl Iterator<Item = T>,
         mut fill: impl FnMut(T, &mut W, &mut sys::ibv_sge),
-        mut submit: impl FnMut(*mut W) -> Result<(), Refusal<W>>,
+        mut submit: impl FnMut(*mut W, &mut *mut W) -> Result<()>,
     ) -> Result<(), PartlyPosted> {
         let capacity = self.requests.len();
         let (first, first_segment) = (self.requests.as_mut_ptr(), self.segments.as_mut_ptr());
@@ -91,15 +80,12 @@ impl<W: WorkRequest> Chain<W> {
             }
             // SAFETY: `len` is from one to the capacity.
             unsafe { (*first.add(len - 1)).set_next(ptr::null_mut()) };
-            let result = submit(first);
+            let mut bad_wr = ptr::null_mut();
+            let result = submit(first, &mut bad_wr);
             // SAFETY: as above.
             unsafe { (*first.add(len - 1)).set_next(first.add(len)) };
-            if let Err(Refusal {
-                first_refused,
-                error,
-            }) = result
-            {
-                let taken = (0..len).find(|&index| first.wrapping_add(index) == first_refused);
+            if let Err(error) = result {
+                let taken = (0..len).find(|&index| first.wrapping_add(index) == bad_wr);
                 return Err(PartlyPosted {
                     posted: posted + taken.unwrap_or(len),
                     error,
@@ -125,22 +111,17 @@ mod tests {
         let result = chain.post(
             0..count,
             |number, request, segment| (request.wr_id, segment.addr) = (number, number),
-            |mut next| {
+            |mut next, bad_wr| {
                 lists.push(Vec::new());
                 // SAFETY: a chain's links lead to its own requests and segments, or are null.
                 while let Some(request) = unsafe { next.as_ref() } {
                     if request.wr_id == room {
-                        let error = Call::PostReceive.failed(libc::ENOMEM);
-                        return Err(Refusal {
-                            first_refused: next,
-                            error,
-                        });
+                        *bad_wr = next;
+                        return Err(Call::PostReceive.failed(libc::ENOMEM));
                     }
-                    // SAFETY: as above.
-                    lists
-                        .last_mut()
-                        .unwrap()
-                        .push(unsafe { (*request.sg_list).addr });
+                    // SAFETY: a request's segment belongs to the chain too.
+                    let number = unsafe { (*request.sg_list).addr };
+                    lists.last_mut().unwrap().push(number);
                     next = request.next;
                 }
                 Ok(())

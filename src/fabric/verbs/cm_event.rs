@@ -18,7 +18,6 @@ pub(super) fn fetch(channel: &Arc<Channel>) -> Result<Option<(Tag, CmEvent<Reque
 }
 
 /// # Safety
-///
 /// `event` came from `channel`, has not been acknowledged, and is copied only once.
 unsafe fn copy(event: &sys::rdma_cm_event, channel: &Arc<Channel>) -> (Tag, CmEvent<Request>) {
     let status = event.status;

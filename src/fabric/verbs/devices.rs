@@ -1,6 +1,6 @@
 //! Keeps librdmacm's list of devices up to date.
 
-use std::ffi::{CStr, CString, c_int};
+use std::ffi::{CStr, c_int};
 use std::sync::Mutex;
 use std::{ptr, slice};
 
@@ -11,7 +11,7 @@ use crate::fabric::{Call, Result};
 use crate::os::thread::lock;
 
 /// The names and kernel indices of the devices that could be opened, as of the last look.
-static USABLE: Mutex<Vec<(CString, c_int)>> = Mutex::new(Vec::new());
+static USABLE: Mutex<Vec<(String, c_int)>> = Mutex::new(Vec::new());
 
 /// Listing the devices is what makes librdmacm close the context of one that has gone, provided
 /// that no id is left on it and that some other device exists.
@@ -20,7 +20,7 @@ static USABLE: Mutex<Vec<(CString, c_int)>> = Mutex::new(Vec::new());
 /// adapter starts. So the listing waits until they all open. Binding does not depend on it.
 pub(super) fn rescan() -> Result<()> {
     let mut usable = lock(&USABLE);
-    let present = look(&mut usable);
+    let present = probe(&mut usable);
     if present == 0 {
         return Err(Call::OpenChannel.failed(libc::ENODEV));
     }
@@ -37,7 +37,7 @@ pub(super) fn rescan() -> Result<()> {
 }
 
 /// Tries each device that is not known to be usable. Returns how many there are in all.
-fn look(usable: &mut Vec<(CString, c_int)>) -> usize {
+fn probe(usable: &mut Vec<(String, c_int)>) -> usize {
     let (before, mut count) = (std::mem::take(usable), 0);
     // SAFETY: `count` outlives the call.
     let list = unsafe { sys::ibv_get_device_list(&mut count) };
@@ -45,12 +45,11 @@ fn look(usable: &mut Vec<(CString, c_int)>) -> usize {
         return 0;
     }
     let count = usize::try_from(count).unwrap_or(0);
-    // SAFETY: the list holds `count` devices, with terminated names, until it is freed. A context
+    // SAFETY: the list holds `count` devices until it is freed. A context
     // that is opened here is ours alone, and is closed at once.
     unsafe {
         for &device in slice::from_raw_parts(list, count) {
-            let name = CStr::from_ptr(sys::ibv_get_device_name(device));
-            let identity = (name.to_owned(), sys::ibv_get_device_index(device));
+            let identity = identify(device);
             if !before.contains(&identity) {
                 let context = sys::ibv_open_device(device);
                 if context.is_null() {
@@ -63,4 +62,16 @@ fn look(usable: &mut Vec<(CString, c_int)>) -> usize {
         sys::ibv_free_device_list(list);
     }
     count
+}
+
+/// A device's name and kernel index.
+///
+/// # Safety
+/// `device` is alive.
+pub(super) unsafe fn identify(device: *mut sys::ibv_device) -> (String, c_int) {
+    // SAFETY: the caller's promise. A device's name ends in a zero byte.
+    unsafe {
+        let name = CStr::from_ptr(sys::ibv_get_device_name(device)).to_string_lossy();
+        (name.into_owned(), sys::ibv_get_device_index(device))
+    }
 }

@@ -6,13 +6,13 @@ use rdma_sys as sys;
 
 use super::handle::Handle;
 use super::id::Id;
-use super::watch::Reader;
+use super::watch::DeviceEvents;
 use crate::fabric::{Call, Result};
 
 /// Our own rather than librdmacm's default, so that two paths cannot name each other's memory.
 pub struct Domain {
     raw: Handle<sys::ibv_pd>,
-    reader: Arc<Reader>,
+    events: Arc<DeviceEvents>,
     id: Arc<Id>,
 }
 
@@ -23,7 +23,7 @@ impl Domain {
         let raw = Call::CreateDomain.created(unsafe { sys::ibv_alloc_pd(context) })?;
         Ok(Arc::new(Self {
             raw,
-            reader: Reader::of(context),
+            events: DeviceEvents::of(context),
             id: Arc::clone(id),
         }))
     }
@@ -38,7 +38,7 @@ impl Domain {
 
     /// Runs `destroy` while none of the device's asynchronous events is being fetched.
     pub(super) fn destroy_queue<T>(&self, destroy: impl FnOnce() -> T) -> T {
-        self.reader.destroying.close_during(destroy)
+        self.events.destroying.close_during(destroy)
     }
 }
 

@@ -13,14 +13,14 @@ pub(super) static LIBRDMACM: Gate = Gate::new();
 pub(super) struct Gate {
     /// Workers share it as readers. A writer only ever tries, so a reader may nest.
     lock: RwLock<()>,
-    turned_away: Mutex<Vec<Arc<Poller>>>,
+    waiters: Mutex<Vec<Arc<Poller>>>,
 }
 
 impl Gate {
     pub const fn new() -> Self {
         Self {
             lock: RwLock::new(()),
-            turned_away: Mutex::new(Vec::new()),
+            waiters: Mutex::new(Vec::new()),
         }
     }
 
@@ -29,32 +29,32 @@ impl Gate {
         let closed = self.lock.read().unwrap_or_else(PoisonError::into_inner);
         let result = slow();
         drop(closed);
-        self.call_back();
+        self.wake_waiters();
         result
     }
 
     /// Runs a loop's fetch. If the gate is closed, `poller` announces events once it has opened.
     pub fn pass<T>(&self, poller: &Arc<Poller>, fetch: impl FnOnce() -> T) -> Option<T> {
         // Held while trying, so that whoever is in the way finds the poller afterwards.
-        let mut turned_away = lock(&self.turned_away);
+        let mut waiters = lock(&self.waiters);
         let passing = self.lock.try_write();
         if matches!(passing, Err(TryLockError::WouldBlock)) {
-            if !turned_away.iter().any(|other| Arc::ptr_eq(other, poller)) {
-                turned_away.push(Arc::clone(poller));
+            if !waiters.iter().any(|other| Arc::ptr_eq(other, poller)) {
+                waiters.push(Arc::clone(poller));
             }
             return None;
         }
-        drop(turned_away);
+        drop(waiters);
         let result = fetch();
         drop(passing);
-        self.call_back();
+        self.wake_waiters();
         Some(result)
     }
 
     /// The kernel does not report an event twice.
-    fn call_back(&self) {
-        let turned_away = std::mem::take(&mut *lock(&self.turned_away));
-        for poller in turned_away {
+    fn wake_waiters(&self) {
+        let waiters = std::mem::take(&mut *lock(&self.waiters));
+        for poller in waiters {
             poller.announce_events();
         }
     }
@@ -65,7 +65,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_a_loop_that_was_turned_away_is_called_back() {
+    fn only_a_loop_that_was_waiters_is_called_back() {
         let gate = Gate::new();
         let [early, late] = [(); 2].map(|()| Arc::new(Poller::new().unwrap()));
 

@@ -25,7 +25,6 @@ impl<T> Handle<T> {
 /// A C structure that starts as zero bytes.
 ///
 /// # Safety
-///
 /// It holds only integers and raw pointers.
 pub(super) unsafe trait Zeroed: Sized {
     fn zeroed() -> Self {

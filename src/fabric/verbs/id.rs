@@ -57,7 +57,7 @@ impl Id {
             .and_then(|()| self.context(call));
         bound
             .map(drop)
-            .map_err(|error| name_what_is_missing(error, local.ip()))
+            .map_err(|error| refine_errno(error, local.ip()))
     }
 
     pub(super) fn listen(&self) -> Result<()> {
@@ -112,19 +112,12 @@ impl Id {
         // Otherwise librdmacm would open the device as the loop fetches the result.
         self.bind((local, 0).into(), Call::ResolveAddress)?;
         let target = Address::ip(scoped(peer, local));
-        let timeout_ms = milliseconds(timeout);
+        let (id, timeout_ms) = (self.raw.as_ptr(), milliseconds(timeout));
         // SAFETY: the id is alive, and bound in place of a source. The target outlives the call.
-        let code = unsafe {
-            sys::rdma_resolve_addr(
-                self.raw.as_ptr(),
-                ptr::null_mut(),
-                target.as_ptr(),
-                timeout_ms,
-            )
-        };
-        Call::ResolveAddress
-            .check(code)
-            .map_err(|error| name_what_is_missing(error, local))
+        let code =
+            unsafe { sys::rdma_resolve_addr(id, ptr::null_mut(), target.as_ptr(), timeout_ms) };
+        let result = Call::ResolveAddress.check(code);
+        result.map_err(|error| refine_errno(error, local))
     }
 
     pub(super) fn resolve_route(&self, timeout: Duration) -> Result<()> {
@@ -147,10 +140,9 @@ impl Id {
         // SAFETY: the id is alive.
         let context = unsafe { (*self.raw.as_ptr()).verbs };
         if context.is_null() {
-            Err(call.failed(libc::ENODEV))
-        } else {
-            Ok(context)
+            return Err(call.failed(libc::ENODEV));
         }
+        Ok(context)
     }
 
     pub(super) fn port(&self) -> u8 {
@@ -164,12 +156,9 @@ impl Id {
     }
 
     /// The attributes, and their mask, that take a queue pair on the id's port out of reset.
-    pub(super) fn initial_qp_attributes(&self, call: Call) -> Result<(sys::ibv_qp_attr, c_int)> {
-        let mut attributes = sys::ibv_qp_attr {
-            qp_state: sys::ibv_qp_state::IBV_QPS_INIT,
-            ..Zeroed::zeroed()
-        };
-        let mut mask = 0;
+    pub(super) fn init_qp_attr(&self, call: Call) -> Result<(sys::ibv_qp_attr, c_int)> {
+        let (mut attributes, mut mask) = (sys::ibv_qp_attr::zeroed(), 0);
+        attributes.qp_state = sys::ibv_qp_state::IBV_QPS_INIT;
         // SAFETY: the id is alive, and both outputs outlive the call.
         call.check(unsafe {
             sys::rdma_init_qp_attr(self.raw.as_ptr(), &mut attributes, &mut mask)
@@ -197,7 +186,6 @@ impl Drop for Id {
 }
 
 /// # Safety
-///
 /// `id` is alive, and is not used again.
 pub(super) unsafe fn destroy(id: *mut sys::rdma_cm_id) {
     // SAFETY: the caller's promise, and events are acknowledged as they are fetched.
@@ -216,11 +204,8 @@ pub(super) fn sidr_parameters(call: Call, private_data: &[u8]) -> Result<sys::rd
 
 /// The operator's remedy depends on the errno, so it comes from the interfaces rather than from
 /// rdma_cm, which says `ENODEV` whenever it finds no GID, as it may for an interface that is down.
-fn name_what_is_missing(error: Error, local: IpAddr) -> Error {
-    if !matches!(
-        error.errno,
-        libc::ENODEV | libc::EADDRNOTAVAIL | libc::ENOENT
-    ) {
+fn refine_errno(error: Error, local: IpAddr) -> Error {
+    if ![libc::ENODEV, libc::EADDRNOTAVAIL, libc::ENOENT].contains(&error.errno) {
         return error;
     }
     error.call.failed(match Interface::with_address(local) {
@@ -245,7 +230,5 @@ fn scoped(mut address: SocketAddr, local: IpAddr) -> SocketAddr {
 
 /// The kernel refuses a timeout of zero.
 fn milliseconds(timeout: Duration) -> c_int {
-    c_int::try_from(timeout.as_millis())
-        .unwrap_or(c_int::MAX)
-        .max(1)
+    timeout.as_millis().clamp(1, c_int::MAX as u128) as c_int
 }

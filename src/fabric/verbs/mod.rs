@@ -40,7 +40,7 @@ pub use poller::Poller;
 
 use super::{
     AsyncEvent, Call, CompletedSlot, Completion, Fabric, Fetched, Origin, PartlyPosted, Port,
-    PortSpace, QpParts, QpState, ReceiveRequest, Result, Route, SendRequest, SlabLayout, Tag,
+    PortSpace, QpParts, QpState, ReceiveRequest, Result, Route, SendRequest, SlabLayout, Tag, Wake,
 };
 use address::Address;
 
@@ -201,11 +201,11 @@ impl Fabric for Verbs {
     }
 
     fn create_ah(&self, domain: &Self::Domain, route: &Route) -> Result<Self::Ah> {
-        ah::Ah::along(domain, route)
+        ah::Ah::for_route(domain, route)
     }
 
     fn create_reply_ah(&self, domain: &Self::Domain, origin: &Origin) -> Result<Self::Ah> {
-        ah::Ah::back_to(domain, origin)
+        ah::Ah::for_reply(domain, origin)
     }
 
     fn receive_slots(&self, slab: &Self::Slab) -> Self::ReceiveSlots {
@@ -246,7 +246,7 @@ impl Fabric for Verbs {
         Ok(cq.take_notification()?.then_some(Acknowledged))
     }
 
-    fn arm(&self, cq: &Self::Cq, wake: super::Wake) -> Result<()> {
+    fn arm(&self, cq: &Self::Cq, wake: Wake) -> Result<()> {
         cq.arm(wake)
     }
 }

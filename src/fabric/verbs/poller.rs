@@ -23,21 +23,21 @@ const SOURCES_MAX: usize = 16;
 pub struct Poller {
     epoll: OwnedFd,
     /// Never read: each write is a new edge, and its 64-bit count does not run out.
-    bell: OwnedFd,
+    wake_fd: OwnedFd,
     alarm: Timer,
     timer: Timer,
     events_announced: AtomicBool,
-    has_callers: AtomicBool,
+    has_clients: AtomicBool,
     timer_expired: AtomicBool,
 }
 
 #[derive(Clone, Copy)]
 #[repr(u64)]
 pub(super) enum Source {
-    Bell,
+    Wake,
     Completions,
     Events,
-    Callers,
+    Clients,
     Timer,
 }
 
@@ -45,15 +45,15 @@ impl Poller {
     pub fn new() -> io::Result<Self> {
         let poller = Self {
             epoll: epoll::create(CreateFlags::CLOEXEC)?,
-            bell: eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?,
+            wake_fd: eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?,
             alarm: Timer::new()?,
             timer: Timer::new()?,
             events_announced: AtomicBool::new(false),
-            has_callers: AtomicBool::new(false),
+            has_clients: AtomicBool::new(false),
             timer_expired: AtomicBool::new(false),
         };
-        poller.add(&poller.bell, Source::Bell)?;
-        poller.add(&poller.alarm.0, Source::Bell)?;
+        poller.add(&poller.wake_fd, Source::Wake)?;
+        poller.add(&poller.alarm.0, Source::Wake)?;
         poller.add(&poller.timer.0, Source::Timer)?;
         Ok(poller)
     }
@@ -61,7 +61,7 @@ impl Poller {
     /// Makes the descriptor readable, from any thread.
     pub fn wake(&self) {
         // Only a full counter could make the write fail.
-        _ = rustix::io::write(&self.bell, &1u64.to_ne_bytes());
+        _ = rustix::io::write(&self.wake_fd, &1u64.to_ne_bytes());
     }
 
     /// Makes the descriptor readable after `delay`, in place of the last such request.
@@ -87,14 +87,14 @@ impl Poller {
             return Ready::default();
         };
         let reported = |source: Source| events.iter().any(|it| it.data.u64() == source as u64);
-        if reported(Source::Callers) {
-            self.has_callers.store(true, Ordering::Relaxed);
+        if reported(Source::Clients) {
+            self.has_clients.store(true, Ordering::Relaxed);
         }
         if reported(Source::Timer) {
             self.timer_expired.store(true, Ordering::Relaxed);
         }
         let announced =
-            reported(Source::Bell) && self.events_announced.swap(false, Ordering::AcqRel);
+            reported(Source::Wake) && self.events_announced.swap(false, Ordering::AcqRel);
         Ready {
             completions: reported(Source::Completions),
             events: announced || reported(Source::Events),
@@ -109,17 +109,17 @@ impl Poller {
 
     /// Watches a listening socket for as long as it is open.
     pub(crate) fn watch_listener(&self, listener: BorrowedFd<'_>) -> io::Result<()> {
-        self.add(listener, Source::Callers)
+        self.add(listener, Source::Clients)
     }
 
     /// Whether [`Self::ready`] has seen a connection arrive since this was last asked.
-    pub(crate) fn take_callers(&self) -> bool {
-        take(&self.has_callers)
+    pub(crate) fn take_clients(&self) -> bool {
+        take(&self.has_clients)
     }
 
     /// Brings the loop back for connections that were left waiting.
-    pub(crate) fn announce_callers(&self) {
-        self.has_callers.store(true, Ordering::Relaxed);
+    pub(crate) fn announce_clients(&self) {
+        self.has_clients.store(true, Ordering::Relaxed);
         self.wake();
     }
 

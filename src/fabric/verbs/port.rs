@@ -1,12 +1,15 @@
 //! The present state of the port that an id is bound to.
 
-use std::ffi::{CStr, c_int};
+use std::ffi::c_int;
 use std::fs;
 use std::io::ErrorKind;
 use std::path::Path;
 
 use rdma_sys as sys;
+use sys::ibv_mtu::{IBV_MTU_256, IBV_MTU_4096};
+use sys::ibv_port_state::{IBV_PORT_ACTIVE, IBV_PORT_ACTIVE_DEFER};
 
+use super::devices;
 use super::handle::Zeroed;
 use super::id::Id;
 use crate::fabric::{Binding, Call, LinkLayer, Port, Result};
@@ -24,20 +27,13 @@ pub(super) fn query(id: &Id) -> Result<Port> {
     // SAFETY: the id keeps the context open, and the output outlives the call.
     CALL.check(unsafe { sys::___ibv_query_port(context, port, &mut attributes) })?;
 
-    let pkey_index = id.initial_qp_attributes(CALL)?.0.pkey_index;
+    let pkey_index = id.init_qp_attr(CALL)?.0.pkey_index;
     let mut pkey = 0;
     // SAFETY: as above.
     CALL.check(unsafe { sys::ibv_query_pkey(context, port, pkey_index.into(), &mut pkey) })?;
 
-    // SAFETY: an open context keeps its device, whose name is terminated.
-    let (device_name, device_index) = unsafe {
-        let device = (*context).device;
-        let name = CStr::from_ptr(sys::ibv_get_device_name(device));
-        (
-            name.to_string_lossy().into_owned(),
-            sys::ibv_get_device_index(device),
-        )
-    };
+    // SAFETY: an open context keeps its device alive.
+    let (device_name, device_index) = unsafe { devices::identify((*context).device) };
     let ethernet = attributes.link_layer == LINK_LAYER_ETHERNET;
     let in_sysfs = format!("/sys/class/infiniband/{device_name}/ports/{port}");
     let roce_port = ethernet.then_some(Path::new(&in_sysfs));
@@ -59,11 +55,9 @@ pub(super) fn query(id: &Id) -> Result<Port> {
         } else {
             LinkLayer::InfiniBand
         },
-        active: matches!(
-            attributes.state,
-            sys::ibv_port_state::IBV_PORT_ACTIVE | sys::ibv_port_state::IBV_PORT_ACTIVE_DEFER
-        ),
-        mtu: mtu_bytes(attributes.active_mtu),
+        active: matches!(attributes.state, IBV_PORT_ACTIVE | IBV_PORT_ACTIVE_DEFER),
+        // `ibv_mtu` counts powers of two, with 1 for 256 bytes.
+        mtu: 128 << attributes.active_mtu.clamp(IBV_MTU_256, IBV_MTU_4096),
         lid: if ethernet { 0 } else { attributes.lid },
     })
 }
@@ -71,12 +65,12 @@ pub(super) fn query(id: &Id) -> Result<Port> {
 /// Where the id's GID now stands in its port's table. `roce_port` is in sysfs.
 fn find_source_gid(id: &Id, table_len: c_int, roce_port: Option<&Path>) -> Result<u32> {
     let (context, port, wanted) = (id.context(CALL)?, id.port(), id.source_gid());
-    let holds_it = |&index: &c_int| {
+    let matches = |&index: &c_int| {
         let mut gid = sys::ibv_gid { raw: [0; 16] };
         // SAFETY: the id keeps the context open, and any bytes are a GID.
         unsafe { sys::ibv_query_gid(context, port, index, &mut gid) == 0 && gid.raw == wanted }
     };
-    let mut entries = (0..table_len).filter(holds_it).map(c_int::unsigned_abs);
+    let mut entries = (0..table_len).filter(matches).map(c_int::unsigned_abs);
     let found = match roce_port {
         Some(port) => choose_by_type(entries, port)?,
         None => entries.next(),
@@ -104,16 +98,6 @@ fn choose_by_type(entries: impl Iterator<Item = u32>, port_in_sysfs: &Path) -> R
     Ok(first)
 }
 
-fn mtu_bytes(mtu: sys::ibv_mtu::Type) -> u16 {
-    match mtu {
-        ..=sys::ibv_mtu::IBV_MTU_256 => 256,
-        sys::ibv_mtu::IBV_MTU_512 => 512,
-        sys::ibv_mtu::IBV_MTU_1024 => 1024,
-        sys::ibv_mtu::IBV_MTU_2048 => 2048,
-        sys::ibv_mtu::IBV_MTU_4096.. => 4096,
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -135,7 +119,6 @@ mod tests {
         let tables: [&[u32]; 5] = [&[2, 3], &[2, 4], &[2], &[7, 8], &[]];
 
         let chosen = tables.map(|entries| choose_by_type(entries.iter().copied(), &port));
-
         let unreadable = choose_by_type([2, 5].into_iter(), &port);
 
         fs::remove_dir_all(&port).unwrap();

@@ -101,34 +101,26 @@ impl Qp {
     }
 
     pub(super) fn modify(&self, from: QpState, to: QpState) -> Result<()> {
-        let plain = |qp_state, given: mask| {
-            (
-                sys::ibv_qp_attr {
-                    qp_state,
-                    ..Zeroed::zeroed()
-                },
-                given.0 as c_int,
-            )
-        };
-        let (mut attributes, given) = match (from, to) {
-            (_, QpState::Reset) => plain(IBV_QPS_RESET, mask::IBV_QP_STATE),
-            (_, QpState::Init) => self.domain.id().initial_qp_attributes(Call::ModifyQp)?,
-            (_, QpState::ReadyToReceive) => plain(IBV_QPS_RTR, mask::IBV_QP_STATE),
-            // The first sequence number is required here, and refused when leaving a send error.
-            (QpState::ReadyToReceive, QpState::ReadyToSend) => {
-                plain(IBV_QPS_RTS, mask::IBV_QP_STATE | mask::IBV_QP_SQ_PSN)
-            }
-            (_, QpState::ReadyToSend) => plain(IBV_QPS_RTS, mask::IBV_QP_STATE),
-            (_, QpState::SendError) => plain(IBV_QPS_SQE, mask::IBV_QP_STATE),
-            (_, QpState::Error) => plain(IBV_QPS_ERR, mask::IBV_QP_STATE),
-        };
+        let (mut attributes, mut given) =
+            (sys::ibv_qp_attr::zeroed(), mask::IBV_QP_STATE.0 as c_int);
+        match to {
+            QpState::Reset => attributes.qp_state = IBV_QPS_RESET,
+            QpState::Init => (attributes, given) = self.domain.id().init_qp_attr(Call::ModifyQp)?,
+            QpState::ReadyToReceive => attributes.qp_state = IBV_QPS_RTR,
+            QpState::ReadyToSend => attributes.qp_state = IBV_QPS_RTS,
+            QpState::SendError => attributes.qp_state = IBV_QPS_SQE,
+            QpState::Error => attributes.qp_state = IBV_QPS_ERR,
+        }
+        // The first PSN is required from RTR to RTS, and refused from SQE to RTS.
+        if (from, to) == (QpState::ReadyToReceive, QpState::ReadyToSend) {
+            given |= mask::IBV_QP_SQ_PSN.0 as c_int;
+        }
         let set_resetting = |is_on| self.cqs.iter().for_each(|cq| cq.set_resetting(is_on));
         set_resetting(to == QpState::Reset);
         // SAFETY: the queue pair is alive, and the attributes outlive the call.
-        let result = Call::ModifyQp
-            .check(unsafe { sys::ibv_modify_qp(self.as_ptr(), &mut attributes, given) });
+        let code = unsafe { sys::ibv_modify_qp(self.as_ptr(), &mut attributes, given) };
         set_resetting(false);
-        result
+        Call::ModifyQp.check(code)
     }
 }
 

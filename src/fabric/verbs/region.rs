@@ -23,17 +23,11 @@ impl Region {
     pub fn register(domain: &Arc<Domain>, layout: SlabLayout) -> Result<Arc<Self>> {
         let pages = Pages::map(layout)?;
         let access = sys::ibv_access_flags::IBV_ACCESS_LOCAL_WRITE.0 as c_int;
+        let (start, len) = (pages.as_ptr().cast(), layout.bytes());
         // SAFETY: the domain is alive, and the pages stay mapped while they are registered.
-        let raw = Call::Register.created(unsafe {
-            sys::ibv_reg_mr(
-                domain.as_ptr(),
-                pages.as_ptr().cast(),
-                layout.bytes(),
-                access,
-            )
-        })?;
+        let raw = unsafe { sys::ibv_reg_mr(domain.as_ptr(), start, len, access) };
         Ok(Arc::new(Self {
-            raw,
+            raw: Call::Register.created(raw)?,
             abandoned: AtomicBool::new(false),
             pages,
             _domain: Arc::clone(domain),

@@ -16,7 +16,6 @@ pub struct Request {
 
 impl Request {
     /// # Safety
-    ///
     /// `id` came with a request on `channel`, and has no other owner.
     pub(super) unsafe fn adopt(id: Handle<sys::rdma_cm_id>, channel: &Arc<Channel>) -> Self {
         Self {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use rdma_sys as sys;
 
 use super::ah::Ah;
-use super::chain::{Chain, Refusal};
+use super::chain::Chain;
 use super::domain::Domain;
 use super::qp::Qp;
 use super::region::Region;
@@ -42,10 +42,7 @@ impl Slab {
     }
 
     pub(super) fn fill_send_slot(&mut self, slot: u16, [head, body]: [&[u8]; 2]) {
-        assert!(
-            head.len() + body.len() <= SLOT_BYTES,
-            "a frame must fit its slot"
-        );
+        assert_fits(head.len() + body.len());
         let start = self.region.pages().send_slot(slot);
         // SAFETY: the frame fits the slot, and no reference to a send slot is ever handed out.
         unsafe {
@@ -60,14 +57,11 @@ impl Slab {
         chain: impl Iterator<Item = SendRequest<'a, Ah>>,
     ) -> Result<(), PartlyPosted> {
         qp.assert_uses(&self.region);
-        let pages = self.region.pages();
+        let (raw, pages) = (qp.as_ptr(), self.region.pages());
         self.sends.post(
             chain,
             |send, request, segment| {
-                assert!(
-                    usize::from(send.len) <= SLOT_BYTES,
-                    "a frame must fit its slot"
-                );
+                assert_fits(send.len.into());
                 segment.addr = pages.send_slot(send.slot).expose_provenance() as u64;
                 segment.length = send.len.into();
                 request.wr_id = send.wr_id;
@@ -79,17 +73,10 @@ impl Slab {
                     remote_qkey: send.qkey,
                 };
             },
-            |first| {
-                // Soft-RoCE names no request if it queued them all and its doorbell then failed.
-                let mut first_refused = ptr::null_mut();
-                // SAFETY: the list is whole, and names only memory that the queue pair keeps alive
-                // and handles that are borrowed for this call.
-                let code = unsafe { sys::ibv_post_send(qp.as_ptr(), first, &mut first_refused) };
-                Call::PostSend.check(code).map_err(|error| Refusal {
-                    first_refused,
-                    error,
-                })
-            },
+            // Soft-RoCE sets no `bad_wr` if it queued every request and its doorbell then failed.
+            // SAFETY: the list names only memory that the queue pair keeps alive, and address
+            // handles of its domain that are borrowed for this call.
+            |first, bad_wr| Call::PostSend.check(unsafe { sys::ibv_post_send(raw, first, bad_wr) }),
         )
     }
 
@@ -102,26 +89,26 @@ impl Slab {
         self.receives.post(
             chain,
             |receive, request, segment| {
-                segment.addr = self
-                    .leases
-                    .address_to_post(receive.slot)
-                    .expose_provenance() as u64;
+                let address = self.leases.address_to_post(receive.slot);
+                segment.addr = address.expose_provenance() as u64;
                 segment.length = SLOT_BYTES as u32;
                 request.wr_id = receive.wr_id;
             },
-            |first| {
-                let mut named = ptr::null_mut();
-                // SAFETY: the list is whole, and names only memory that the queue pair keeps alive.
-                let code = unsafe { sys::ibv_post_recv(qp.as_ptr(), first, &mut named) };
-                // Receives have no doorbell: a failure that names no request has refused them all.
-                let first_refused = if named.is_null() { first } else { named };
-                Call::PostReceive.check(code).map_err(|error| Refusal {
-                    first_refused,
-                    error,
-                })
+            |first, bad_wr| {
+                // SAFETY: the list names only memory that the queue pair keeps alive.
+                let code = unsafe { sys::ibv_post_recv(qp.as_ptr(), first, bad_wr) };
+                // Receives have no doorbell, so a failure that sets no `bad_wr` posted none.
+                if bad_wr.is_null() {
+                    *bad_wr = first;
+                }
+                Call::PostReceive.check(code)
             },
         )
     }
+}
+
+fn assert_fits(len: usize) {
+    assert!(len <= SLOT_BYTES, "a frame must fit its slot");
 }
 
 fn send_flags(send: &SendRequest<'_, Ah>, inline: bool) -> u32 {

@@ -1,4 +1,4 @@
-//! A subscription to a device's asynchronous events, and the process-wide readers behind it.
+//! A subscription to a device's asynchronous events, and the process-wide devices behind it.
 
 use std::collections::HashMap;
 use std::os::fd::{BorrowedFd, OwnedFd};
@@ -17,7 +17,7 @@ use crate::os::thread::lock;
 /// What the paths on one context share. Each holder drops it before the id that keeps the context
 /// open, so a new context at the same address gets a new one.
 #[derive(Default)]
-pub(super) struct Reader {
+pub(super) struct DeviceEvents {
     /// Nothing that blocks is done under this lock.
     fanout: Mutex<Fanout<Arc<Poller>>>,
     /// On a removed adapter, libibverbs frees a queue without waiting for a fetched event that
@@ -25,20 +25,20 @@ pub(super) struct Reader {
     pub destroying: Gate,
 }
 
-impl Reader {
+impl DeviceEvents {
     pub fn of(context: *mut sys::ibv_context) -> Arc<Self> {
-        static READERS: Lazy<Mutex<HashMap<usize, Weak<Reader>>>> = Lazy::new(Mutex::default);
-        let mut readers = lock(&READERS);
-        readers.retain(|_, reader| reader.strong_count() > 0);
-        let entry = readers.entry(context.addr()).or_default();
-        let reader = entry.upgrade().unwrap_or_default();
-        *entry = Arc::downgrade(&reader);
-        reader
+        static DEVICES: Lazy<Mutex<HashMap<usize, Weak<DeviceEvents>>>> = Lazy::new(Mutex::default);
+        let mut devices = lock(&DEVICES);
+        devices.retain(|_, events| events.strong_count() > 0);
+        let entry = devices.entry(context.addr()).or_default();
+        let events = entry.upgrade().unwrap_or_default();
+        *entry = Arc::downgrade(&events);
+        events
     }
 }
 
 pub struct Watch {
-    reader: Arc<Reader>,
+    events: Arc<DeviceEvents>,
     subscriber: Subscriber,
     /// A duplicate of the context's descriptor, since epoll takes each descriptor only once and a
     /// path's old and new watches overlap. It is closed before `id` releases the context.
@@ -54,10 +54,10 @@ impl Watch {
         let shared_fd = unsafe { BorrowedFd::borrow_raw((*context).async_fd) };
         let async_fd = shared_fd.try_clone_to_owned().map_err(failed)?;
         let watched = poller.watch(async_fd, Source::Events).map_err(failed)?;
-        let reader = Reader::of(context);
-        let subscriber = lock(&reader.fanout).subscribe(Arc::clone(poller));
+        let events = DeviceEvents::of(context);
+        let subscriber = lock(&events.fanout).subscribe(Arc::clone(poller));
         Ok(Self {
-            reader,
+            events,
             subscriber,
             watched,
             id: Arc::clone(id),
@@ -66,14 +66,14 @@ impl Watch {
 
     pub(super) fn next(&self) -> Option<AsyncEvent> {
         let context = self.id.context(Call::Watch).ok()?;
-        let mut fanout = lock(&self.reader.fanout);
+        let mut fanout = lock(&self.events.fanout);
         if let Some(waiting) = fanout.take(self.subscriber) {
             return Some(waiting);
         }
         // SAFETY: the id keeps the context open, and subscribing made its descriptor non-blocking.
         let fetch = || unsafe { async_event::fetch(context) };
         let event = self
-            .reader
+            .events
             .destroying
             .pass(self.watched.poller(), fetch)??;
         fanout.publish(event, |poller| {
@@ -87,6 +87,6 @@ impl Watch {
 
 impl Drop for Watch {
     fn drop(&mut self) {
-        lock(&self.reader.fanout).unsubscribe(self.subscriber);
+        lock(&self.events.fanout).unsubscribe(self.subscriber);
     }
 }

@@ -13,6 +13,10 @@ fn authkey() -> Arc<[u8]> {
     (0..128).collect()
 }
 
+fn sealer() -> Sealer {
+    Sealer::new(authkey(), SCOPE, SESSION).unwrap()
+}
+
 fn seal(sealer: &mut Sealer, stream: Stream) -> Vec<u8> {
     sealer
         .seal(stream, [b"hello, ", b"ring"], &mut [0; 100])
@@ -20,24 +24,23 @@ fn seal(sealer: &mut Sealer, stream: Stream) -> Vec<u8> {
         .to_vec()
 }
 
-fn open(key: &[u8], scope: Scope, frame: &[u8], stream: Stream) -> Option<Vec<u8>> {
-    let envelope = Envelope::read(frame, scope)?;
+fn open(frame: &[u8], stream: Stream) -> Option<Vec<u8>> {
+    open_with(&authkey(), frame, stream)
+}
+
+fn open_with(key: &[u8], frame: &[u8], stream: Stream) -> Option<Vec<u8>> {
+    let envelope = Envelope::read(frame, SCOPE)?;
     let mut content = vec![0; envelope.content_len];
-    Opener::new(
-        key,
-        scope,
-        KeyId::new(envelope.session, stream, envelope.counter),
-    )
-    .unwrap()
-    .open(frame, stream, &mut content)
-    .then_some(content)
+    let id = KeyId::new(envelope.session, stream, envelope.counter);
+    let mut opener = Opener::new(key, SCOPE, id).unwrap();
+    opener.open(frame, stream, &mut content).then_some(content)
 }
 
 /// These were computed apart from this code, with Python's `cryptography`. The last two lie on
 /// either side of a change of key.
 #[test]
 fn the_test_vectors_hold() {
-    let mut sealer = Sealer::new(authkey(), SCOPE, SESSION).unwrap();
+    let mut sealer = sealer();
     for (stream, skipped, expected) in [
         (
             Stream::Multicast,
@@ -72,72 +75,39 @@ fn the_test_vectors_hold() {
     ] {
         sealer.skip(stream, skipped);
         let frame = seal(&mut sealer, stream);
-        assert_eq!(
-            frame
-                .iter()
-                .map(|byte| format!("{byte:02x}"))
-                .collect::<String>(),
-            expected
-        );
-        assert_eq!(
-            open(&authkey(), SCOPE, &frame, stream).unwrap(),
-            b"hello, ring"
-        );
+        let hex: String = frame.iter().map(|byte| format!("{byte:02x}")).collect();
+        assert_eq!(hex, expected);
+        assert_eq!(open(&frame, stream).unwrap(), b"hello, ring");
     }
     assert_eq!(sealer.unicast_counter(), 1);
 }
 
 #[test]
 fn no_bit_can_be_changed_and_no_byte_cut_or_added() {
-    let frame = seal(
-        &mut Sealer::new(authkey(), SCOPE, SESSION).unwrap(),
-        TO_NODE_2,
-    );
+    let frame = seal(&mut sealer(), TO_NODE_2);
     for bit in 0..frame.len() * 8 {
         let mut altered = frame.clone();
         altered[bit / 8] ^= 1 << (bit % 8);
-        assert_eq!(
-            open(&authkey(), SCOPE, &altered, TO_NODE_2),
-            None,
-            "bit {bit}"
-        );
+        assert_eq!(open(&altered, TO_NODE_2), None, "bit {bit}");
     }
     for len in 0..frame.len() {
-        assert_eq!(open(&authkey(), SCOPE, &frame[..len], TO_NODE_2), None);
+        assert_eq!(open(&frame[..len], TO_NODE_2), None);
     }
-    assert_eq!(
-        open(&authkey(), SCOPE, &[&frame[..], &[0]].concat(), TO_NODE_2),
-        None
-    );
+    assert_eq!(open(&[&frame[..], &[0]].concat(), TO_NODE_2), None);
 }
 
 #[test]
 fn a_frame_opens_only_with_its_key_and_for_its_recipient() {
-    let frame = seal(
-        &mut Sealer::new(authkey(), SCOPE, SESSION).unwrap(),
-        TO_NODE_2,
-    );
-    assert_eq!(open(&[1; 128], SCOPE, &frame, TO_NODE_2), None);
-    assert_eq!(open(&authkey(), SCOPE, &frame, Stream::Multicast), None);
-    assert_eq!(
-        open(
-            &authkey(),
-            SCOPE,
-            &frame,
-            Stream::Unicast {
-                to: [10, 0, 0, 3].into()
-            }
-        ),
-        None
-    );
+    let frame = seal(&mut sealer(), TO_NODE_2);
+    assert_eq!(open_with(&[1; 128], &frame, TO_NODE_2), None);
+    assert_eq!(open(&frame, Stream::Multicast), None);
+    let to = [10, 0, 0, 3].into();
+    assert_eq!(open(&frame, Stream::Unicast { to }), None);
 }
 
 #[test]
 fn an_opener_works_again_after_a_forgery() {
-    let frame = seal(
-        &mut Sealer::new(authkey(), SCOPE, SESSION).unwrap(),
-        Stream::Multicast,
-    );
+    let frame = seal(&mut sealer(), Stream::Multicast);
     let mut opener =
         Opener::new(&authkey(), SCOPE, KeyId::new(SESSION, Stream::Multicast, 0)).unwrap();
     assert!(!opener.open(&frame[..frame.len() - 1], Stream::Multicast, &mut [0; 11]));

@@ -106,18 +106,13 @@ impl Dialect {
 
     /// `None` for anything but a regular token.
     pub fn progress(self, frame: &[u8]) -> Option<Progress> {
-        let Layout {
-            type_offset,
-            header_bytes,
-            ..
-        } = self.layout();
-        let message = self.reader(frame)?;
-        if frame.get(type_offset) != Some(&ORF_TOKEN) {
+        let (layout, message) = (self.layout(), self.reader(frame)?);
+        if frame.get(layout.type_offset) != Some(&ORF_TOKEN) {
             return None;
         }
         Some(Progress {
-            seq: message.word(header_bytes)?,
-            aru: message.word(header_bytes + 8)?,
+            seq: message.word(layout.header_bytes)?,
+            aru: message.word(layout.header_bytes + 8)?,
         })
     }
 
