@@ -18,12 +18,12 @@ struct totem_ip_address;
 #define TOTEMIBA_ADDRESS_BYTES 22
 
 /**
- * The offset of its `family`.
+ * The offset of `family` in `struct totem_ip_address`.
  */
 #define TOTEMIBA_ADDRESS_FAMILY_OFFSET 4
 
 /**
- * The offset of its `addr`.
+ * The offset of `addr` in `struct totem_ip_address`.
  */
 #define TOTEMIBA_ADDRESS_ADDR_OFFSET 6
 
@@ -32,14 +32,14 @@ struct totem_ip_address;
  */
 struct totemiba_setting {
     /**
-     * Without the section, as in `iba_pin_broadcast`.
+     * The key without its section, as in `iba_pin_broadcast`.
      */
     const char *key;
     const char *value;
 };
 
 /**
- * What the host has configured for one ring. Nothing but `send_failures` is used after the call.
+ * The host's configuration of one ring. Only `send_failures` is used after the call.
  */
 struct totemiba_config {
     /**
@@ -47,7 +47,7 @@ struct totemiba_config {
      */
     unsigned int host_major;
     /**
-     * Rings with the same value belong to one node. It is never dereferenced.
+     * Identifies the node: rings with the same value belong together. It is never dereferenced.
      */
     const void *node;
     /**
@@ -75,7 +75,7 @@ struct totemiba_config {
      */
     const char *link_mode;
     /**
-     * `net_mtu` as the transport is given it, less what totempg has subtracted.
+     * The `net_mtu` that the transport is given, after totempg has subtracted its headers.
      */
     unsigned int net_mtu;
     /**
@@ -111,8 +111,8 @@ struct totemiba_config {
 
 /**
  * The host's services, none of which may be NULL. Each gets the `glue` pointer that the ring was
- * opened with. Only `log` is called outside the loop's thread, unless the host itself sets a
- * target from another.
+ * opened with. All but `log` are called on the loop's thread, unless the host itself sets a token
+ * target from another thread.
  */
 struct totemiba_host {
     /**
@@ -125,7 +125,7 @@ struct totemiba_host {
      */
     int (*start_timer)(void *glue, unsigned int ms);
     /**
-     * Only called while the timer is pending.
+     * Cancels the timer. It is called only while the timer is pending.
      */
     void (*cancel_timer)(void *glue);
     /**
@@ -133,8 +133,8 @@ struct totemiba_host {
      */
     void (*log)(void *glue, int level, const char *text);
     /**
-     * Finds this node's address and id, whether or not its interface is up. Returns 0 if it
-     * exists, and never reports a stand-in.
+     * Finds this node's address and id, whether or not its interface is up. Returns 0 if the
+     * address exists. It never reports a fallback such as 127.0.0.1.
      */
     int (*local_address)(void *glue, struct totem_ip_address *address);
     /**
@@ -143,18 +143,18 @@ struct totemiba_host {
      */
     size_t (*nodelist)(void *glue, unsigned int link, struct totem_ip_address *nodes, size_t room);
     /**
-     * The token timeout now in force, which a reload can change.
+     * The current token timeout, which a reload can change.
      */
     unsigned int (*token_timeout_ms)(void *glue);
     /**
-     * `from` is the sender where the fabric tells it, and otherwise the group.
+     * Delivers a message. `from` is the sender if the fabric reports it, and otherwise the group.
      */
     void (*deliver)(void *glue,
                     const void *message,
                     unsigned int length,
                     const struct totem_ip_address *from);
     /**
-     * On corosync 3 the glue reports link 1 too, by its configured address.
+     * Reports this node's address. On corosync 3 the glue reports link 1's configured one too.
      */
     void (*iface_change)(void *glue, const struct totem_ip_address *address);
     void (*target_set_completed)(void *glue);
@@ -167,8 +167,8 @@ struct totemiba_host {
 int totemiba_token_send(void *context, const void *msg, unsigned int msg_len);
 
 /**
- * Multicasts a message at once. The node hears it too, later and exactly once, even if the
- * fabric could not take it and -1 is returned. Safe on any thread.
+ * Multicasts a message at once. The local node receives it too, later and exactly once, even if
+ * the send fails and -1 is returned. Any thread may call this.
  */
 int totemiba_mcast_flush_send(void *context, const void *msg, unsigned int msg_len);
 
@@ -183,13 +183,13 @@ int totemiba_mcast_noflush_send(void *context, const void *msg, unsigned int msg
 int totemiba_recv_flush(void *context);
 
 /**
- * Posts the batched multicasts: inside `deliver_fn`, at the latest when that returns.
+ * Posts the batched multicasts. Inside `deliver_fn` the post can wait until that returns.
  */
 int totemiba_send_flush(void *context);
 
 /**
- * Discards the pending multicasts. Returns 1 if there were any, and otherwise 0: never -1, on
- * which the host would retry for ever.
+ * Discards the pending multicasts. Returns 1 if there were any, and otherwise 0. It never returns
+ * -1, on which the host would retry for ever.
  */
 int totemiba_recv_mcast_empty(void *context);
 
@@ -199,7 +199,7 @@ int totemiba_recv_mcast_empty(void *context);
 int totemiba_iface_check(void *context);
 
 /**
- * Tells how many nodes the ring has. A node that is alone checks its port every second.
+ * Sets the number of nodes in the ring. A node that is alone checks its port every second.
  */
 int totemiba_processor_count_set(void *context, int processor_count);
 
@@ -226,22 +226,22 @@ int totemiba_iface_get(void *context, struct totem_ip_address *addr);
 int totemiba_finalize(void *context);
 
 /**
- * Room for the largest frame that can be delivered, and the header that recovery wraps it in.
- * NULL if memory is short.
+ * Allocates a buffer for the largest frame that can be delivered, plus the header that recovery
+ * wraps it in. Returns NULL if memory is short.
  */
 void *totemiba_buffer_alloc(void);
 
 /**
- * Takes back a buffer from `totemiba_buffer_alloc`, or NULL.
+ * Frees a buffer from `totemiba_buffer_alloc`. NULL is ignored.
  */
 void totemiba_buffer_release(void *ptr);
 
 /**
- * Opens a ring, on the loop's thread. It starts work from the loop, and waits there for a device
- * or an address that is missing. Returns its context, or NULL after logging why the
+ * Opens a ring. Call it on the loop's thread. The ring starts from the loop, and retries there
+ * while a device or address is missing. Returns the context, or NULL after logging why the
  * configuration cannot work. `glue` must stay valid for the life of the process.
  *
- * The name changes with the structures, so glue and archive that do not match fail to link.
+ * The name's version changes with the structures, so a mismatched glue and archive fail to link.
  */
 void *totemiba_ring_open_v1(const struct totemiba_config *config,
                             const struct totemiba_host *host,
@@ -253,12 +253,12 @@ void *totemiba_ring_open_v1(const struct totemiba_config *config,
 void *totemiba_ring_glue(void *context);
 
 /**
- * The watched descriptor is readable.
+ * Handles the watched descriptor's becoming readable.
  */
 void totemiba_ring_readable(void *context);
 
 /**
- * The timer has fired.
+ * Handles the expiry of the host's timer.
  */
 void totemiba_ring_timer(void *context);
 
@@ -275,7 +275,7 @@ unsigned int totemiba_ring_port_mtu(void *context, unsigned int path);
 
 /**
  * Whether a path works, in both directions, between this node and a listed one. With one path
- * nothing is probed, and this tells only of our own end.
+ * nothing is probed, and only the local port's state counts.
  */
 bool totemiba_ring_reaches(void *context, unsigned int nodeid, unsigned int path);
 
@@ -308,7 +308,7 @@ const char *totemiba_ring_stat_name(void *context, unsigned int index);
 int totemiba_ring_stat(void *context, const char *name, uint64_t *value);
 
 /**
- * Starts the counting statistics again from zero. `totemiba-ctl status` goes on counting.
+ * Resets the host's counters to zero. Those of `totemiba-ctl status` are not reset.
  */
 void totemiba_ring_stats_clear(void *context);
 

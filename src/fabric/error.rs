@@ -46,7 +46,7 @@ impl Call {
         Error { call: self, errno }
     }
 
-    /// The rdma-core function, which is what an operator can search for.
+    /// The name of the rdma-core function, which an operator can search for.
     fn function(self) -> &'static str {
         match self {
             Self::OpenChannel => "rdma_create_event_channel",

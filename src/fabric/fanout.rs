@@ -1,7 +1,7 @@
 //! Hands each of a device's asynchronous events to every path on it.
 //!
-//! librdmacm opens one context for each device, so paths share one event queue, and whichever
-//! reads an event takes it from the others.
+//! librdmacm opens one context for each device, so paths share one event queue, and each event can
+//! be read from it only once.
 
 use std::collections::VecDeque;
 
@@ -10,7 +10,7 @@ use super::AsyncEvent;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Subscriber(u64);
 
-/// `W` is whatever wakes a subscriber's loop.
+/// One event queue for each subscriber. `W` wakes a subscriber's loop.
 pub struct Fanout<W> {
     mailboxes: Vec<Mailbox<W>>,
     subscribed: u64,

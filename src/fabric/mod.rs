@@ -1,7 +1,7 @@
-//! What the ring needs from RDMA, at about the level of single verbs and rdma_cm calls.
+//! The RDMA interface of the ring, at about the level of single verbs and rdma_cm calls.
 //!
-//! The cut is low so that buffer accounting, signalling, completion handling and teardown order
-//! belong to [`crate::ring`], and so run under the simulator too.
+//! At this level, buffer accounting, signalling, completion handling and teardown order belong to
+//! the caller, and so run under the simulator too.
 
 mod error;
 mod fanout;
@@ -63,17 +63,17 @@ pub trait Fabric {
     /// **Slow.** Fails with `ENOENT` without the kernel's `rdma_ucm`, `ENODEV` without a device.
     /// It rescans the devices first, which lets go of those that are being removed.
     fn open_channel(&self) -> Result<Self::Channel>;
-    /// Events for the id carry `tag`.
+    /// Creates an id whose events carry `tag`.
     fn create_id(&self, channel: &Self::Channel, tag: Tag, space: PortSpace) -> Result<Self::Id>;
-    /// **Slow.** At most once for an id. Fails with `EADDRNOTAVAIL` if no interface has the
-    /// address, `ENODEV` if the interface has no RDMA device, `ENETDOWN` if it is down and so
-    /// cannot tell.
+    /// **Slow.** Binds an id, at most once. Fails with `EADDRNOTAVAIL` if no interface has the
+    /// address, `ENODEV` if the interface has no RDMA device, and `ENETDOWN` if it is down.
     fn bind(&self, id: &Self::Id, local: SocketAddr) -> Result<()>;
     /// **Slow.** The present state of the port that the id is bound to.
     fn query_port(&self, id: &Self::Id) -> Result<Port>;
     /// **Slow.**
     fn listen(&self, id: &Self::Id) -> Result<()>;
-    /// **Slow.** Answered by [`CmEvent::Joined`], [`CmEvent::MulticastError`] or silence.
+    /// **Slow.** Starts a join. [`CmEvent::Joined`], [`CmEvent::MulticastError`] or no event
+    /// follows.
     fn join(&self, id: &Self::Id, group: IpAddr) -> Result<()>;
     /// **Slow.** Joins the IPoIB broadcast group of the interface that has `local`, on a bound id
     /// in [`PortSpace::Ipoib`]. Fails with `ENETDOWN` while the interface has no carrier.
@@ -106,9 +106,8 @@ pub trait Fabric {
         _ = self.accept(request, qpn, private_data);
         None
     }
-    /// A copy of the next event. It may yield nothing while a job is running, on any path, and
-    /// readiness is then reported again. It is reported once for each new event, so read until
-    /// there is none.
+    /// A copy of the next event. Readiness is edge-triggered, so read until there is none. While a
+    /// job runs on any path this may return none, and readiness is then reported again.
     fn next_cm_event(&self, channel: &Self::Channel) -> Result<Option<Fetched<Self>>>;
 
     /// **Slow.** Subscribes to the events of the id's device: all ports, and all rings' objects.
@@ -118,9 +117,9 @@ pub trait Fabric {
 
     /// **Slow.**
     fn create_domain(&self, id: &Self::Id) -> Result<Self::Domain>;
-    /// **Slow.** Only a queue with `notify` can be armed, and makes the path ready.
+    /// **Slow.** Only a queue with `notify` can be armed and wake the path's loop.
     fn create_cq(&self, domain: &Self::Domain, entries: u32, notify: bool) -> Result<Self::Cq>;
-    /// How [`AsyncEvent::CqError`] names the queue.
+    /// The key by which [`AsyncEvent::CqError`] names the queue.
     fn cq_key(&self, cq: &Self::Cq) -> u64;
     /// **Slow.**
     fn register(&self, domain: &Self::Domain, layout: SlabLayout) -> Result<Self::Slab>;
@@ -129,7 +128,7 @@ pub trait Fabric {
     /// **Slow.** The queue pair starts in [`QpState::Reset`].
     fn create_qp(&self, domain: &Self::Domain, parts: QpParts<'_, Self>) -> Result<Self::Qp>;
     fn qp_number(&self, qp: &Self::Qp) -> u32;
-    /// **Slow.** Asks the device, not the library's stale copy.
+    /// **Slow.** Queries the device, since the library's copy of the state can be stale.
     fn qp_state(&self, qp: &Self::Qp) -> Result<QpState>;
     /// **Slow.** One transition. Port, P_Key and Q_Key are those of the domain's id.
     fn modify_qp(&self, qp: &Self::Qp, from: QpState, to: QpState) -> Result<()>;
@@ -148,7 +147,7 @@ pub trait Fabric {
     }
     /// Copies `parts`, one after the other, into a send slot, which no outstanding send may name.
     fn fill_send_slot(&self, slab: &mut Self::Slab, slot: u16, parts: [&[u8]; 2]);
-    /// Posts one chain.
+    /// Posts a list of send requests.
     fn post_sends<'a>(
         &self,
         qp: &Self::Qp,
@@ -157,7 +156,7 @@ pub trait Fabric {
     ) -> Result<(), PartlyPosted>
     where
         Self::Ah: 'a;
-    /// Posts one chain.
+    /// Posts a list of receive requests.
     fn post_receives(
         &self,
         qp: &Self::Qp,
@@ -169,7 +168,7 @@ pub trait Fabric {
     fn poll(&self, cq: &Self::Cq, completions: &mut Vec<Completion>) -> Result<()>;
     /// Fetches one notification, if there is one. Readiness is reported once for each.
     fn next_cq_event(&self, cq: &Self::Cq) -> Result<Option<Self::Receipt>>;
-    /// Asks for one notification, for the next such completion that is added.
+    /// Requests one notification, for the next completion that matches `wake`.
     fn arm(&self, cq: &Self::Cq, wake: Wake) -> Result<()>;
 }
 
@@ -178,11 +177,11 @@ pub trait ReceiveSlots: Clone {
     /// All [`SLOT_BYTES`] of a slot that is not posted. They may be a copy, which is freed only
     /// with the view and its clones, so take a new view for each batch of completions.
     fn slot(&self, slot: u16) -> &[u8];
-    /// A copy of the start of a slot that is not posted.
+    /// A copy of the GRH at the start of a slot that is not posted.
     fn route_header(&self, slot: u16) -> [u8; GRH_BYTES];
 }
 
-/// A copy of an rdma_cm event, and the duty to acknowledge the original.
+/// A copy of an rdma_cm event, with the receipt that acknowledges the original.
 pub struct Fetched<F: Fabric + ?Sized> {
     /// The id's tag; for a request, the listener's.
     pub tag: Tag,
@@ -190,7 +189,7 @@ pub struct Fetched<F: Fabric + ?Sized> {
     pub receipt: F::Receipt,
 }
 
-/// What a queue pair is made from.
+/// The queues, memory and depths of a new queue pair.
 pub struct QpParts<'a, F: Fabric + ?Sized> {
     pub send_cq: &'a F::Cq,
     pub receive_cq: &'a F::Cq,

@@ -1,16 +1,16 @@
-//! The group as a subnet manager knows it.
+//! A multicast group's MGID, and its entry in the subnet manager's partition file.
 
 use std::net::{IpAddr, Ipv6Addr};
 
 use super::{Port, UDP_QKEY};
 
-/// 2.5 Gb/s, which every port reaches.
+/// The rate code for 2.5 Gb/s, which every port supports.
 const LOWEST_RATE: u8 = 2;
 
 /// The line for OpenSM's partition file that makes `group` before any node joins it.
 ///
-/// Otherwise the first joiner's port fixes the group's rate and MTU, and weaker ports are refused.
-/// The MTU is that of `port`, which is the most that it can join and the most that it sends.
+/// Without that line, the first joiner's port fixes the group's rate and MTU, and slower ports are
+/// refused. The MTU is that of `port`, which can neither join nor send with a larger one.
 pub fn partition_entry(group: &IpAddr, port: &Port) -> String {
     let mgid = group_mgid(group, port);
     // InfiniBand numbers the MTUs from 1, for 256 bytes.
@@ -18,16 +18,16 @@ pub fn partition_entry(group: &IpAddr, port: &Port) -> String {
     format!("mgid={mgid},Q_Key={UDP_QKEY:#010x},rate={LOWEST_RATE},mtu={mtu}")
 }
 
-/// The group's name on InfiniBand, as the kernel's `cma_set_mgid` derives it: IPoIB's mapping, with
-/// rdma_cm's signature.
+/// The group's MGID, as the kernel's `cma_set_mgid` derives it: IPoIB's mapping, with rdma_cm's
+/// signature.
 pub fn group_mgid(group: &IpAddr, port: &Port) -> Ipv6Addr {
     let (signature, low_bits) = match *group {
         IpAddr::V4(group) => (0x4001, u128::from(group.to_bits() & 0x0fff_ffff)),
-        // An MGID that the subnet administrator assigned stands for itself.
+        // An MGID that the subnet administrator assigned is used unchanged.
         IpAddr::V6(group) if (group.to_bits() >> 96) & 0xfff0_ffff == 0xff10_a01b => return group,
         IpAddr::V6(group) => (0x6001, group.to_bits() & ((1 << 80) - 1)),
     };
-    // IPoIB names a partition by its key of full membership, even on a limited member.
+    // IPoIB uses the full-membership P_Key in an MGID, even on a limited member.
     let prefix = Ipv6Addr::new(0xff12, signature, port.binding.pkey | 0x8000, 0, 0, 0, 0, 0);
     Ipv6Addr::from_bits(prefix.to_bits() | low_bits)
 }

@@ -2,11 +2,11 @@
 
 use super::Error;
 
-/// The room for a routing header that precedes every received datagram.
+/// The space for the global route header (GRH) that precedes every received datagram.
 pub const GRH_BYTES: usize = 40;
 /// The largest MTU of any port.
 pub const MTU_MAX: usize = 4096;
-/// No arrival can overflow a slot, and each starts on a cache line.
+/// The size of a slot. It holds any datagram, and keeps each slot aligned to a cache line.
 pub const SLOT_BYTES: usize = (GRH_BYTES + MTU_MAX).next_multiple_of(64);
 /// The most completions that one poll returns.
 pub const POLL_BATCH: usize = 32;
@@ -15,7 +15,7 @@ pub const UDP_QKEY: u32 = 0x0123_4567;
 
 pub type Gid = [u8; 16];
 
-/// Names an id in its events.
+/// Identifies an rdma_cm id in its events.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Tag(pub u32);
 
@@ -31,7 +31,7 @@ pub enum LinkLayer {
     Ethernet,
 }
 
-/// A port as an id bound to it sees it.
+/// The state of the port that an id is bound to.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Port {
     pub binding: Binding,
@@ -43,11 +43,11 @@ pub struct Port {
     pub lid: u16,
 }
 
-/// What queue pairs and address handles are tied to: if any of it changes, they are useless.
+/// The identity of a port. If any field changes, its queue pairs and address handles are invalid.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Binding {
     pub device_name: String,
-    /// Differs between a device and its namesake that was added again.
+    /// Changes when a device is removed and added again under the same name.
     pub device_key: u64,
     pub port: u8,
     pub gid: Gid,
@@ -72,7 +72,7 @@ pub struct Route {
     pub port: u8,
 }
 
-/// Where to send: what a join or a SIDR reply tells.
+/// A UD destination, from a multicast join or a SIDR reply.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Remote {
     pub route: Route,
@@ -80,7 +80,7 @@ pub struct Remote {
     pub qkey: u32,
 }
 
-/// A failure's `status` is rdma_cm's: usually a negative errno, but zero and SIDR's positive
+/// An rdma_cm event. A failure's `status` is usually a negative errno, but zero and SIDR's positive
 /// codes occur too.
 #[derive(Debug)]
 pub enum CmEvent<Request> {
@@ -133,13 +133,13 @@ pub enum QpState {
     Init,
     ReadyToReceive,
     ReadyToSend,
-    /// A send failed: later ones are flushed, while receives go on.
+    /// SQE: a send failed. Later sends are flushed, while receives go on.
     SendError,
-    /// Also stands for any state that we never ask for.
+    /// ERR, or any other state that we never request.
     Error,
 }
 
-/// Send and receive slots are numbered apart, each from zero.
+/// The size of a slab. Send and receive slots are numbered separately, each from zero.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct SlabLayout {
     pub send_slots: u16,
@@ -156,7 +156,7 @@ impl SlabLayout {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Wake {
     Any,
-    /// Only a failure, or the arrival of a frame that its sender marked.
+    /// Only a failed completion, or the receipt of a solicited send.
     Solicited,
 }
 
@@ -168,7 +168,7 @@ pub struct SendRequest<'a, Ah> {
     pub qpn: u32,
     pub qkey: u32,
     pub signalled: bool,
-    /// Whether its arrival wakes a receiver that waits for [`Wake::Solicited`].
+    /// Whether the datagram wakes a receiver that is armed with [`Wake::Solicited`].
     pub solicited: bool,
 }
 
@@ -178,25 +178,25 @@ pub struct ReceiveRequest {
     pub slot: u16,
 }
 
-/// A chain of which only the first `posted` requests were taken.
+/// A failed post, of which only the first `posted` requests were queued.
 #[derive(Clone, Copy, Debug)]
 pub struct PartlyPosted {
     pub posted: usize,
     pub error: Error,
 }
 
-/// Unless `status` is zero, only it and `wr_id` mean anything.
+/// A work completion. If `status` is not zero, only it and `wr_id` are valid.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Completion {
     pub wr_id: u64,
     /// An `ibv_wc_status`.
     pub status: u32,
-    /// Counts [`GRH_BYTES`], header or no header.
+    /// The length, including [`GRH_BYTES`] whether or not a GRH is present.
     pub byte_len: u32,
     pub sender: Sender,
 }
 
-/// What a receive completion says of the frame's source.
+/// A datagram's source, from its receive completion.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Sender {
     pub qpn: u32,
@@ -206,7 +206,7 @@ pub struct Sender {
     pub has_grh: bool,
 }
 
-/// All that is needed to answer a frame.
+/// The completion fields and GRH from which a reply's address handle is made.
 #[derive(Clone, Copy, Debug)]
 pub struct Origin {
     pub sender: Sender,

@@ -1,8 +1,8 @@
-//! The memory in which the host stores messages. It is asked for with no size and no context, and
-//! thousands can be live, so it is plain heap: sends copy into the registered slab.
+//! The host's message buffers. The host asks for one with no size and no context, and can hold
+//! thousands, so they are plain heap memory. Sends copy them into the registered slab.
 //!
-//! Corosync locks its memory, so each time that the heap shrinks and grows again, every page of a
-//! large buffer is faulted in. A bounded free list spares the steady state that.
+//! Corosync locks its memory, so every page is faulted in again when the heap shrinks and regrows.
+//! A bounded free list avoids that in the steady state.
 
 use std::ffi::c_void;
 use std::ptr;
@@ -19,7 +19,7 @@ const FREE_LIST_BYTES: usize = 16 << 20;
 struct Buffers {
     bytes: usize,
     open_rings: usize,
-    /// Addresses, as a pointer cannot be shared between threads.
+    /// The free buffers' addresses, since raw pointers are not `Send`.
     free: Vec<usize>,
 }
 
@@ -29,7 +29,7 @@ static BUFFERS: Mutex<Buffers> = Mutex::new(Buffers {
     free: Vec::new(),
 });
 
-/// Called before the ring can deliver anything.
+/// Sets the buffer size. Call it before the ring can deliver anything.
 pub(super) fn ring_opened(frame_size_max: usize) {
     let mut buffers = lock(&BUFFERS);
     buffers.drain();
@@ -57,7 +57,7 @@ pub(super) fn allocate() -> *mut c_void {
 pub(super) unsafe fn release(buffer: *mut c_void) {
     let mut buffers = lock(&BUFFERS);
     let has_room = buffers.open_rings > 0 && buffers.free.len() < FREE_LIST_BYTES / buffers.bytes;
-    // SAFETY: the caller's promise. One from before the ring was opened may be too small to keep.
+    // SAFETY: the caller's promise. A buffer that is older than the ring may be too small to keep.
     unsafe {
         if has_room && libc::malloc_usable_size(buffer) >= buffers.bytes {
             buffers.free.push(buffer.expose_provenance());
@@ -70,7 +70,7 @@ pub(super) unsafe fn release(buffer: *mut c_void) {
 impl Buffers {
     fn drain(&mut self) {
         for address in std::mem::take(&mut self.free) {
-            // SAFETY: it came from malloc, and the list was its only owner.
+            // SAFETY: the buffer came from malloc, and the free list was its only owner.
             unsafe { libc::free(ptr::with_exposed_provenance_mut(address)) };
         }
     }

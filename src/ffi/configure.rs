@@ -1,4 +1,4 @@
-//! Copies what the glue passes into safe types.
+//! Copies the glue's configuration into safe types.
 
 use std::ffi::{CStr, c_char};
 use std::net::IpAddr;
@@ -67,7 +67,7 @@ unsafe fn passed_settings(host: &totemiba_config) -> Result<Settings, String> {
 }
 
 /// # Safety
-/// `address` is NULL or valid; the type has no alignment.
+/// `address` is NULL or valid; the type is packed.
 unsafe fn ip(address: *const totem_ip_address) -> Option<IpAddr> {
     // SAFETY: the caller's promise.
     unsafe { address.as_ref() }?.ip()

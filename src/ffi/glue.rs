@@ -1,4 +1,4 @@
-//! What host/totemiba.c calls to build the table entries that differ between hosts.
+//! The functions from which host/totemiba.c builds the table entries that differ between hosts.
 //!
 //! Every `context` must be NULL or come from `totemiba_ring_open_v1`, and every other pointer
 //! must be NULL or valid for its type.
@@ -10,11 +10,11 @@ use super::instance::{Instance, status, with_instance};
 use super::types::{totemiba_config, totemiba_host};
 use crate::wire::path_set::PATHS;
 
-/// Opens a ring, on the loop's thread. It starts work from the loop, and waits there for a device
-/// or an address that is missing. Returns its context, or NULL after logging why the
+/// Opens a ring. Call it on the loop's thread. The ring starts from the loop, and retries there
+/// while a device or address is missing. Returns the context, or NULL after logging why the
 /// configuration cannot work. `glue` must stay valid for the life of the process.
 ///
-/// The name changes with the structures, so glue and archive that do not match fail to link.
+/// The name's version changes with the structures, so a mismatched glue and archive fail to link.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn totemiba_ring_open_v1(
     config: *const totemiba_config,
@@ -39,14 +39,14 @@ pub unsafe extern "C" fn totemiba_ring_glue(context: *mut c_void) -> *mut c_void
     unsafe { with_instance(context, ptr::null_mut(), Instance::glue) }
 }
 
-/// The watched descriptor is readable.
+/// Handles the watched descriptor's becoming readable.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn totemiba_ring_readable(context: *mut c_void) {
     // SAFETY: the caller's promise.
     unsafe { with_instance(context, (), Instance::on_readable) }
 }
 
-/// The timer has fired.
+/// Handles the expiry of the host's timer.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn totemiba_ring_timer(context: *mut c_void) {
     // SAFETY: the caller's promise.
@@ -72,7 +72,7 @@ pub unsafe extern "C" fn totemiba_ring_port_mtu(context: *mut c_void, path: c_ui
 }
 
 /// Whether a path works, in both directions, between this node and a listed one. With one path
-/// nothing is probed, and this tells only of our own end.
+/// nothing is probed, and only the local port's state counts.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn totemiba_ring_reaches(
     context: *mut c_void,
@@ -146,7 +146,7 @@ pub unsafe extern "C" fn totemiba_ring_stat(
     }
 }
 
-/// Starts the counting statistics again from zero. `totemiba-ctl status` goes on counting.
+/// Resets the host's counters to zero. Those of `totemiba-ctl status` are not reset.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn totemiba_ring_stats_clear(context: *mut c_void) {
     let clear = |ring: &Instance| ring.reporter.clear_statistics(&ring.driver);

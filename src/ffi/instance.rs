@@ -1,4 +1,4 @@
-//! What a context pointer points to.
+//! One open ring, which the host knows by its context pointer.
 
 use std::ffi::{CStr, CString, c_int, c_void};
 use std::net::IpAddr;
@@ -21,13 +21,13 @@ use crate::ring::{Driver, Host, Level, Outgoing};
 use crate::wire::seal::Protection;
 use crate::wire::totem::Dialect;
 
-/// Corosync 1.4's threads can use a context after `finalize`, so its empty shell is kept here.
+/// Instances are never freed, because corosync 1.4's threads can use a context after `finalize`.
 static INSTANCES: Mutex<Vec<&'static Instance>> = Mutex::new(Vec::new());
 
 pub(super) struct Instance {
     pub driver: Driver<WorkerThread, &'static Services>,
     pub reporter: Reporter,
-    /// What the ring was opened with, until it is finalized.
+    /// The configuration that the ring was opened with. `None` once it is finalized.
     running: Mutex<Option<HostConfig>>,
     protection: Protection,
     message_bytes_max: usize,
@@ -67,7 +67,7 @@ impl Instance {
         host: &totemiba_host,
         glue: *mut c_void,
     ) -> Option<&'static Self> {
-        // SAFETY: the caller's promise; the type has no alignment.
+        // SAFETY: the caller's promise; the type is packed.
         let configured = unsafe { config.bindnet.as_ref() }
             .copied()
             .unwrap_or_default();
@@ -180,7 +180,7 @@ impl Instance {
         self.driver.on_timer();
     }
 
-    /// The host could not take a longer frame back.
+    /// Whether the host could receive a message of this length.
     pub fn accepts_length(&self, len: usize) -> bool {
         len <= self.message_bytes_max
     }
@@ -213,7 +213,7 @@ impl Instance {
         self.driver.set_target(target) && target.is_some()
     }
 
-    /// The host's ciphers are not ours, so only a request for none can ever be met.
+    /// The host's ciphers are not supported, so only a request for no protection can succeed.
     pub fn set_protection(&self, protect: bool) -> bool {
         let matches = !protect && self.protection == Protection::Off;
         if !matches {

@@ -1,4 +1,4 @@
-//! The C surface. cbindgen writes include/totemiba_ffi.h from `types`, `table` and `glue`.
+//! The C interface. cbindgen writes include/totemiba_ffi.h from `types`, `table` and `glue`.
 
 #![allow(unsafe_code)]
 

@@ -1,5 +1,5 @@
-//! A panic is logged through the host, since a daemon has no standard error, and then aborts.
-//! It never unwinds into C.
+//! The panic hook. It logs through the host, since a daemon has no standard error, and then aborts,
+//! so that a panic never unwinds into C.
 
 use std::sync::Once;
 

@@ -1,4 +1,4 @@
-//! What a ring keeps in order to tell operators how it is doing.
+//! A ring's status socket, and its statistics for the host.
 
 use std::ffi::{CStr, CString};
 use std::sync::{Mutex, OnceLock};
@@ -17,7 +17,7 @@ pub(super) struct Reporter {
     profile: Profile,
     socket: Mutex<Option<StatusSocket>>,
     statistic_names: OnceLock<Vec<CString>>,
-    /// Each statistic when they were last cleared. The socket's counters go on regardless.
+    /// Each statistic's value at the last clear. The status socket's counters are never cleared.
     cleared_at: Mutex<Vec<u64>>,
 }
 

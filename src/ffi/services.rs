@@ -1,4 +1,4 @@
-//! The host as a ring sees it: safe calls over the glue's table.
+//! The ring's [`Host`], as safe calls over the glue's function table.
 
 use std::ffi::{CString, c_char, c_int, c_uint, c_void};
 use std::net::IpAddr;
@@ -17,16 +17,16 @@ use crate::wire::totem::NODES_MAX;
 /// Corosync 1.4 overruns a buffer with a line of 2048 bytes.
 const LINE_BYTES_MAX: usize = 1000;
 
-/// What the ring's set-up has decided that the services need.
+/// The results of the ring's set-up that the services need.
 pub(super) struct RingSetup {
-    /// Weak, so that finalizing closes the descriptors.
+    /// The reference is weak, so that finalizing the ring closes the poller's descriptors.
     pub poller: Weak<Poller>,
     pub alternate: Option<IpAddr>,
-    /// The paths on which the host's nodelist is to be enforced.
+    /// The number of paths on which the host's nodelist is enforced.
     pub listed_paths: usize,
 }
 
-/// [`totemiba_host`] with every entry known to be there.
+/// [`totemiba_host`] after every entry has been checked for NULL.
 struct Table {
     watch: unsafe extern "C" fn(*mut c_void, c_int) -> c_int,
     unwatch: unsafe extern "C" fn(*mut c_void, c_int),
@@ -56,7 +56,7 @@ pub(super) struct Services {
 unsafe impl Sync for Services {}
 
 impl Services {
-    /// `None` if a service is missing.
+    /// Returns `None` if a service is NULL.
     ///
     /// # Safety
     /// The table's functions do as `totemiba_host` says when given `glue`, for the process's life.
@@ -86,12 +86,12 @@ impl Services {
     }
 
     pub fn watch(&self, fd: RawFd) -> bool {
-        // SAFETY: promised to `new`.
+        // SAFETY: the contract of `new`.
         unsafe { (self.table.watch)(self.glue, fd) == 0 }
     }
 
     pub fn unwatch(&self, fd: RawFd) {
-        // SAFETY: promised to `new`.
+        // SAFETY: the contract of `new`.
         unsafe { (self.table.unwatch)(self.glue, fd) }
     }
 
@@ -102,7 +102,7 @@ impl Services {
 
     pub fn nodes(&self, link: usize) -> Vec<Listed> {
         let mut nodes = vec![totem_ip_address::default(); NODES_MAX];
-        // SAFETY: promised to `new`; there is room for as many as it is told.
+        // SAFETY: the contract of `new`; there is room for as many as it is told.
         let count = unsafe {
             (self.table.nodelist)(self.glue, link as c_uint, nodes.as_mut_ptr(), NODES_MAX)
         };
@@ -113,7 +113,7 @@ impl Services {
         nodes.iter().take(count).filter_map(listed).collect()
     }
 
-    /// The loop is calling, so this is its thread.
+    /// Records the calling thread as that of the host's loop.
     pub fn note_loop_thread(&self) {
         self.loop_thread
             .store(thread::current_id(), Ordering::Relaxed);
@@ -130,7 +130,7 @@ impl startup::Ring for Services {
     }
 
     fn iface_change(&self, address: &totem_ip_address) {
-        // SAFETY: promised to `new`; the address outlives the call.
+        // SAFETY: the contract of `new`; the address outlives the call.
         unsafe { (self.table.iface_change)(self.glue, address) }
     }
 }
@@ -144,7 +144,7 @@ impl Host for &'static Services {
         let line = format!("iba{}: {text}", self.progress.ring_label()).replace('\0', " ");
         let end = (0..=LINE_BYTES_MAX.min(line.len())).rfind(|&end| line.is_char_boundary(end));
         let line = CString::new(&line[..end.unwrap_or(0)]).unwrap_or_default();
-        // SAFETY: promised to `new`; the line outlives the call.
+        // SAFETY: the contract of `new`; the line outlives the call.
         unsafe { (self.table.log)(self.glue, level as c_int, line.as_ptr()) }
     }
 
@@ -153,7 +153,7 @@ impl Host for &'static Services {
             return interface::local_address(self.setup.get()?.alternate?);
         }
         let mut address = totem_ip_address::default();
-        // SAFETY: promised to `new`; the address outlives the call.
+        // SAFETY: the contract of `new`; the address outlives the call.
         let found = unsafe { (self.table.local_address)(self.glue, &mut address) } == 0;
         let ip = address.ip().filter(|_| found)?;
         startup::on_address(*self, address);
@@ -172,7 +172,7 @@ impl Host for &'static Services {
     }
 
     fn token_timeout(&self) -> Duration {
-        // SAFETY: promised to `new`.
+        // SAFETY: the contract of `new`.
         Duration::from_millis(unsafe { (self.table.token_timeout_ms)(self.glue) }.into())
     }
 
@@ -192,11 +192,11 @@ impl Host for &'static Services {
         }
     }
 
-    /// libqb rounds its waits down to milliseconds, and so spins through the last one of each
-    /// timer. The host's timer therefore serves only where there is no delay.
+    /// libqb rounds its waits down to milliseconds, and spins through the last one of each timer.
+    /// So the host's timer is used only for a delay of zero, and a timerfd for all others.
     fn set_timer(&self, delay: Option<Duration>) {
         if self.timer_pending.swap(false, Ordering::Relaxed) {
-            // SAFETY: promised to `new`; the timer is pending.
+            // SAFETY: the contract of `new`; the timer is pending.
             unsafe { (self.table.cancel_timer)(self.glue) }
         }
         let at_once = delay == Some(Duration::ZERO);
@@ -206,7 +206,7 @@ impl Host for &'static Services {
         if !at_once {
             return;
         }
-        // SAFETY: promised to `new`; no timer is pending.
+        // SAFETY: the contract of `new`; no timer is pending.
         if unsafe { (self.table.start_timer)(self.glue, 0) } == 0 {
             self.timer_pending.store(true, Ordering::Relaxed);
         } else {
@@ -228,12 +228,12 @@ impl Host for &'static Services {
             return;
         }
         let from = totem_ip_address::new(0, from);
-        // SAFETY: promised to `new`; the buffer holds the frame and all that hosts read beyond it.
+        // SAFETY: the contract of `new`; the buffer covers what hosts read beyond the frame.
         unsafe { (self.table.deliver)(self.glue, buffer.as_ptr().cast(), len as c_uint, &from) }
     }
 
     fn target_set_completed(&self) {
-        // SAFETY: promised to `new`.
+        // SAFETY: the contract of `new`.
         unsafe { (self.table.target_set_completed)(self.glue) }
     }
 }

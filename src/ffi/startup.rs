@@ -1,4 +1,4 @@
-//! Starts the host, which waits for one `iface_change_fn` from each of its rings.
+//! Reports each ring's address to the host, which starts after one `iface_change_fn` per ring.
 //!
 //! Nothing is reported until some ring has joined its group. Then all are, so that a ring without
 //! a fabric does not hold up the node. Ring 0 goes first, since it gives the node its identity.
@@ -18,7 +18,7 @@ pub(super) trait Ring: Sync {
 /// Every ring that was ever opened.
 static RINGS: Mutex<Vec<&'static dyn Ring>> = Mutex::new(Vec::new());
 
-/// How far one ring has come.
+/// One ring's start-up state.
 pub(super) struct Progress {
     node: usize,
     ring_number: u32,
@@ -38,7 +38,7 @@ impl Progress {
             ring_number: config.ring_number,
             has_sibling: config.ring_count > 1,
             configured,
-            // Corosync 3 has it from the nodelist, and may start on link 1 alone.
+            // Corosync 3 has the address from the nodelist, and may start on link 1 alone.
             address: if config.host_major == 3 {
                 configured.into()
             } else {
@@ -51,7 +51,7 @@ impl Progress {
         }
     }
 
-    /// Whether the ring may have frames for a host that still waits for ring 0's address.
+    /// Whether frames must be withheld, because the host still waits for ring 0's address.
     pub fn must_wait(&self) -> bool {
         self.has_sibling && !self.reported.load(Ordering::Relaxed)
     }
@@ -65,7 +65,7 @@ impl Progress {
         }
     }
 
-    /// Returns false if it had ended already.
+    /// Marks the ring as finalized. Returns false if it was already.
     pub fn end(&self) -> bool {
         !self.ended.swap(true, Ordering::Relaxed)
     }
@@ -115,7 +115,7 @@ fn report(ring: &'static dyn Ring) {
     }
 }
 
-/// In the host's order, which is that in which they were opened.
+/// The node's open rings, in the order in which the host opened them.
 fn rings_of_node(ring: &'static dyn Ring) -> Vec<&'static dyn Ring> {
     if !ring.progress().has_sibling {
         return vec![ring];

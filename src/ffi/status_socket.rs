@@ -1,8 +1,7 @@
 //! The socket through which `totemiba-ctl status` reads a ring.
 //!
-//! It is served on the host's loop, since a thread of lower priority could hold the ring's lock
-//! while it waits for the processor. Nothing is read, and no call can wait: a client gets one write
-//! into an empty buffer, and is then forgotten.
+//! The host's loop serves the socket, since a thread of lower priority could be preempted while it
+//! holds the ring's lock. No call blocks: each client gets one write and is disconnected.
 
 use std::fs::{self, DirBuilder, Permissions};
 use std::io::{self, ErrorKind};
@@ -40,7 +39,7 @@ impl StatusSocket {
         Ok(socket)
     }
 
-    /// A process can have two rings, and a namesake in another PID namespace.
+    /// Takes the first free name. A process can have two rings, and PIDs repeat across namespaces.
     fn bind(directory: &Path) -> io::Result<Self> {
         let mut serial = 0;
         loop {
@@ -52,10 +51,10 @@ impl StatusSocket {
         }
     }
 
-    /// Answers a few clients with `report`, and leaves the rest to the next turn.
+    /// Sends `report` to a few clients, and leaves the rest for the loop's next turn.
     pub fn serve(&self, poller: &Poller, report: &str) {
         for _ in 0..CLIENTS_PER_TURN {
-            // After any other failure than an empty queue, the next client brings us back.
+            // If accept fails with clients still queued, the next connection triggers a retry.
             let Ok((client, _)) = self.listener.accept() else {
                 return;
             };
@@ -77,13 +76,13 @@ impl StatusSocket {
 
 impl Drop for StatusSocket {
     fn drop(&mut self) {
-        // If it stays, the next start removes it.
+        // If removal fails, the next start removes the stale socket.
         let _ = fs::remove_file(&self.path);
     }
 }
 
-/// Those of daemons that were killed. A live one refuses a datagram socket with another error, at
-/// once and without being woken.
+/// Removes the sockets of daemons that were killed. A datagram connect to a live stream socket
+/// fails at once with another error, and does not wake its owner.
 fn remove_stale_sockets(directory: &Path) -> io::Result<()> {
     let probe = UnixDatagram::unbound()?;
     for entry in fs::read_dir(directory)?.flatten() {
@@ -92,7 +91,7 @@ fn remove_stale_sockets(directory: &Path) -> io::Result<()> {
             && entry.file_type().is_ok_and(|kind| kind.is_socket());
         let refused = |error: io::Error| error.kind() == ErrorKind::ConnectionRefused;
         if is_ours && probe.connect(&path).is_err_and(refused) {
-            // Another daemon may be starting too.
+            // Another daemon that is starting may have removed the file already.
             let _ = fs::remove_file(path);
         }
     }

@@ -40,8 +40,8 @@ pub unsafe extern "C" fn totemiba_token_send(
     unsafe { send(context, Outgoing::Token, msg, msg_len) }
 }
 
-/// Multicasts a message at once. The node hears it too, later and exactly once, even if the
-/// fabric could not take it and -1 is returned. Safe on any thread.
+/// Multicasts a message at once. The local node receives it too, later and exactly once, even if
+/// the send fails and -1 is returned. Any thread may call this.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn totemiba_mcast_flush_send(
     context: *mut c_void,
@@ -70,15 +70,15 @@ pub unsafe extern "C" fn totemiba_recv_flush(context: *mut c_void) -> c_int {
     unsafe { status(context, |ring| ring.driver.receive_flush()) }
 }
 
-/// Posts the batched multicasts: inside `deliver_fn`, at the latest when that returns.
+/// Posts the batched multicasts. Inside `deliver_fn` the post can wait until that returns.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn totemiba_send_flush(context: *mut c_void) -> c_int {
     // SAFETY: the caller's promise.
     unsafe { status(context, |ring| ring.driver.send_flush()) }
 }
 
-/// Discards the pending multicasts. Returns 1 if there were any, and otherwise 0: never -1, on
-/// which the host would retry for ever.
+/// Discards the pending multicasts. Returns 1 if there were any, and otherwise 0. It never returns
+/// -1, on which the host would retry for ever.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn totemiba_recv_mcast_empty(context: *mut c_void) -> c_int {
     // SAFETY: the caller's promise.
@@ -92,7 +92,7 @@ pub unsafe extern "C" fn totemiba_iface_check(context: *mut c_void) -> c_int {
     unsafe { status(context, |ring| ring.driver.token_lost()) }
 }
 
-/// Tells how many nodes the ring has. A node that is alone checks its port every second.
+/// Sets the number of nodes in the ring. A node that is alone checks its port every second.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn totemiba_processor_count_set(
     context: *mut c_void,
@@ -111,7 +111,7 @@ pub unsafe extern "C" fn totemiba_token_target_set(
     context: *mut c_void,
     token_target: *const totem_ip_address,
 ) -> c_int {
-    // SAFETY: the caller's promise; the type has no alignment.
+    // SAFETY: the caller's promise; the type is packed.
     let Some(ip) = unsafe { token_target.as_ref() }.and_then(totem_ip_address::ip) else {
         return -1;
     };
@@ -135,7 +135,7 @@ pub unsafe extern "C" fn totemiba_iface_get(
     // SAFETY: the caller's promise.
     match unsafe { with_instance(context, None, Instance::address) } {
         Some(address) if !addr.is_null() => {
-            // SAFETY: the caller's promise; the type has no alignment.
+            // SAFETY: the caller's promise; the type is packed.
             unsafe { ptr::write(addr, address) };
             0
         }
@@ -152,14 +152,14 @@ pub unsafe extern "C" fn totemiba_finalize(context: *mut c_void) -> c_int {
     unsafe { status(context, |ring| ring.finalize()) }
 }
 
-/// Room for the largest frame that can be delivered, and the header that recovery wraps it in.
-/// NULL if memory is short.
+/// Allocates a buffer for the largest frame that can be delivered, plus the header that recovery
+/// wraps it in. Returns NULL if memory is short.
 #[unsafe(no_mangle)]
 pub extern "C" fn totemiba_buffer_alloc() -> *mut c_void {
     buffers::allocate()
 }
 
-/// Takes back a buffer from `totemiba_buffer_alloc`, or NULL.
+/// Frees a buffer from `totemiba_buffer_alloc`. NULL is ignored.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn totemiba_buffer_release(ptr: *mut c_void) {
     // SAFETY: the caller's promise.

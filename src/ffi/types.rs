@@ -7,9 +7,9 @@ use std::net::IpAddr;
 
 /// The size of `struct totem_ip_address`, which the glue checks against the host's.
 pub const TOTEMIBA_ADDRESS_BYTES: usize = 22;
-/// The offset of its `family`.
+/// The offset of `family` in `struct totem_ip_address`.
 pub const TOTEMIBA_ADDRESS_FAMILY_OFFSET: usize = 4;
-/// The offset of its `addr`.
+/// The offset of `addr` in `struct totem_ip_address`.
 pub const TOTEMIBA_ADDRESS_ADDR_OFFSET: usize = 6;
 
 /// The one host structure whose layout is the same in every corosync.
@@ -60,17 +60,17 @@ impl totem_ip_address {
 /// One of our own settings, as the host's configuration spells it.
 #[repr(C)]
 pub struct totemiba_setting {
-    /// Without the section, as in `iba_pin_broadcast`.
+    /// The key without its section, as in `iba_pin_broadcast`.
     pub key: *const c_char,
     pub value: *const c_char,
 }
 
-/// What the host has configured for one ring. Nothing but `send_failures` is used after the call.
+/// The host's configuration of one ring. Only `send_failures` is used after the call.
 #[repr(C)]
 pub struct totemiba_config {
     /// The host's major version: 1, 2 or 3.
     pub host_major: c_uint,
-    /// Rings with the same value belong to one node. It is never dereferenced.
+    /// Identifies the node: rings with the same value belong together. It is never dereferenced.
     pub node: *const c_void,
     /// Which of the host's `ring_count` redundant rings this is; 0 of 1 on corosync 3.
     pub ring_number: c_uint,
@@ -86,7 +86,7 @@ pub struct totemiba_config {
     pub link1_port: u16,
     /// Corosync 3's `link_mode`, or NULL.
     pub link_mode: *const c_char,
-    /// `net_mtu` as the transport is given it, less what totempg has subtracted.
+    /// The `net_mtu` that the transport is given, after totempg has subtracted its headers.
     pub net_mtu: c_uint,
     /// The host's `FRAME_SIZE_MAX`.
     pub frame_size_max: c_uint,
@@ -108,8 +108,8 @@ pub struct totemiba_config {
 }
 
 /// The host's services, none of which may be NULL. Each gets the `glue` pointer that the ring was
-/// opened with. Only `log` is called outside the loop's thread, unless the host itself sets a
-/// target from another.
+/// opened with. All but `log` are called on the loop's thread, unless the host itself sets a token
+/// target from another thread.
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct totemiba_host {
@@ -118,12 +118,12 @@ pub struct totemiba_host {
     pub unwatch: Option<unsafe extern "C" fn(glue: *mut c_void, fd: c_int)>,
     /// Calls `totemiba_ring_timer` once. No timer is pending at the call. Returns 0 on success.
     pub start_timer: Option<unsafe extern "C" fn(glue: *mut c_void, ms: c_uint) -> c_int>,
-    /// Only called while the timer is pending.
+    /// Cancels the timer. It is called only while the timer is pending.
     pub cancel_timer: Option<unsafe extern "C" fn(glue: *mut c_void)>,
     /// `level` is syslog's. `text` is not empty, and shorter than 1024 bytes.
     pub log: Option<unsafe extern "C" fn(glue: *mut c_void, level: c_int, text: *const c_char)>,
-    /// Finds this node's address and id, whether or not its interface is up. Returns 0 if it
-    /// exists, and never reports a stand-in.
+    /// Finds this node's address and id, whether or not its interface is up. Returns 0 if the
+    /// address exists. It never reports a fallback such as 127.0.0.1.
     pub local_address:
         Option<unsafe extern "C" fn(glue: *mut c_void, address: *mut totem_ip_address) -> c_int>,
     /// Copies up to `room` of the addresses and node ids that are now configured for corosync 3's
@@ -136,9 +136,9 @@ pub struct totemiba_host {
             room: usize,
         ) -> usize,
     >,
-    /// The token timeout now in force, which a reload can change.
+    /// The current token timeout, which a reload can change.
     pub token_timeout_ms: Option<unsafe extern "C" fn(glue: *mut c_void) -> c_uint>,
-    /// `from` is the sender where the fabric tells it, and otherwise the group.
+    /// Delivers a message. `from` is the sender if the fabric reports it, and otherwise the group.
     pub deliver: Option<
         unsafe extern "C" fn(
             glue: *mut c_void,
@@ -147,7 +147,7 @@ pub struct totemiba_host {
             from: *const totem_ip_address,
         ),
     >,
-    /// On corosync 3 the glue reports link 1 too, by its configured address.
+    /// Reports this node's address. On corosync 3 the glue reports link 1's configured one too.
     pub iface_change:
         Option<unsafe extern "C" fn(glue: *mut c_void, address: *const totem_ip_address)>,
     pub target_set_completed: Option<unsafe extern "C" fn(glue: *mut c_void)>,

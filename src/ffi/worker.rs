@@ -1,7 +1,7 @@
 //! The thread on which one path's blocking calls run.
 //!
-//! Its queues are behind a mutex. The standard channels spin while a peer is half way through an
-//! operation, and a real-time loop that did so could keep this thread from ever finishing it.
+//! The job queues use a mutex, because std's channels spin while the other end is mid-operation. A
+//! real-time loop that spun there could starve the worker for ever.
 
 use std::collections::VecDeque;
 use std::io;
@@ -15,7 +15,7 @@ use crate::ring::{Finished, Job, Worker};
 
 /// Corosync locks all its memory, stacks included.
 const STACK_BYTES: usize = 256 * 1024;
-/// The process is about to exit, and the kernel releases whatever a blocked call still holds.
+/// How long shutdown waits for a blocked job. The kernel frees its resources at process exit.
 const SHUTDOWN_LIMIT: Duration = Duration::from_secs(2);
 
 pub(super) struct WorkerThread {

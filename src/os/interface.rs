@@ -68,7 +68,7 @@ impl Interface {
         }
     }
 
-    /// Zero if the interface has gone.
+    /// The interface's index, or zero if it has gone.
     pub fn index(&self) -> u32 {
         socket_with(
             AddressFamily::UNIX,

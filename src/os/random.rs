@@ -6,7 +6,7 @@ use std::io::{self, Read};
 use rustix::io::Errno;
 use rustix::rand::{GetRandomFlags, getrandom};
 
-/// Waits until the kernel's generator is seeded: a repeated session would repeat its nonces.
+/// Blocks until the kernel's generator is seeded, since a repeated session id would repeat nonces.
 pub fn fill(mut bytes: &mut [u8]) -> io::Result<()> {
     while !bytes.is_empty() {
         match getrandom(&mut *bytes, GetRandomFlags::empty()) {

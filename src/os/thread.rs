@@ -5,8 +5,8 @@ use std::mem::MaybeUninit;
 use std::ptr;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-/// The kernel sends these to the thread at fault. If that blocks them, the process dies without
-/// running the host's handler, which writes its black box. `abort` unblocks its own signal.
+/// The signals that go to the faulting thread. If it blocked them, the process would die without
+/// the host's crash handler, which writes the black box. `abort` unblocks its own signal.
 const FAULT_SIGNALS: [c_int; 6] = [
     libc::SIGSEGV,
     libc::SIGBUS,
@@ -27,7 +27,7 @@ pub fn current_id() -> usize {
     unsafe { libc::pthread_self() as usize }
 }
 
-/// A new thread inherits the mask, so the host's handlers run on ours only for its own faults.
+/// Runs `action` with all signals but faults blocked. A thread spawned there inherits the mask.
 pub fn with_signals_blocked<T>(action: impl FnOnce() -> T) -> T {
     let (mut all, mut before) = (MaybeUninit::uninit(), MaybeUninit::uninit());
     // SAFETY: sigfillset initialises `all`, and pthread_sigmask `before`; neither can fail here.
@@ -44,8 +44,8 @@ pub fn with_signals_blocked<T>(action: impl FnOnce() -> T) -> T {
     result
 }
 
-/// The thread inherits the loop's policy and priority. One real-time step lower, it cannot hold the
-/// loop up, and ordinary work cannot delay the recovery that the loop waits for.
+/// Lowers the calling thread's real-time priority by one step. A worker then cannot delay the loop,
+/// and ordinary processes still cannot delay the worker.
 pub fn lower_priority() {
     // SAFETY: all zeros is a valid sched_param, and it outlives both calls. On Linux they concern
     // the calling thread alone, and lowering one's own priority needs no privilege.

@@ -1,4 +1,4 @@
-//! The pieces of a message that does not fit one datagram. All but the last are equally long.
+//! The fragments of a message that does not fit one datagram. All but the last are equally long.
 //!
 //! ```text
 //! 0..6 header   6 index   7 count   8..12 message number   12..16 message length   16.. piece
@@ -18,7 +18,7 @@ pub struct Fragment<'a> {
     pub piece: &'a [u8],
 }
 
-/// Cuts a message for datagrams of `room` bytes. `None` if it would take more than 255.
+/// Splits a message into datagrams of `room` bytes. `None` if that takes more than 255.
 pub fn split(
     message: &[u8],
     number: u32,
@@ -53,8 +53,8 @@ impl<'a> Fragment<'a> {
         header
     }
 
-    /// `None` unless the piece is exactly the part of the message that its index names. So a
-    /// message of which every index has come has no byte left unwritten.
+    /// `None` unless the piece has exactly the length that its index implies. So once every index
+    /// has arrived, every byte of the message has been written.
     pub fn decode(frame: &'a [u8], port: u16) -> Option<Self> {
         let [index, count] = field(frame, 6)?;
         let fragment = Self {
@@ -72,7 +72,7 @@ impl<'a> Fragment<'a> {
             .then_some(fragment)
     }
 
-    /// Where the piece belongs in the message.
+    /// The piece's offset in the message.
     pub fn offset(&self) -> usize {
         usize::from(self.index) * piece_bytes(self.message_len, self.count)
     }

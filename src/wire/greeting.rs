@@ -1,4 +1,4 @@
-//! The private data of a SIDR request or reply, by which our nodes know each other. Upstream's
+//! The private data of a SIDR request or reply, which identifies a totemiba node. Upstream's
 //! transport sends none and ignores it.
 //!
 //! ```text
@@ -26,7 +26,7 @@ impl Greeting {
         bytes
     }
 
-    /// Later versions only append, so any version is read.
+    /// Accepts any version, since later ones only append fields.
     pub fn decode(private_data: &[u8]) -> Option<Self> {
         let mtu = u16::from_be_bytes(field(private_data, 6)?);
         let [code] = field(private_data, 5)?;

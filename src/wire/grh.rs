@@ -1,4 +1,4 @@
-//! The 40 bytes before a datagram's payload, which tell who sent it.
+//! The global route header (GRH): the 40 bytes before a received datagram, which name its sender.
 
 use std::net::Ipv4Addr;
 
@@ -7,7 +7,8 @@ const IPV4_HEADER_OFFSET: usize = 20;
 /// The sender's GID. On RoCEv2 over IPv4 that is its IPv4-mapped address.
 pub fn source_gid(grh: &[u8; 40], ethernet: bool) -> [u8; 16] {
     let ipv4 = &grh[IPV4_HEADER_OFFSET..];
-    // What precedes an IPv4 header is junk that can look like IPv6, so the checksum decides.
+    // The 20 bytes before an IPv4 header are undefined and can look like IPv6, so test the
+    // checksum.
     if ethernet && ipv4[0] == 0x45 && checksum_holds(ipv4) {
         return Ipv4Addr::new(ipv4[12], ipv4[13], ipv4[14], ipv4[15])
             .to_ipv6_mapped()

@@ -1,5 +1,5 @@
-//! How a session shows that it is alive and not a recording: it echoes a challenge. A hello is
-//! always sealed and multicast, and has a note for each session that it concerns.
+//! The replay handshake: a session proves that it is live by echoing a challenge. A hello is always
+//! sealed and multicast, and has one note for each session that it addresses.
 //!
 //! ```text
 //! 0..6 header   6..8 zero   8..16 next unicast counter   16..32 sender's address
@@ -13,15 +13,15 @@ use super::own::Kind;
 use super::seal::SessionId;
 use super::{address_bytes, address_field, field};
 
-/// So many fit a sealed datagram on a port of 512 bytes.
+/// The most notes that fit a sealed datagram at an MTU of 512 bytes.
 pub const MAX_NOTES: usize = 13;
 const HEAD_BYTES: usize = 32;
 pub const NOTE_BYTES: usize = 32;
 
-/// A session counts its challenges, so that it never sets one twice.
+/// A challenge is a counter, so a session never issues the same one twice.
 pub type Challenge = NonZeroU64;
 
-/// What one session has to say to another.
+/// The challenge and the echo for one other session.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Note {
     pub to: SessionId,
@@ -48,7 +48,7 @@ pub struct Hello<'a> {
 }
 
 impl<'a> Hello<'a> {
-    /// The frame, in two parts.
+    /// Returns the frame's fixed head and its notes.
     pub fn encode(&self, port: u16) -> ([u8; HEAD_BYTES], &'a [u8]) {
         let mut head = [0; HEAD_BYTES];
         head[..6].copy_from_slice(&Kind::Hello.header(port));

@@ -1,4 +1,4 @@
-//! Bytes to frames and back. Nothing here trusts what it reads.
+//! Encodes and decodes frames. All input is untrusted.
 
 pub mod fragment;
 pub mod greeting;

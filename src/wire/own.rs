@@ -11,7 +11,7 @@ use super::field;
 
 pub const HEADER_BYTES: usize = 6;
 
-/// Totem's types lie below these kinds, and corosync 3's marker above.
+/// The first bytes that our frames use. Totem's types are below, and corosync 3's marker above.
 const KINDS: std::ops::RangeInclusive<u8> = 0x40..=0x6F;
 const VERSION: u8 = 1;
 const MARKER: [u8; 2] = [0x1B, 0xA7];
@@ -34,7 +34,7 @@ pub fn is_ours(frame: &[u8]) -> bool {
 }
 
 impl Kind {
-    /// In the order of their numbers.
+    /// Every kind, in numerical order.
     const ALL: [Self; 8] = [
         Self::Beacon,
         Self::Question,
@@ -53,7 +53,7 @@ impl Kind {
         ]
     }
 
-    /// `None` also for another cluster's frame: the port is no part of a group's identity.
+    /// `None` also for another cluster's frame, which can share the group but has another port.
     pub fn of(frame: &[u8], port: u16) -> Option<Self> {
         let header = field(frame, 0)?;
         let kind = *Self::ALL.get(usize::from(header[0].checked_sub(*KINDS.start())?))?;

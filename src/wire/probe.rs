@@ -1,4 +1,4 @@
-//! What a node with two paths sends on both, to the group and to the token's target.
+//! The health probe. A node with two paths sends it on both, to the group and the token's target.
 //!
 //! ```text
 //! 0..6 header   6 path   7 paths that are up   8..12 round   12..16 node
@@ -15,7 +15,7 @@ use super::{address_bytes, address_field, field};
 
 const FIXED_BYTES: usize = 32;
 const REPORT_BYTES: usize = 6;
-/// So many reports fit a port of 1024 bytes, with room to spare.
+/// The most peer reports in a probe. They fit an MTU of 1024 bytes, with room to spare.
 pub const MAX_REPORTS: usize = 144;
 pub const MAX_BYTES: usize = FIXED_BYTES + MAX_REPORTS * REPORT_BYTES;
 
@@ -23,7 +23,7 @@ pub const MAX_BYTES: usize = FIXED_BYTES + MAX_REPORTS * REPORT_BYTES;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct NodeKey(pub u32);
 
-/// As an IPv4 address, which it is unless the ring runs on IPv6.
+/// Prints the key as an IPv4 address. On an IPv6 ring it is only a hash.
 impl fmt::Display for NodeKey {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         Ipv4Addr::from_bits(self.0).fmt(f)
@@ -50,13 +50,13 @@ pub struct Probe {
     pub path: usize,
     /// The paths that the sender itself finds usable.
     pub up: PathSet,
-    /// The same on both paths, so that a receiver can see one fall behind.
+    /// The probe's number. It is the same on both paths, so a receiver can see one fall behind.
     pub round: u32,
     pub node: NodeKey,
     pub alternate: Option<IpAddr>,
 }
 
-/// On which paths a peer's probes arrive.
+/// The paths on which a peer's probes arrive.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Reception {
     pub multicast: PathSet,
@@ -64,7 +64,7 @@ pub struct Reception {
 }
 
 impl Probe {
-    /// Replaces what `frame` holds.
+    /// Writes the probe over the contents of `frame`.
     pub fn encode(
         self,
         port: u16,

@@ -23,19 +23,19 @@ const TAG_BYTES: usize = 16;
 pub const OVERHEAD_BYTES: usize = HEADER_BYTES + TAG_BYTES;
 
 const KEY_LABEL: &[u8] = b"totemiba v1 aes-256-gcm";
-/// A key seals this many datagrams: 2^32 blocks at most, a fifth of what TLS 1.3 allows AES-GCM.
+/// Datagrams per key. That is at most 2^32 blocks, a fifth of TLS 1.3's limit for AES-GCM.
 pub const EPOCH_FRAMES: u64 = 1 << 24;
 
-/// Drawn at random for each start, so counters can begin at zero and no nonce repeats.
+/// A session id is never used twice, so counters can start at zero and no nonce repeats.
 pub type SessionId = [u8; 16];
 
 /// The steps by which a live cluster moves from plaintext to protected.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Protection {
     Off = 0,
-    /// Sends plaintext, takes both.
+    /// Sends plaintext, and accepts both plaintext and sealed frames.
     Accept = 1,
-    /// Sends sealed frames, takes both.
+    /// Sends sealed frames, and accepts both.
     Send = 2,
     Require = 3,
 }
@@ -43,13 +43,13 @@ pub enum Protection {
 impl Protection {
     pub const ALL: [Self; 4] = [Self::Off, Self::Accept, Self::Send, Self::Require];
 
-    /// As the setting spells it.
+    /// The value's name in the configuration.
     pub fn name(self) -> &'static str {
         ["off", "accept", "send", "require"][self as usize]
     }
 }
 
-/// Each has its own counter and keys. Unicast is bound to its recipient, so no other node takes it.
+/// Each stream has its own counter and keys. A unicast frame opens only for its recipient.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Stream {
     Multicast,
@@ -69,7 +69,7 @@ impl Stream {
     }
 }
 
-/// What a key is for, beside its session.
+/// The inputs to key derivation that separate clusters and paths.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Scope {
     pub port: u16,
@@ -77,11 +77,11 @@ pub struct Scope {
     pub path: u8,
 }
 
-/// Which of a scope's keys seals a frame.
+/// Identifies one key within a scope.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct KeyId {
     pub session: SessionId,
-    /// As [`Stream::index`] gives it.
+    /// The stream's [`Stream::index`].
     pub stream: usize,
     pub epoch: u64,
 }
@@ -96,7 +96,7 @@ impl KeyId {
     }
 }
 
-/// The readable part of a sealed frame, which means nothing until the frame is opened.
+/// The cleartext header of a sealed frame. It is not authentic until the frame is opened.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Envelope {
     pub session: SessionId,
@@ -139,7 +139,7 @@ impl Sealer {
         })
     }
 
-    /// Leaves counters unused, as if so many frames had been lost.
+    /// Advances a stream's counter, as if that many frames had been lost.
     pub fn skip(&mut self, stream: Stream, frames: u32) {
         self.counters[stream.index()] += u64::from(frames);
     }
@@ -159,7 +159,7 @@ impl Sealer {
         parts: [&[u8]; 2],
         out: &'a mut [u8],
     ) -> Result<&'a [u8], ErrorStack> {
-        // Counted first, so that not even a failed attempt can lead to a nonce's reuse.
+        // The counter advances first, so that not even a failed attempt can reuse a nonce.
         let counter = self.counters[stream.index()];
         self.counters[stream.index()] += 1;
         let (header, body) = out.split_at_mut(HEADER_BYTES);
@@ -189,7 +189,7 @@ impl Sealer {
     }
 }
 
-/// Opens the frames of one key. It knows nothing of replays.
+/// Decrypts and authenticates the frames of one key. It does not detect replays.
 pub struct Opener {
     id: KeyId,
     cipher: CipherCtx,

@@ -1,4 +1,4 @@
-//! What nodes tell each other when multicast seems to have failed.
+//! The frames with which nodes diagnose a suspected multicast failure.
 //!
 //! ```text
 //! 0..6 header   6 value   7..16 zero
@@ -7,14 +7,14 @@
 use super::field;
 use super::own::{HEADER_BYTES, Kind};
 
-/// No shorter than any Totem header, which hosts read before they check a length.
+/// A signal is as long as any Totem header, which hosts read before they check a length.
 pub const SIGNAL_BYTES: usize = 16;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Signal {
-    /// A multicast that gives others something to hear.
+    /// A multicast by which other nodes can test their reception.
     Beacon,
-    /// To the token's target: do you hear the multicast of a node other than me?
+    /// Asks the token's target whether it receives multicast from any node but the asker.
     Question,
     Answer {
         hears_third: bool,

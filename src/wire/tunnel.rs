@@ -10,7 +10,7 @@ use super::probe::NodeKey;
 
 pub const TOKEN_OFFSET: usize = 16;
 
-/// Replaces what `frame` holds.
+/// Writes the tunnel frame over the contents of `frame`.
 pub fn wrap(port: u16, target: NodeKey, token: &[u8], frame: &mut Vec<u8>) {
     frame.clear();
     frame.extend(Kind::Tunnel.header(port));
@@ -19,7 +19,7 @@ pub fn wrap(port: u16, target: NodeKey, token: &[u8], frame: &mut Vec<u8>) {
     frame.extend_from_slice(token);
 }
 
-/// The target and the token.
+/// Returns the target node and the token.
 pub fn unwrap(frame: &[u8], port: u16) -> Option<(NodeKey, &[u8])> {
     let target = NodeKey(u32::from_be_bytes(field(frame, 6)?));
     (Kind::of(frame, port)? == Kind::Tunnel).then_some((target, frame.get(TOKEN_OFFSET..)?))

@@ -7,7 +7,7 @@ use rustix::net::addr::SocketAddrArg;
 use super::handle::Zeroed;
 use crate::fabric::Gid;
 
-/// Where the GID lies in `struct sockaddr_ib`, which neither libc nor rdma-sys declares.
+/// The offset of the GID in `struct sockaddr_ib`, which neither libc nor rdma-sys declares.
 pub const SOCKADDR_IB_GID_OFFSET: usize = 8;
 
 /// Every unused byte is zero, because librdmacm finds a membership by comparing bytes.
@@ -30,7 +30,7 @@ impl Address {
         Self(storage)
     }
 
-    /// Mutable only because librdmacm's prototypes lack `const`.
+    /// The pointer is mutable only because librdmacm's prototypes lack `const`.
     pub fn as_ptr(&self) -> *mut libc::sockaddr {
         (&raw const self.0).cast_mut().cast()
     }

@@ -66,7 +66,7 @@ impl Ah {
 
 impl Drop for Ah {
     fn drop(&mut self) {
-        // SAFETY: the handle is ours, and the trait requires that no send still names it.
+        // SAFETY: the handle is ours. Posting copies what it needs, so no send points at it.
         unsafe { sys::ibv_destroy_ah(self.raw.as_ptr()) };
     }
 }

@@ -24,14 +24,14 @@ const QP_ERRORS: [c_uint; 3] = [
     IBV_EVENT_QP_ACCESS_ERR as c_uint,
 ];
 
-/// The next event that concerns a path, acknowledged like those skipped on the way. Nothing once
-/// the queue is empty, or has ended with its device.
+/// Returns the next event that concerns a path, and acknowledges it and all that it skips. Returns
+/// `None` once the queue is empty or the device has gone.
 ///
 /// # Safety
 /// `context` is open, and its descriptor for events does not block.
 pub(super) unsafe fn fetch(context: *mut sys::ibv_context) -> Option<AsyncEvent> {
     loop {
-        // It stays behind a pointer: rdma-sys has a closed enum for a type that the kernel extends.
+        // No reference is formed, since the kernel can report types that rdma-sys's enum lacks.
         let mut storage = MaybeUninit::<sys::ibv_async_event>::zeroed();
         let event = storage.as_mut_ptr();
         // SAFETY: the caller's promise. An event is copied only between fetch and acknowledgement.

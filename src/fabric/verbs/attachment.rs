@@ -7,7 +7,7 @@ use rdma_sys as sys;
 use super::qp::Qp;
 use crate::fabric::{Call, Result, Route};
 
-/// It keeps the queue pair, which cannot be destroyed while it is attached.
+/// Holds the queue pair, which cannot be destroyed while it is attached.
 pub struct Attachment {
     qp: Arc<Qp>,
     gid: sys::ibv_gid,
@@ -29,7 +29,7 @@ impl Attachment {
 
 impl Drop for Attachment {
     fn drop(&mut self) {
-        // SAFETY: the queue pair is alive. If this fails, so does its destruction, which copes.
+        // SAFETY: the queue pair is alive. If the detach fails, `Qp::drop` leaks the queue pair.
         unsafe { sys::ibv_detach_mcast(self.qp.as_ptr(), &self.gid, self.lid) };
     }
 }

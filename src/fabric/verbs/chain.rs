@@ -7,7 +7,7 @@ use rdma_sys as sys;
 use super::handle::Zeroed;
 use crate::fabric::{PartlyPosted, Result};
 
-/// What send and receive requests have in common.
+/// The fields that send and receive requests share.
 pub(super) trait WorkRequest: Zeroed {
     fn set_next(&mut self, next: *mut Self);
     fn set_segment(&mut self, segment: *mut sys::ibv_sge);
@@ -30,12 +30,12 @@ macro_rules! work_request {
 work_request!(sys::ibv_send_wr, sys::ibv_recv_wr);
 
 pub(super) struct Chain<W> {
-    // Never resized, and reached only through `as_mut_ptr`, so that the links stay valid.
+    // The vectors are never resized and only reached through `as_mut_ptr`, so the links stay valid.
     requests: Vec<W>,
     segments: Vec<sys::ibv_sge>,
 }
 
-// SAFETY: its pointers lead into its own heap storage, or are rewritten before each use.
+// SAFETY: a chain's pointers lead into its own heap storage, or are rewritten before each use.
 unsafe impl<W> Send for Chain<W> {}
 
 impl<W: WorkRequest> Chain<W> {
@@ -56,8 +56,8 @@ impl<W: WorkRequest> Chain<W> {
         Self { requests, segments }
     }
 
-    /// Describes each item with `fill`, and hands the list to `submit`: once, unless there are
-    /// more items than the capacity.
+    /// Builds a request for each item with `fill`, and passes `submit` the list and a `bad_wr`, as
+    /// `ibv_post_send` takes them. More items than the capacity take several calls.
     pub fn post<T>(
         &mut self,
         items: impl Iterator<Item = T>,
@@ -82,7 +82,7 @@ impl<W: WorkRequest> Chain<W> {
             unsafe { (*first.add(len - 1)).set_next(ptr::null_mut()) };
             let mut bad_wr = ptr::null_mut();
             let result = submit(first, &mut bad_wr);
-            // SAFETY: as above.
+            // SAFETY: `len` is unchanged. This restores the link that was cut.
             unsafe { (*first.add(len - 1)).set_next(first.add(len)) };
             if let Err(error) = result {
                 let taken = (0..len).find(|&index| first.wrapping_add(index) == bad_wr);

@@ -14,13 +14,13 @@ use super::poller::{Poller, Source, Watched};
 use super::{devices, removal};
 use crate::fabric::{Call, Error, Result};
 
-/// Exists while the kernel's `rdma_ucm` is loaded.
+/// This file exists while the kernel's `rdma_ucm` is loaded.
 const UCM_IN_SYSFS: &str = "/sys/class/misc/rdma_cm";
 
 pub struct Channel {
     watched: Watched<RawChannel>,
-    /// When the kernel refuses a leave, librdmacm frees its record of the membership all the same,
-    /// and queued events go on pointing at it. So leaving and fetching exclude each other.
+    /// Keeps leaving and fetching apart. When the kernel refuses a leave, librdmacm still frees its
+    /// record of the membership, and queued events then point at freed memory.
     leaving: Gate,
     dangling: AtomicBool,
 }
@@ -72,7 +72,8 @@ impl Channel {
         fetched.flatten().unwrap_or(Ok(None))
     }
 
-    /// Runs `leave` while no event is being fetched. If it fails, none ever is again.
+    /// Runs `leave` while no event is being fetched. If it fails, the channel yields no more
+    /// events.
     pub(super) fn leave_with(&self, leave: impl FnOnce() -> Result<()>) -> Result<()> {
         let dangle = |_: &Error| self.dangling.store(true, Ordering::Relaxed);
         self.leaving.close_during(|| leave().inspect_err(dangle))
@@ -102,14 +103,14 @@ impl Drop for RawChannel {
     }
 }
 
-/// On older kernels a fork would take the drivers' queues away from the adapter.
+/// Without `ibv_fork_init`, a fork on an older kernel can detach queue memory from the adapter.
 fn prepare_for_fork() {
     static PREPARED: Once = Once::new();
-    // SAFETY: the call has no precondition. If it fails, the slab still protects itself.
+    // SAFETY: the call has no precondition. If it fails, the slab still has `MADV_DONTFORK`.
     PREPARED.call_once(|| _ = unsafe { sys::ibv_fork_init() });
 }
 
-/// librdmacm looks for devices first, and without the kernel's modules it finds none.
+/// Turns `ENODEV` into `ENOENT` if the real cause is that `rdma_ucm` is not loaded.
 fn blame_missing_module(error: Error) -> Error {
     if error.errno == libc::ENODEV && !Path::new(UCM_IN_SYSFS).exists() {
         return error.call.failed(libc::ENOENT);

@@ -1,4 +1,4 @@
-//! A completion queue, and the channel that notifies of it.
+//! A completion queue and its completion channel.
 
 use std::ffi::c_int;
 use std::os::fd::{AsFd, BorrowedFd};
@@ -15,7 +15,7 @@ use crate::fabric::{Call, Completion, POLL_BATCH, Result, Sender, Wake};
 
 pub struct Cq {
     raw: Handle<sys::ibv_cq>,
-    /// Unlike an address, never reused, so a late event cannot name a newer queue.
+    /// Identifies the queue in events. It is never reused, so a late event cannot name a new queue.
     key: usize,
     abandoned: AtomicBool,
     /// Whether a worker is resetting one of its queue pairs.
@@ -28,7 +28,7 @@ pub struct Cq {
 struct CompletionChannel(Handle<sys::ibv_comp_channel>);
 
 impl Cq {
-    /// With a poller, the queue can be armed.
+    /// Only a queue that is given a poller gets a completion channel, and can be armed.
     pub(super) fn create(
         domain: &Arc<Domain>,
         entries: u32,
@@ -72,13 +72,13 @@ impl Cq {
         self.key as u64
     }
 
-    /// Leaks the queue, for a queue pair that could not be destroyed may still write to it.
+    /// Leaks the queue, because a queue pair that could not be destroyed may still write to it.
     pub(super) fn abandon(&self) {
         self.abandoned.store(true, Ordering::Relaxed);
     }
 
-    /// A reset cleans the queue under the spin lock that polling takes. A loop that had preempted
-    /// the worker there would spin for ever on a single CPU, so it does not poll meanwhile.
+    /// Suspends polling. A queue pair's reset holds the queue's spin lock, so on a single CPU a
+    /// loop that preempted the worker and polled would spin for ever.
     pub(super) fn set_resetting(&self, resetting: bool) {
         self.resetting.store(resetting, Ordering::SeqCst);
     }
@@ -87,7 +87,8 @@ impl Cq {
         if self.resetting.load(Ordering::SeqCst) {
             return Ok(());
         }
-        // Most polls find next to nothing, and clearing a whole batch would be their main cost.
+        // Most polls find one completion or none, and zeroing a whole batch would be their main
+        // cost.
         const FEW: usize = 2;
         if self.poll_up_to::<FEW>(completions)? == FEW {
             self.poll_up_to::<{ POLL_BATCH - FEW }>(completions)?;
@@ -96,7 +97,7 @@ impl Cq {
     }
 
     fn poll_up_to<const N: usize>(&self, completions: &mut Vec<Completion>) -> Result<usize> {
-        // Zeroed, because drivers write only the fields that mean something.
+        // The batch is zeroed, because drivers write only the fields that are valid.
         let mut batch: [sys::ibv_wc; N] = std::array::from_fn(|_| Zeroed::zeroed());
         // SAFETY: the queue is alive, and `batch` has room for as many as are asked for.
         let count = unsafe { sys::ibv_poll_cq(self.as_ptr(), N as c_int, batch.as_mut_ptr()) };

@@ -10,14 +10,14 @@ use super::gate::LIBRDMACM;
 use crate::fabric::{Call, Result};
 use crate::os::thread::lock;
 
-/// The names and kernel indices of the devices that could be opened, as of the last look.
+/// The names and kernel indices of the devices that could be opened at the last scan.
 static USABLE: Mutex<Vec<(String, c_int)>> = Mutex::new(Vec::new());
 
-/// Listing the devices is what makes librdmacm close the context of one that has gone, provided
-/// that no id is left on it and that some other device exists.
+/// Calls `rdma_get_devices`, which makes librdmacm close a removed device's context, provided that
+/// no id is left on it and that some other device exists.
 ///
-/// It also opens each new device, and gives one up for good if that fails, as it can while an
-/// adapter starts. So the listing waits until they all open. Binding does not depend on it.
+/// That call also opens each new device, and never retries one that fails, as one can while it
+/// starts. So the call is skipped until every device opens. Binding works without it.
 pub(super) fn rescan() -> Result<()> {
     let mut usable = lock(&USABLE);
     let present = probe(&mut usable);
@@ -36,7 +36,7 @@ pub(super) fn rescan() -> Result<()> {
     Ok(())
 }
 
-/// Tries each device that is not known to be usable. Returns how many there are in all.
+/// Tries to open each device that is not yet in `usable`. Returns the number of devices present.
 fn probe(usable: &mut Vec<(String, c_int)>) -> usize {
     let (before, mut count) = (std::mem::take(usable), 0);
     // SAFETY: `count` outlives the call.

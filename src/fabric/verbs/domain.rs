@@ -9,7 +9,7 @@ use super::id::Id;
 use super::watch::DeviceEvents;
 use crate::fabric::{Call, Result};
 
-/// Our own rather than librdmacm's default, so that two paths cannot name each other's memory.
+/// Each path has its own, not librdmacm's default, so that paths cannot use each other's memory.
 pub struct Domain {
     raw: Handle<sys::ibv_pd>,
     events: Arc<DeviceEvents>,

@@ -1,17 +1,17 @@
-//! Keeps the loop out of a call that must not overlap a worker's, without making it wait.
+//! Mutual exclusion between the loop and the workers, in which the loop never blocks.
 
 use std::sync::{Arc, Mutex, PoisonError, RwLock, TryLockError};
 
 use super::poller::Poller;
 use crate::os::thread::lock;
 
-/// Stands for librdmacm's one lock. Listing devices, binding an id and destroying one hold that
-/// across commands to an adapter, and fetching a SIDR request takes it too.
+/// Mirrors librdmacm's global lock. Listing devices, binding an id and destroying one hold that
+/// lock across slow adapter commands, and fetching a SIDR request takes it too.
 pub(super) static LIBRDMACM: Gate = Gate::new();
 
 #[derive(Default)]
 pub(super) struct Gate {
-    /// Workers share it as readers. A writer only ever tries, so a reader may nest.
+    /// Workers take the read side. The loop only tries the write side, so reads can nest.
     lock: RwLock<()>,
     waiters: Mutex<Vec<Arc<Poller>>>,
 }
@@ -24,7 +24,7 @@ impl Gate {
         }
     }
 
-    /// Runs a worker's call, during which no loop passes.
+    /// Runs a worker's slow call with the gate closed.
     pub fn close_during<T>(&self, slow: impl FnOnce() -> T) -> T {
         let closed = self.lock.read().unwrap_or_else(PoisonError::into_inner);
         let result = slow();
@@ -33,9 +33,9 @@ impl Gate {
         result
     }
 
-    /// Runs a loop's fetch. If the gate is closed, `poller` announces events once it has opened.
+    /// Runs the loop's `fetch`. If the gate is closed, returns `None` and wakes `poller` later.
     pub fn pass<T>(&self, poller: &Arc<Poller>, fetch: impl FnOnce() -> T) -> Option<T> {
-        // Held while trying, so that whoever is in the way finds the poller afterwards.
+        // The list stays locked during the attempt, so that the gate's holder cannot miss a waiter.
         let mut waiters = lock(&self.waiters);
         let passing = self.lock.try_write();
         if matches!(passing, Err(TryLockError::WouldBlock)) {
@@ -51,7 +51,7 @@ impl Gate {
         Some(result)
     }
 
-    /// The kernel does not report an event twice.
+    /// Epoll is edge-triggered, so it will not report the waiters' events again.
     fn wake_waiters(&self) {
         let waiters = std::mem::take(&mut *lock(&self.waiters));
         for poller in waiters {

@@ -9,7 +9,7 @@ pub(super) struct Handle<T>(NonNull<T>);
 
 // SAFETY: both libraries lock their own objects and tie none to a thread.
 unsafe impl<T> Send for Handle<T> {}
-// SAFETY: as above. The one exception, leaving a group, is serialised by its channel.
+// SAFETY: as for `Send`. The one exception, leaving a group, is serialised by its channel.
 unsafe impl<T> Sync for Handle<T> {}
 
 impl<T> Handle<T> {
@@ -25,7 +25,7 @@ impl<T> Handle<T> {
 /// A C structure that starts as zero bytes.
 ///
 /// # Safety
-/// It holds only integers and raw pointers.
+/// The type holds only integers and raw pointers.
 pub(super) unsafe trait Zeroed: Sized {
     fn zeroed() -> Self {
         // SAFETY: the implementer's promise.
@@ -35,7 +35,7 @@ pub(super) unsafe trait Zeroed: Sized {
 
 macro_rules! zeroed {
     ($($structure:ty),* $(,)?) => {$(
-        // SAFETY: it holds only integers and raw pointers.
+        // SAFETY: the structure holds only integers and raw pointers.
         unsafe impl Zeroed for $structure {}
     )*};
 }

@@ -17,10 +17,10 @@ use crate::os::interface::Interface;
 use crate::os::thread::lock;
 use crate::wire::totem::NODES_MAX;
 
-/// Unfetched SIDR requests. Each member of the largest ring may ask at once.
+/// The listen backlog. Every member of the largest ring may send a SIDR request at once.
 const BACKLOG: c_int = NODES_MAX as c_int;
 
-/// It never has a queue pair, so librdmacm attaches and detaches nothing behind our back.
+/// The id never has a queue pair, so librdmacm never attaches or detaches one by itself.
 pub struct Id {
     raw: Handle<sys::rdma_cm_id>,
     group: Mutex<Option<Address>>,
@@ -66,7 +66,7 @@ impl Id {
     }
 
     pub(super) fn join(&self, group: Address) -> Result<()> {
-        // A second join would add a membership that nobody leaves.
+        // Joining twice would add a membership that is never left.
         self.leave()?;
         // SAFETY: the id is alive, and the address outlives the call.
         Call::Join.check(unsafe {
@@ -109,7 +109,7 @@ impl Id {
         peer: SocketAddr,
         timeout: Duration,
     ) -> Result<()> {
-        // Otherwise librdmacm would open the device as the loop fetches the result.
+        // Bind first, or librdmacm would open the device on the loop, when it fetches the result.
         self.bind((local, 0).into(), Call::ResolveAddress)?;
         let target = Address::ip(scoped(peer, local));
         let (id, timeout_ms) = (self.raw.as_ptr(), milliseconds(timeout));
@@ -121,7 +121,7 @@ impl Id {
     }
 
     pub(super) fn resolve_route(&self, timeout: Duration) -> Result<()> {
-        // librdmacm would follow a null pointer.
+        // Without a device, librdmacm would dereference a null pointer.
         self.context(Call::ResolveRoute)?;
         // SAFETY: the id is alive and has a device.
         let code = unsafe { sys::rdma_resolve_route(self.raw.as_ptr(), milliseconds(timeout)) };
@@ -155,7 +155,7 @@ impl Id {
         unsafe { (*self.raw.as_ptr()).route.addr.addr.ibaddr.sgid.raw }
     }
 
-    /// The attributes, and their mask, that take a queue pair on the id's port out of reset.
+    /// The attributes and mask that move a queue pair on the id's port from RESET to INIT.
     pub(super) fn init_qp_attr(&self, call: Call) -> Result<(sys::ibv_qp_attr, c_int)> {
         let (mut attributes, mut mask) = (sys::ibv_qp_attr::zeroed(), 0);
         attributes.qp_state = sys::ibv_qp_state::IBV_QPS_INIT;
@@ -175,7 +175,7 @@ impl Drop for Id {
         let Some(group) = lock(&self.group).take() else {
             return destroy();
         };
-        // If the leave fails, the destroy withdraws its events before any is fetched.
+        // If the leave fails, destroying the id withdraws its events before any is fetched.
         _ = self.channel.leave_with(|| {
             // SAFETY: the id is alive. Destroying alone would leak librdmacm's record of the group.
             unsafe { sys::rdma_leave_multicast(id, group.as_ptr()) };
@@ -192,7 +192,7 @@ pub(super) unsafe fn destroy(id: *mut sys::rdma_cm_id) {
     LIBRDMACM.close_during(|| unsafe { sys::rdma_destroy_id(id) });
 }
 
-/// The result points at `private_data`.
+/// Parameters for a SIDR request or reply. They point into `private_data`.
 pub(super) fn sidr_parameters(call: Call, private_data: &[u8]) -> Result<sys::rdma_conn_param> {
     let len = u8::try_from(private_data.len());
     Ok(sys::rdma_conn_param {
@@ -202,8 +202,8 @@ pub(super) fn sidr_parameters(call: Call, private_data: &[u8]) -> Result<sys::rd
     })
 }
 
-/// The operator's remedy depends on the errno, so it comes from the interfaces rather than from
-/// rdma_cm, which says `ENODEV` whenever it finds no GID, as it may for an interface that is down.
+/// Derives the errno from the interface's state, since the advice in the log depends on it. rdma_cm
+/// says `ENODEV` whenever it finds no GID, even if the interface is only down.
 fn refine_errno(error: Error, local: IpAddr) -> Error {
     if ![libc::ENODEV, libc::EADDRNOTAVAIL, libc::ENOENT].contains(&error.errno) {
         return error;
@@ -216,7 +216,7 @@ fn refine_errno(error: Error, local: IpAddr) -> Error {
     })
 }
 
-/// A link-local address means nothing without an interface: take the one that has `local`.
+/// Gives a link-local address the scope id of the interface that has `local`.
 fn scoped(mut address: SocketAddr, local: IpAddr) -> SocketAddr {
     if let SocketAddr::V6(v6) = &mut address
         && v6.ip().is_unicast_link_local()

@@ -44,7 +44,7 @@ use super::{
 };
 use address::Address;
 
-/// What rdma-sys lacks and we define ourselves, for comparison with the C headers.
+/// Definitions that rdma-sys lacks, exported so that tests can compare them with the C headers.
 pub mod abi {
     pub use super::address::SOCKADDR_IB_GID_OFFSET;
     pub use super::port::LINK_LAYER_ETHERNET;
@@ -62,8 +62,8 @@ impl Verbs {
     }
 }
 
-/// A receipt with nothing left to do. Events are acknowledged as soon as they are copied, since a
-/// leave that fails on another thread would free what a later acknowledgement writes to.
+/// An empty receipt. Events are acknowledged as soon as they are copied, because a failed leave on
+/// another thread would free memory that a later acknowledgement writes to.
 pub struct Acknowledged;
 
 impl Fabric for Verbs {

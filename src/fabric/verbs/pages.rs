@@ -21,13 +21,11 @@ impl Pages {
         self.mapping.as_ptr()
     }
 
-    /// The first of the slot's [`SLOT_BYTES`].
     pub(super) fn send_slot(&self, slot: u16) -> *mut u8 {
         assert!(slot < self.layout.send_slots, "no send slot {slot}");
         self.as_ptr().wrapping_add(usize::from(slot) * SLOT_BYTES)
     }
 
-    /// The first of the slot's [`SLOT_BYTES`].
     pub(super) fn receive_slot(&self, slot: u16) -> *mut u8 {
         assert!(slot < self.layout.receive_slots, "no receive slot {slot}");
         let index = usize::from(self.layout.send_slots) + usize::from(slot);

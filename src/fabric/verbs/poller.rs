@@ -13,16 +13,16 @@ use rustix::event::{EventfdFlags, Timespec, eventfd};
 use crate::fabric::Ready;
 use crate::os::timer::Timer;
 
-/// More sources than a path has, even while old objects await release. Any others stay queued.
+/// The most events that one wait returns. It exceeds a path's sources, and any others stay queued.
 const SOURCES_MAX: usize = 16;
 
 /// An epoll set that is readable from the time something happens until the next [`Self::ready`].
 ///
-/// Every source in it is edge-triggered. So one that nobody reads any more, because it awaits
-/// release behind a blocked job or its device is gone, cannot make the loop spin.
+/// Every source is edge-triggered. So the loop cannot spin on one that is no longer read, because
+/// its release is stuck behind a blocked job or its device has gone.
 pub struct Poller {
     epoll: OwnedFd,
-    /// Never read: each write is a new edge, and its 64-bit count does not run out.
+    /// An eventfd. It is never read: each write is a new edge, and 64 bits do not run out.
     wake_fd: OwnedFd,
     alarm: Timer,
     timer: Timer,
@@ -79,7 +79,7 @@ impl Poller {
         take(&self.timer_expired)
     }
 
-    /// Takes what has happened since the last call. It is not reported again.
+    /// Returns the sources that became ready since the last call. Each is reported only once.
     pub fn ready(&self) -> Ready {
         let mut events = [MaybeUninit::<Event>::uninit(); SOURCES_MAX];
         // A failed wait consumes no event, so the loop calls again.
@@ -101,7 +101,7 @@ impl Poller {
         }
     }
 
-    /// Like [`Self::wake`], for an event that no descriptor of this path will report.
+    /// Wakes the loop with [`Ready::events`] set, for an event that epoll will not report.
     pub(super) fn announce_events(&self) {
         self.events_announced.store(true, Ordering::Release);
         self.wake();
@@ -117,7 +117,7 @@ impl Poller {
         take(&self.has_clients)
     }
 
-    /// Brings the loop back for connections that were left waiting.
+    /// Wakes the loop again for connections that are still queued.
     pub(crate) fn announce_clients(&self) {
         self.has_clients.store(true, Ordering::Relaxed);
         self.wake();

@@ -22,14 +22,14 @@ const CALL: Call = Call::QueryPort;
 pub(super) fn query(id: &Id) -> Result<Port> {
     let context = id.context(CALL)?;
     let port = id.port();
-    // The wrapper falls back on an old call that fills only part of this.
+    // The attributes are zeroed, because an old provider fills in only some of them.
     let mut attributes = sys::ibv_port_attr::zeroed();
     // SAFETY: the id keeps the context open, and the output outlives the call.
     CALL.check(unsafe { sys::___ibv_query_port(context, port, &mut attributes) })?;
 
     let pkey_index = id.init_qp_attr(CALL)?.0.pkey_index;
     let mut pkey = 0;
-    // SAFETY: as above.
+    // SAFETY: the id keeps the context open, and the output outlives the call.
     CALL.check(unsafe { sys::ibv_query_pkey(context, port, pkey_index.into(), &mut pkey) })?;
 
     // SAFETY: an open context keeps its device alive.
@@ -41,8 +41,8 @@ pub(super) fn query(id: &Id) -> Result<Port> {
     Ok(Port {
         binding: Binding {
             device_name,
-            // The kernel does not reuse an index soon. One too old to have them leaves only the
-            // context to tell namesakes apart.
+            // The kernel does not reuse a device index soon. On a kernel without indices, only the
+            // context's address tells a device from an earlier one of the same name.
             device_key: u64::try_from(device_index).unwrap_or(context.addr() as u64),
             port,
             gid: id.source_gid(),
@@ -62,7 +62,7 @@ pub(super) fn query(id: &Id) -> Result<Port> {
     })
 }
 
-/// Where the id's GID now stands in its port's table. `roce_port` is in sysfs.
+/// The current index of the id's GID in its port's table. `roce_port` is a sysfs directory.
 fn find_source_gid(id: &Id, table_len: c_int, roce_port: Option<&Path>) -> Result<u32> {
     let (context, port, wanted) = (id.context(CALL)?, id.port(), id.source_gid());
     let matches = |&index: &c_int| {
@@ -78,12 +78,12 @@ fn find_source_gid(id: &Id, table_len: c_int, roce_port: Option<&Path>) -> Resul
     found.ok_or(CALL.failed(libc::EADDRNOTAVAIL))
 }
 
-/// An adapter lists an address once for each version of RoCE, and rdma_cm prefers version 2. Only
-/// the entry that is in use moves when the address is deleted and added again.
+/// Picks the GID entry that rdma_cm uses: an address has one for each RoCE version, and version 2
+/// is preferred. Only the entry in use moves when the address is deleted and added again.
 fn choose_by_type(entries: impl Iterator<Item = u32>, port_in_sysfs: &Path) -> Result<Option<u32>> {
     let mut first = None;
     for index in entries {
-        // The verb for this is newer than some releases of rdma-core that we run on.
+        // The type comes from sysfs, since older releases of rdma-core have no verb for it.
         let kind = fs::read_to_string(port_in_sysfs.join(format!("gid_attrs/types/{index}")));
         match kind.map_err(|error| error.kind()) {
             Ok(kind) if kind.trim_end() == "RoCE v2" => return Ok(Some(index)),
@@ -91,7 +91,7 @@ fn choose_by_type(entries: impl Iterator<Item = u32>, port_in_sysfs: &Path) -> R
             Ok(_) | Err(ErrorKind::NotFound | ErrorKind::InvalidInput) => {
                 first = first.or(Some(index))
             }
-            // A lack of descriptors must not pass for a move to the other entry.
+            // Running out of descriptors must not look like a change of GID index.
             Err(_) => return Err(CALL.failed(libc::ENOMEM)),
         }
     }
@@ -115,7 +115,7 @@ mod tests {
             fs::write(types.join(index), kind).unwrap();
         }
         fs::create_dir(types.join("5")).unwrap();
-        // As added; as added again; with version 1 alone; on a kernel without types; deleted.
+        // The cases: added, added again, RoCE v1 only, a kernel without types, and deleted.
         let tables: [&[u32]; 5] = [&[2, 3], &[2, 4], &[2], &[7, 8], &[]];
 
         let chosen = tables.map(|entries| choose_by_type(entries.iter().copied(), &port));

@@ -129,7 +129,7 @@ impl Drop for Qp {
         // SAFETY: the queue pair is ours, and events are acknowledged as they are fetched.
         let destroy = || unsafe { sys::ibv_destroy_qp(self.as_ptr()) };
         if self.domain.destroy_queue(destroy) != 0 {
-            // It may live on, with receives posted. The ids and channel can still go.
+            // The queue pair may still have receives posted, so leak what the device can write to.
             self.region.abandon();
             self.cqs.iter().for_each(|cq| cq.abandon());
         }

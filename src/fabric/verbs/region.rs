@@ -43,7 +43,7 @@ impl Region {
         unsafe { (*self.raw.as_ptr()).lkey }
     }
 
-    /// Leaks the memory, for a queue pair that could not be destroyed may still write to it.
+    /// Leaks the memory, because a queue pair that could not be destroyed may still write to it.
     pub fn abandon(&self) {
         self.abandoned.store(true, Ordering::Relaxed);
     }

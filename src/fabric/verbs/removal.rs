@@ -1,9 +1,9 @@
 //! Lets libibverbs free the objects of an adapter that has been removed.
 //!
-//! The kernel destroys them itself, and later commands can fail with `EIO`. libibverbs then keeps
-//! their queues and descriptors for good, unless a variable tells it to take that for success.
+//! The kernel destroys those objects itself, and later commands can fail with `EIO`. libibverbs
+//! then leaks their queues and descriptors, unless an environment variable makes it ignore that.
 
-/// `setenv` is unsafe once a thread runs, and corosync starts its logger before any transport.
+/// Runs before `main`: `setenv` is unsafe once a thread exists, and corosync's logger starts early.
 #[used]
 #[unsafe(link_section = ".init_array")]
 static BEFORE_MAIN: extern "C" fn() = set_variable;
@@ -14,7 +14,7 @@ extern "C" fn set_variable() {
     unsafe { libc::setenv(c"RDMAV_ALLOW_DISASSOC_DESTROY".as_ptr(), c"1".as_ptr(), 0) };
 }
 
-/// A linker takes from an archive only the objects that something refers to.
+/// Refers to [`BEFORE_MAIN`], since a linker drops the archive members that nothing refers to.
 pub(super) fn link() {
     std::hint::black_box(&BEFORE_MAIN);
 }

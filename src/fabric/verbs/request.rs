@@ -1,4 +1,4 @@
-//! The id that a SIDR request brings.
+//! The new rdma_cm id of an incoming SIDR request.
 
 use std::sync::Arc;
 
@@ -24,7 +24,7 @@ impl Request {
         }
     }
 
-    /// The reply leaves inside the call and nothing acknowledges it, so the id can go at any time.
+    /// The reply is sent during the call and is not acknowledged, so the id can be destroyed next.
     pub(super) fn accept(&self, qpn: u32, private_data: &[u8]) -> Result<()> {
         let mut reply = sidr_parameters(Call::Accept, private_data)?;
         reply.qp_num = qpn;

@@ -44,7 +44,8 @@ impl Slab {
     pub(super) fn fill_send_slot(&mut self, slot: u16, [head, body]: [&[u8]; 2]) {
         assert_fits(head.len() + body.len());
         let start = self.region.pages().send_slot(slot);
-        // SAFETY: the frame fits the slot, and no reference to a send slot is ever handed out.
+        // SAFETY: the frame fits the slot, and no reference to a send slot ever exists. So
+        // refilling a slot too early can garble a datagram, but not this process's memory.
         unsafe {
             ptr::copy_nonoverlapping(head.as_ptr(), start, head.len());
             ptr::copy_nonoverlapping(body.as_ptr(), start.add(head.len()), body.len());

@@ -1,4 +1,4 @@
-//! A subscription to a device's asynchronous events, and the process-wide devices behind it.
+//! A path's subscription to a device's asynchronous events.
 
 use std::collections::HashMap;
 use std::os::fd::{BorrowedFd, OwnedFd};
@@ -14,14 +14,14 @@ use super::poller::{Poller, Source, Watched};
 use crate::fabric::{AsyncEvent, Call, Fanout, Result, Subscriber};
 use crate::os::thread::lock;
 
-/// What the paths on one context share. Each holder drops it before the id that keeps the context
-/// open, so a new context at the same address gets a new one.
+/// The event state that all paths on one device context share. Each holder drops it before the id
+/// that keeps the context open, so a new context at the same address gets a new one.
 #[derive(Default)]
 pub(super) struct DeviceEvents {
     /// Nothing that blocks is done under this lock.
     fanout: Mutex<Fanout<Arc<Poller>>>,
-    /// On a removed adapter, libibverbs frees a queue without waiting for a fetched event that
-    /// points at it. So destroying a queue and fetching exclude each other.
+    /// Keeps destroying a queue and fetching apart. On a removed adapter, libibverbs frees a queue
+    /// without waiting for the acknowledgement of an event that points at it.
     pub destroying: Gate,
 }
 

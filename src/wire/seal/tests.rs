@@ -36,8 +36,7 @@ fn open_with(key: &[u8], frame: &[u8], stream: Stream) -> Option<Vec<u8>> {
     opener.open(frame, stream, &mut content).then_some(content)
 }
 
-/// These were computed apart from this code, with Python's `cryptography`. The last two lie on
-/// either side of a change of key.
+/// The vectors come from Python's `cryptography`. The last two straddle a change of key.
 #[test]
 fn the_test_vectors_hold() {
     let mut sealer = sealer();

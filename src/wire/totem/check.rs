@@ -1,8 +1,8 @@
-//! Checks a message's counts against its length. Hosts before 2.4.4 trust them, and every host
-//! logs each message that it cannot make sense of.
+//! Checks a message's counts against its length. Hosts before 2.4.4 trust the counts, and every
+//! host logs each message that it cannot parse.
 //!
-//! To refuse a member's message would stall the ring for good, so only what no corosync sends is
-//! refused. docs/wire-format.md lists what that leaves unchecked.
+//! Refusing a member's message would stall the ring for good, so only messages that no corosync
+//! sends are refused. docs/wire-format.md lists what that leaves unchecked.
 
 use super::dialect::{
     COMMIT_TOKEN, DATA, Dialect, HOLD_CANCEL, JOIN, Layout, MERGE_DETECT, ORF_TOKEN, RING_TESTS,
@@ -19,14 +19,14 @@ const ENCAPSULATED: u8 = 1;
 /// totempg's header, which ends in the count of the packed messages. Their lengths follow.
 const PACKING_BYTES: usize = 8;
 
-/// What the host was built and configured for.
+/// The host's compiled and configured limits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Limits {
     /// `FRAME_SIZE_MAX`.
     pub frame_bytes: usize,
     /// `PROCESSOR_COUNT_MAX`.
     pub nodes: usize,
-    /// Whether the host has two rings, and so knows ring tests.
+    /// Whether the host has two rings, and so accepts ring test messages.
     pub redundant: bool,
 }
 
@@ -73,7 +73,7 @@ impl Dialect {
             DATA if encapsulation == ENCAPSULATED => {
                 wrapping + self.end_of_data(self.reader(frame.get(wrapping..)?)?)?
             }
-            // Recovery may have to wrap it, in a buffer of the same limit.
+            // Recovery may wrap the message in a second header, within the same frame limit.
             DATA => {
                 let most = limits.frame_bytes.checked_sub(wrapping)?;
                 return Some((self.end_of_data(message)?, most));

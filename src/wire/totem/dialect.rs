@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use crate::wire::field;
 
-/// Corosync copies a token at its largest size, whatever its length.
+/// The bytes that corosync reads of any token: it copies the largest size, whatever the length.
 pub const HOST_READS_BYTES: usize = 1090;
 /// Corosync's `PROCESSOR_COUNT_MAX`, unless it is built with a small footprint.
 pub const NODES_MAX: usize = 384;
@@ -36,12 +36,12 @@ pub enum Kind {
     Other,
 }
 
-/// How far a ring has come, as its regular token tells.
+/// The sequence numbers in a regular token.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Progress {
-    /// The last message sent.
+    /// The highest message number sent.
     pub seq: u32,
-    /// The last message up to which every node has them all.
+    /// "All received up to": every node has every message up to this number.
     pub aru: u32,
 }
 
@@ -49,10 +49,10 @@ pub(super) struct Layout {
     marker: u16,
     marker_offset: usize,
     pub type_offset: usize,
-    /// Of the header's node id.
+    /// The offset of the header's node id.
     pub sender_offset: usize,
     pub header_bytes: usize,
-    /// A node's entry in a membership list.
+    /// The size of a node's entry in a membership list.
     pub node_bytes: usize,
     pub ring_id_bytes: usize,
 }
@@ -83,7 +83,7 @@ impl Reader<'_> {
 }
 
 impl Dialect {
-    /// The header of a data message. Recovery wraps a message in a second one.
+    /// The size of a data message's header. Recovery wraps a message in a second one.
     pub fn data_header_bytes(self) -> u32 {
         let layout = self.layout();
         (layout.header_bytes + layout.node_bytes + layout.ring_id_bytes + 16) as u32
@@ -94,7 +94,7 @@ impl Dialect {
         self.reader(frame).is_some()
     }
 
-    /// By the type alone, as the hosts that cannot take a join during a flush tell it.
+    /// Classifies by the type byte alone, as do the hosts that cannot take a join during a flush.
     pub fn kind(self, frame: &[u8]) -> Kind {
         match frame.get(self.layout().type_offset) {
             Some(&ORF_TOKEN) => Kind::RegularToken,

@@ -1,4 +1,4 @@
-//! What a message tells of its ring: the ring's id, its members, and who passed a token on.
+//! Reads ring ids, membership lists and senders from Totem's messages.
 
 use std::net::IpAddr;
 
@@ -10,7 +10,7 @@ pub(crate) struct RingId {
     seq: u64,
 }
 
-/// Who a message says that it is from.
+/// The sender that a message names. It is not verified.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ClaimedSender {
     Address(IpAddr),
@@ -21,7 +21,7 @@ pub enum ClaimedSender {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Member {
     pub id: u32,
-    /// How the nodelist knows it. Before corosync 3 a nodelist need not give node ids.
+    /// The member's key in the nodelist, which before corosync 3 need not have node ids.
     pub name: ClaimedSender,
 }
 
@@ -29,7 +29,7 @@ pub(crate) struct Member {
 pub(crate) enum Token<'a> {
     Regular {
         ring: RingId,
-        /// The id of the node that passed it on, if the dialect can be trusted with that.
+        /// The id of the node that forwarded the token, on versions that set it reliably.
         sender: Option<u32>,
         /// Totem's `token_seq`.
         hop: u32,
@@ -41,9 +41,9 @@ pub(crate) enum Token<'a> {
 #[derive(Clone, Copy)]
 pub(crate) struct Commit<'a> {
     pub ring: RingId,
-    /// As a regular token's.
+    /// The id of the node that forwarded the token, on versions that set it reliably.
     pub sender: Option<u32>,
-    /// How many members have had it. In the second rotation that is all of them.
+    /// The number of members that have had the token. In the second rotation that is all of them.
     pub visited: usize,
     pub size: usize,
     dialect: Dialect,
@@ -52,7 +52,7 @@ pub(crate) struct Commit<'a> {
 }
 
 impl Commit<'_> {
-    /// `ring` is the host's ring number.
+    /// The members, in token order. `ring` is the host's ring number.
     pub fn members(self, ring: usize) -> impl Iterator<Item = Member> {
         let entry_bytes = self.dialect.layout().node_bytes;
         (0..self.size).map_while(move |index| {
@@ -91,7 +91,7 @@ impl Dialect {
         }
     }
 
-    /// The node that first sent a multicast that can start a membership round.
+    /// The node that first sent a data, join or merge detect message.
     pub(crate) fn origin(self, frame: &[u8], ring: usize) -> Option<Member> {
         let (layout, message) = (self.layout(), self.reader(frame)?);
         if ![DATA, MERGE_DETECT, JOIN].contains(frame.get(layout.type_offset)?) {
@@ -100,7 +100,7 @@ impl Dialect {
         self.member(message, layout.header_bytes, ring)
     }
 
-    /// For the multicasts that can start a membership round. `ring` is the host's ring number.
+    /// The sender of a data, join or merge detect message. `ring` is the host's ring number.
     pub fn claimed_sender(self, frame: &[u8], ring: usize) -> Option<ClaimedSender> {
         self.origin(frame, ring).map(|origin| origin.name)
     }
@@ -127,7 +127,7 @@ impl Dialect {
         let id = message.word(entry + usize::from(self == Self::V2))?;
         let name = match self {
             Self::V3 => ClaimedSender::NodeId(id),
-            // A node that has no address on this ring is in nobody's list for it.
+            // A node with no address on this ring gets 0.0.0.0, which matches no nodelist entry.
             Self::V1 | Self::V2 => ClaimedSender::Address(
                 self.ring_address(message, entry, ring)
                     .unwrap_or([0; 4].into()),
