@@ -1,7 +1,6 @@
 //! Copies the glue's configuration into safe types.
 
 use std::ffi::{CStr, c_char};
-use std::net::IpAddr;
 use std::path::Path;
 
 use super::types::{totem_ip_address, totemiba_config};
@@ -21,10 +20,16 @@ pub(super) unsafe fn read(host: &totemiba_config) -> Result<HostConfig, String> 
     let redundant = host.ring_count > 1;
     // SAFETY: the caller's promise, for every pointer that is read here.
     unsafe {
-        let settings = match dialect {
-            Dialect::V3 => passed_settings(host)?,
-            Dialect::V1 | Dialect::V2 => Settings::load(Path::new(settings::FILE))?,
+        let settings = if dialect == Dialect::V3 {
+            let mut settings = Settings::default();
+            for setting in items(host.settings, host.setting_count) {
+                settings.set(&text(setting.key), &text(setting.value))?;
+            }
+            settings
+        } else {
+            Settings::load(Path::new(settings::FILE))?
         };
+        let ip = |address: *const totem_ip_address| address.as_ref()?.ip();
         let link = |address, group, port| HostLink {
             address: ip(address),
             group: ip(group),
@@ -51,26 +56,6 @@ pub(super) unsafe fn read(host: &totemiba_config) -> Result<HostConfig, String> 
             settings,
         })
     }
-}
-
-/// # Safety
-/// As for [`read`].
-unsafe fn passed_settings(host: &totemiba_config) -> Result<Settings, String> {
-    let mut settings = Settings::default();
-    // SAFETY: the caller's promise.
-    unsafe {
-        for setting in items(host.settings, host.setting_count) {
-            settings.set(&text(setting.key), &text(setting.value))?;
-        }
-    }
-    Ok(settings)
-}
-
-/// # Safety
-/// `address` is NULL or valid; the type is packed.
-unsafe fn ip(address: *const totem_ip_address) -> Option<IpAddr> {
-    // SAFETY: the caller's promise.
-    unsafe { address.as_ref() }?.ip()
 }
 
 /// # Safety

@@ -36,7 +36,7 @@ pub unsafe extern "C" fn totemiba_ring_open_v1(
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn totemiba_ring_glue(context: *mut c_void) -> *mut c_void {
     // SAFETY: the caller's promise.
-    unsafe { with_instance(context, ptr::null_mut(), Instance::glue) }
+    unsafe { with_instance(context, ptr::null_mut(), |ring| ring.services().glue) }
 }
 
 /// Handles the watched descriptor's becoming readable.

@@ -153,12 +153,8 @@ impl Instance {
         })
     }
 
-    fn services(&self) -> &'static Services {
+    pub fn services(&self) -> &'static Services {
         self.driver.host()
-    }
-
-    pub fn glue(&self) -> *mut c_void {
-        self.services().glue
     }
 
     pub fn on_readable(&self) {
