@@ -90,8 +90,7 @@ impl Slab {
         self.receives.post(
             chain,
             |receive, request, segment| {
-                let address = self.leases.address_to_post(receive.slot);
-                segment.addr = address.expose_provenance() as u64;
+                segment.addr = self.leases.address_to_post(receive.slot) as u64;
                 segment.length = SLOT_BYTES as u32;
                 request.wr_id = receive.wr_id;
             },

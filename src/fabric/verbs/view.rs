@@ -1,8 +1,8 @@
 //! Read access to a slab's receive slots, which the device overwrites while they are posted.
 
-use std::slice;
 use std::sync::atomic::{Ordering, fence};
 use std::sync::{Arc, Mutex};
+use std::{ptr, slice};
 
 use super::pages::Pages;
 use crate::fabric::{GRH_BYTES, ReceiveSlots, SLOT_BYTES};
@@ -12,16 +12,18 @@ use crate::os::thread::lock;
 /// when a borrow has ended and the slot may be posted again.
 pub struct View {
     pages: Arc<Pages>,
-    leased: Option<u16>,
+    /// The leased slot and its address. Without a lease, a number above any slot's, and zero.
+    leased: (u32, usize),
     /// Every copy that was lent. None is changed or removed before the view is dropped.
     copies: Mutex<Vec<Vec<u64>>>,
 }
 
 impl View {
     pub(super) fn new(pages: &Arc<Pages>, leased: Option<u16>) -> Arc<Self> {
+        let locate = |slot: u16| (slot.into(), pages.receive_slot(slot).expose_provenance());
         Arc::new(Self {
             pages: Arc::clone(pages),
-            leased,
+            leased: leased.map_or((u32::MAX, 0), locate),
             copies: Mutex::default(),
         })
     }
@@ -46,8 +48,8 @@ impl View {
 impl ReceiveSlots for Arc<View> {
     #[inline]
     fn slot(&self, slot: u16) -> &[u8] {
-        let start = if self.leased == Some(slot) {
-            self.pages.receive_slot(slot)
+        let start = if self.leased.0 == slot.into() {
+            ptr::with_exposed_provenance(self.leased.1)
         } else {
             self.copy(slot)
         };
@@ -81,12 +83,12 @@ impl Leases {
     }
 
     /// The address under which to post a slot. Panics if the slot is leased.
-    pub fn address_to_post(&mut self, slot: u16) -> *mut u8 {
+    pub fn address_to_post(&mut self, slot: u16) -> usize {
         let view = &self.0[usize::from(slot)];
         assert!(Arc::strong_count(view) == 1, "a leased slot was posted");
         // Orders the last lease's reads, on any thread, before the device's writes.
         fence(Ordering::Acquire);
-        view.pages.receive_slot(slot)
+        view.leased.1
     }
 }
 
@@ -104,8 +106,9 @@ mod tests {
 
     /// Posts a slot, and fills it as the device would.
     fn receive(leases: &mut Leases, slot: u16, byte: u8) {
+        let start = ptr::with_exposed_provenance_mut::<u8>(leases.address_to_post(slot));
         // SAFETY: the address is that of a whole slot, to which no reference exists.
-        unsafe { leases.address_to_post(slot).write_bytes(byte, SLOT_BYTES) };
+        unsafe { start.write_bytes(byte, SLOT_BYTES) };
     }
 
     #[test]
