@@ -35,7 +35,7 @@ impl Ah {
         }
         // SAFETY: the header holds only integers, and has no padding.
         let mut header = unsafe { mem::transmute::<[u8; GRH_BYTES], sys::ibv_grh>(origin.grh) };
-        let (context, port) = (domain.id().context(CALL)?, domain.id().port());
+        let (context, port) = (domain.id.context(CALL)?, domain.id.port());
         let mut attributes = sys::ibv_ah_attr::zeroed();
         // SAFETY: the domain keeps the context open, and the three structures outlive the call.
         let code = unsafe {

@@ -16,7 +16,7 @@ use crate::fabric::{Call, Completion, POLL_BATCH, Result, Sender, Wake};
 pub struct Cq {
     raw: Handle<sys::ibv_cq>,
     /// Identifies the queue in events. It is never reused, so a late event cannot name a new queue.
-    key: usize,
+    pub(super) key: usize,
     abandoned: AtomicBool,
     /// Whether a worker is resetting one of its queue pairs.
     resetting: AtomicBool,
@@ -37,7 +37,7 @@ impl Cq {
         static NEXT_KEY: AtomicUsize = AtomicUsize::new(1);
         let call = Call::CreateCq;
         let entries = c_int::try_from(entries).map_err(|_| call.failed(libc::EINVAL))?;
-        let context = domain.id().context(call)?;
+        let context = domain.id.context(call)?;
         let watch = |poller: &Arc<Poller>| {
             // SAFETY: the domain keeps the context open.
             let raw = call.created(unsafe { sys::ibv_create_comp_channel(context) })?;
@@ -65,11 +65,7 @@ impl Cq {
     }
 
     pub(super) fn is_on_device_of(&self, domain: &Domain) -> bool {
-        self.domain.id().context(Call::CreateQp) == domain.id().context(Call::CreateQp)
-    }
-
-    pub(super) fn key(&self) -> u64 {
-        self.key as u64
+        self.domain.id.context(Call::CreateQp) == domain.id.context(Call::CreateQp)
     }
 
     /// Leaks the queue, because a queue pair that could not be destroyed may still write to it.

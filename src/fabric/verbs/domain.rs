@@ -13,7 +13,7 @@ use crate::fabric::{Call, Result};
 pub struct Domain {
     raw: Handle<sys::ibv_pd>,
     events: Arc<DeviceEvents>,
-    id: Arc<Id>,
+    pub(super) id: Arc<Id>,
 }
 
 impl Domain {
@@ -30,10 +30,6 @@ impl Domain {
 
     pub(super) fn as_ptr(&self) -> *mut sys::ibv_pd {
         self.raw.as_ptr()
-    }
-
-    pub(super) fn id(&self) -> &Id {
-        &self.id
     }
 
     /// Runs `destroy` while none of the device's asynchronous events is being fetched.

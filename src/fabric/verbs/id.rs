@@ -52,12 +52,9 @@ impl Id {
         let bind =
             || call.check(unsafe { sys::rdma_bind_addr(self.raw.as_ptr(), address.as_ptr()) });
         // A loopback or wildcard address binds, but to no device.
-        let bound = LIBRDMACM
-            .close_during(bind)
-            .and_then(|()| self.context(call));
-        bound
-            .map(drop)
-            .map_err(|error| refine_errno(error, local.ip()))
+        let bound = LIBRDMACM.close_during(bind);
+        let on_device = bound.and_then(|()| self.context(call).map(drop));
+        on_device.map_err(|error| refine_errno(error, local.ip()))
     }
 
     pub(super) fn listen(&self) -> Result<()> {

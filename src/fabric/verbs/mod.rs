@@ -169,7 +169,7 @@ impl Fabric for Verbs {
     }
 
     fn cq_key(&self, cq: &Self::Cq) -> u64 {
-        cq.key()
+        cq.key as u64
     }
 
     fn register(&self, domain: &Self::Domain, layout: SlabLayout) -> Result<Self::Slab> {
@@ -181,7 +181,7 @@ impl Fabric for Verbs {
     }
 
     fn create_qp(&self, domain: &Self::Domain, parts: QpParts<'_, Self>) -> Result<Self::Qp> {
-        qp::Qp::create(domain, parts.slab.region(), &parts)
+        qp::Qp::create(domain, &parts.slab.region, &parts)
     }
 
     fn qp_number(&self, qp: &Self::Qp) -> u32 {
@@ -209,11 +209,11 @@ impl Fabric for Verbs {
     }
 
     fn receive_slots(&self, slab: &Self::Slab) -> Self::ReceiveSlots {
-        view::View::new(slab.region().pages(), None)
+        view::View::new(&slab.region.pages, None)
     }
 
     fn lease(&self, slab: &Self::Slab, slot: CompletedSlot) -> Self::ReceiveSlots {
-        slab.lease(slot.0)
+        slab.leases.lease(slot.0)
     }
 
     fn fill_send_slot(&self, slab: &mut Self::Slab, slot: u16, parts: [&[u8]; 2]) {

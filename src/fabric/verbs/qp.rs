@@ -15,10 +15,10 @@ use crate::fabric::{Call, Fabric, QpParts, QpState, Result};
 
 pub struct Qp {
     raw: Handle<sys::ibv_qp>,
-    inline_max: u32,
+    pub(super) inline_max: u32,
     cqs: [Arc<Cq>; 2],
     region: Arc<Region>,
-    domain: Arc<Domain>,
+    pub(super) domain: Arc<Domain>,
 }
 
 impl Qp {
@@ -65,14 +65,6 @@ impl Qp {
         self.raw.as_ptr()
     }
 
-    pub(super) fn inline_max(&self) -> u32 {
-        self.inline_max
-    }
-
-    pub(super) fn domain(&self) -> &Arc<Domain> {
-        &self.domain
-    }
-
     /// A queue pair keeps only its own slab's memory alive, so it must post no other.
     pub(super) fn assert_uses(&self, region: &Arc<Region>) {
         assert!(Arc::ptr_eq(&self.region, region), "a foreign slab");
@@ -105,7 +97,7 @@ impl Qp {
             (sys::ibv_qp_attr::zeroed(), mask::IBV_QP_STATE.0 as c_int);
         match to {
             QpState::Reset => attributes.qp_state = IBV_QPS_RESET,
-            QpState::Init => (attributes, given) = self.domain.id().init_qp_attr(Call::ModifyQp)?,
+            QpState::Init => (attributes, given) = self.domain.id.init_qp_attr(Call::ModifyQp)?,
             QpState::ReadyToReceive => attributes.qp_state = IBV_QPS_RTR,
             QpState::ReadyToSend => attributes.qp_state = IBV_QPS_RTS,
             QpState::SendError => attributes.qp_state = IBV_QPS_SQE,

@@ -15,7 +15,7 @@ use crate::fabric::{Call, Result, SlabLayout};
 pub(super) struct Region {
     raw: Handle<sys::ibv_mr>,
     abandoned: AtomicBool,
-    pages: Arc<Pages>,
+    pub pages: Arc<Pages>,
     _domain: Arc<Domain>,
 }
 
@@ -32,10 +32,6 @@ impl Region {
             pages,
             _domain: Arc::clone(domain),
         }))
-    }
-
-    pub fn pages(&self) -> &Arc<Pages> {
-        &self.pages
     }
 
     pub fn local_key(&self) -> u32 {

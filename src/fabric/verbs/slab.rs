@@ -10,14 +10,14 @@ use super::chain::Chain;
 use super::domain::Domain;
 use super::qp::Qp;
 use super::region::Region;
-use super::view::{Leases, View};
+use super::view::Leases;
 use crate::fabric::{
     Call, PartlyPosted, ReceiveRequest, Result, SLOT_BYTES, SendRequest, SlabLayout,
 };
 
 pub struct Slab {
-    region: Arc<Region>,
-    leases: Leases,
+    pub(super) region: Arc<Region>,
+    pub(super) leases: Leases,
     sends: Chain<sys::ibv_send_wr>,
     receives: Chain<sys::ibv_recv_wr>,
 }
@@ -26,24 +26,16 @@ impl Slab {
     pub(super) fn register(domain: &Arc<Domain>, layout: SlabLayout) -> Result<Self> {
         let region = Region::register(domain, layout)?;
         Ok(Self {
-            leases: Leases::new(region.pages(), layout.receive_slots),
+            leases: Leases::new(&region.pages, layout.receive_slots),
             sends: Chain::new(layout.send_slots, region.local_key()),
             receives: Chain::new(layout.receive_slots, region.local_key()),
             region,
         })
     }
 
-    pub(super) fn region(&self) -> &Arc<Region> {
-        &self.region
-    }
-
-    pub(super) fn lease(&self, slot: u16) -> Arc<View> {
-        self.leases.lease(slot)
-    }
-
     pub(super) fn fill_send_slot(&mut self, slot: u16, [head, body]: [&[u8]; 2]) {
         assert_fits(head.len() + body.len());
-        let start = self.region.pages().send_slot(slot);
+        let start = self.region.pages.send_slot(slot);
         // SAFETY: the frame fits the slot, and no reference to a send slot ever exists. So
         // refilling a slot too early can garble a datagram, but not this process's memory.
         unsafe {
@@ -58,7 +50,7 @@ impl Slab {
         chain: impl Iterator<Item = SendRequest<'a, Ah>>,
     ) -> Result<(), PartlyPosted> {
         qp.assert_uses(&self.region);
-        let (raw, pages) = (qp.as_ptr(), self.region.pages());
+        let (raw, pages) = (qp.as_ptr(), &self.region.pages);
         self.sends.post(
             chain,
             |send, request, segment| {
@@ -67,9 +59,9 @@ impl Slab {
                 segment.length = send.len.into();
                 request.wr_id = send.wr_id;
                 request.opcode = sys::ibv_wr_opcode::IBV_WR_SEND;
-                request.send_flags = send_flags(&send, segment.length <= qp.inline_max());
+                request.send_flags = send_flags(&send, segment.length <= qp.inline_max);
                 request.wr.ud = sys::ud_t {
-                    ah: send.ah.as_ptr_in(qp.domain()),
+                    ah: send.ah.as_ptr_in(&qp.domain),
                     remote_qpn: send.qpn,
                     remote_qkey: send.qkey,
                 };
