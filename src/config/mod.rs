@@ -1,4 +1,4 @@
-//! Settings, their validation, and the sizes that follow. The daemon and `totemiba-ctl` share it.
+//! Settings, their validation, and the sizes that follow, for the daemon and `totemiba-ctl`.
 
 mod path;
 mod ring;

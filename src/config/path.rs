@@ -23,7 +23,7 @@ pub(crate) struct PathConfig {
 }
 
 impl PathConfig {
-    /// For path 0, unless `alternate` is given.
+    /// The configuration of path 0, or of path 1 if `alternate` is given.
     pub fn new(config: &Config, sizes: &Sizes, alternate: Option<&Alternate>) -> Self {
         Self {
             configured_address: alternate

@@ -18,9 +18,9 @@ pub struct Config {
     /// The address or network that the configuration names.
     pub configured_address: IpAddr,
     pub group: IpAddr,
-    /// `mcastport`, on which tokens' senders find this node.
+    /// `mcastport`, on which this node listens for SIDR requests.
     pub port: u16,
-    /// The host's `net_mtu`: a data frame, less Totem's header.
+    /// The host's `net_mtu`: the size of a data frame, less Totem's header.
     pub net_mtu: u32,
     pub window_size: u32,
     pub max_messages: u32,
@@ -35,7 +35,7 @@ pub struct Config {
 }
 
 impl Config {
-    /// With corosync's defaults, bare frames and no protection.
+    /// A configuration with corosync's defaults, no large frames and no protection.
     pub fn new(dialect: Dialect, configured_address: IpAddr, group: IpAddr, port: u16) -> Self {
         let frame_bytes = if dialect == Dialect::V3 {
             65_536
@@ -64,7 +64,7 @@ impl Config {
         }
     }
 
-    /// Upstream's transport runs neither in corosync 3 nor beside sealed frames.
+    /// Whether all peers run totemiba. Upstream's transport has no corosync 3 and no sealed frames.
     pub(crate) fn has_only_our_peers(&self) -> bool {
         self.dialect == Dialect::V3 || self.seals()
     }
@@ -77,7 +77,7 @@ impl Config {
 #[derive(Clone)]
 pub struct Keys {
     pub authkey: Arc<[u8]>,
-    /// Must be random, and new at each start.
+    /// The first session's id, which must be random, and new at each start.
     pub session: SessionId,
 }
 
@@ -103,11 +103,11 @@ pub struct FailoverConfig {
     pub failback_delay: Duration,
 }
 
-/// Named as knet names them.
+/// How a ring uses two paths. The names are knet's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum LinkMode {
     /// One path carries the ring.
     Passive,
-    /// Every frame takes both.
+    /// Every frame takes both paths.
     Active,
 }

@@ -11,7 +11,7 @@ use crate::wire::seal::Protection;
 
 pub const FILE: &str = "/etc/corosync/totemiba.conf";
 
-/// `None` leaves the choice to the host's version and configuration.
+/// A field that is `None` leaves the choice to the host's version and configuration.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Settings {
     pub alternate_addr: Option<IpAddr>,
@@ -39,7 +39,7 @@ impl Default for Settings {
     }
 }
 
-/// The value, or what it should have been.
+/// A parsed value, or a description of the valid values.
 type Parsed<T> = Result<T, &'static str>;
 
 struct Setting {
@@ -99,7 +99,7 @@ impl Settings {
             .map(|setting| setting.key)
     }
 
-    /// A missing file means the defaults, but a link to a missing file must not turn protection off.
+    /// A missing file means the defaults. A dangling link fails, lest it turn protection off.
     pub fn load(path: &Path) -> Result<Self, String> {
         match fs::read(path) {
             Ok(bytes) => {
@@ -112,8 +112,8 @@ impl Settings {
         }
     }
 
-    /// Lines of `key: value` or `key = value`, which may stand in a `totem { }` block as they do
-    /// in corosync.conf. As there, the last of a repeated key counts.
+    /// Parses lines of `key: value` or `key = value`, which may stand in a `totem { }` block. As in
+    /// corosync.conf, the last of a repeated key counts.
     pub fn parse(bytes: &[u8]) -> Result<Self, String> {
         if bytes.contains(&0) {
             return Err("this is not plain text; save it as UTF-8".into());
@@ -137,7 +137,7 @@ impl Settings {
     }
 }
 
-/// Short, or the host's log would cut off the fix that follows.
+/// Quotes at most 50 characters, or the host's log would cut off the fix that follows.
 fn quoted(text: &str) -> String {
     match text.char_indices().nth(50) {
         Some((end, _)) => format!("{:?}...", &text[..end]),

@@ -1,5 +1,5 @@
-//! From the host's configuration and our settings to a ring's, or to the reason why that cannot
-//! work. Each refusal names the key and the fix.
+//! Derives a ring's configuration from the host's and from our settings. Each refusal names the key
+//! and the fix.
 
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -12,7 +12,7 @@ use crate::wire::totem::{Dialect, Limits};
 /// Corosync lets a key of any length stand in its configuration. A shorter one could be guessed.
 const MIN_KEY_BYTES: usize = 16;
 
-/// No `Debug`, as it holds the key.
+/// The host's configuration. The type has no `Debug`, as it holds the authkey.
 #[derive(Clone)]
 pub struct HostConfig {
     pub dialect: Dialect,
@@ -43,7 +43,7 @@ pub struct Setup {
     pub config: Config,
     pub alternate: Option<Alternate>,
     pub block_unlisted: bool,
-    /// To be logged at every start.
+    /// A warning to log at every start.
     pub warning: Option<String>,
 }
 
@@ -103,7 +103,8 @@ impl HostConfig {
         }
     }
 
-    /// Upstream's nodes know only plaintext, and only corosync 3 cannot have any as peers.
+    /// Upstream's nodes know only plaintext, so only corosync 3, which has none, protects by
+    /// default.
     fn protection(&self) -> Result<Protection, String> {
         let by_host = self.protection_requested && self.dialect == Dialect::V3;
         let protection = self.settings.protection.unwrap_or(if by_host {
@@ -239,7 +240,7 @@ impl HostConfig {
 }
 
 impl HostLink {
-    /// The address and the group.
+    /// The link's address and group, if they are valid.
     fn checked(self) -> Result<(IpAddr, IpAddr), String> {
         let address = self
             .address
@@ -265,7 +266,7 @@ impl HostLink {
     }
 }
 
-/// Far from the first group, since neighbouring clusters tend to have neighbouring addresses.
+/// The second path's default group is far from the first, as nearby clusters use nearby groups.
 fn alternate_group(first: IpAddr) -> IpAddr {
     match first {
         IpAddr::V4(group) => IpAddr::V4((group.to_bits() ^ 0x8000).into()),

@@ -1,12 +1,12 @@
-//! The frame size, settled once at the start, and the queue sizes that follow from it.
+//! The frame size, fixed once at the start, and the queue sizes that follow from it.
 
 use super::ring::Config;
 use crate::fabric::SlabLayout;
 use crate::wire::fragment;
 use crate::wire::seal::{self, Protection};
 
-/// Receive slots for tokens, enough for several of the largest cluster's commit tokens. They have
-/// their own queue pair, so multicast cannot use them up.
+/// Receive slots for tokens, enough for several of the largest cluster's commit tokens. The slots
+/// have their own queue pair, so multicast cannot use them up.
 pub(crate) const UNICAST_SLOTS: u16 = 128;
 
 /// The send slots, and the buffers of each pool, that the host's multicasts leave for tokens.
@@ -14,11 +14,11 @@ pub(crate) const TOKEN_RESERVE: usize = 8;
 
 /// The MTU to expect of a port that is not there yet: RoCE's on plain Ethernet.
 const ASSUMED_MTU: u16 = 1024;
-/// Totem repeats a whole frame when one of its fragments is lost.
+/// A frame's fragments are limited, as Totem repeats the whole frame when one of them is lost.
 const MAX_FRAGMENTS: u32 = 16;
-/// For membership messages and our own frames, beyond the data.
+/// Slots beyond the data, for membership messages and totemiba's own frames.
 const SPARE_SLOTS: u32 = 192;
-/// Within what every adapter allows a queue.
+/// A queue depth that every adapter allows.
 const MAX_SLOTS: u32 = 16_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -42,7 +42,8 @@ impl Sizes {
         let mtu = port_mtus
             .map(|mtu| mtu.unwrap_or(ASSUMED_MTU))
             .fold(config.mtu_limit, u16::min);
-        // Reserved even while frames go in plaintext, as the size cannot change when they stop.
+        // The overhead is reserved even while frames go in plaintext, as the size cannot change
+        // later.
         let overhead = if config.protection == Protection::Off {
             0
         } else {
@@ -56,7 +57,7 @@ impl Sizes {
             .saturating_add(headers)
             .min(config.limits.frame_bytes as u32);
 
-        // Only whole datagrams: a short last fragment would cost as much as a full one.
+        // A large frame fills whole datagrams: a short last fragment costs as much as a full one.
         let whole = (wanted / piece).min(MAX_FRAGMENTS);
         let (datagrams, frame_bytes) = match whole {
             2.. if config.large_frames => (whole, whole * piece),
@@ -68,7 +69,8 @@ impl Sizes {
                 .saturating_add(SPARE_SLOTS)
                 .min(MAX_SLOTS) as u16
         };
-        // The others' whole window, and our own visit, which the fabric may echo.
+        // Receives must hold the others' whole window, and our own visit, which the fabric may
+        // echo.
         let multicast_slots = slots(config.window_size.saturating_add(config.max_messages));
         Self {
             net_mtu: frame_bytes.saturating_sub(headers),

@@ -25,7 +25,6 @@ const REASSEMBLY_BUFFERS: usize = PLACES[0] + PLACES[1];
 /// The buffers that queued multicasts must leave for reassembly and for tokens.
 const POOL_RESERVE: usize = REASSEMBLY_BUFFERS + TOKEN_RESERVE;
 
-/// The framing of one path's traffic.
 pub(crate) struct Framing {
     /// The buffers of received messages that were sealed or split.
     pub pool: Pool,
@@ -82,12 +81,12 @@ impl Framing {
         self.protector.as_ref()?.deadline()
     }
 
-    /// The hello that is due for the group, if any. It is sealed even while other frames are not.
+    /// The hello that is due for the group, if any. Hellos are sealed even if other frames are not.
     pub fn hello(&mut self, now: Time) -> Option<&[u8]> {
         self.protector.as_mut()?.hello(self.local, now)
     }
 
-    /// OpenSSL's latest error, once.
+    /// Takes OpenSSL's latest error, for the log.
     pub fn take_failure(&mut self) -> Option<String> {
         self.protector.as_mut()?.failure.take()
     }

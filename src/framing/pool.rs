@@ -1,11 +1,10 @@
-//! Heap buffers for messages that are in no receive slot, reused so that none is allocated for a
-//! frame.
+//! Heap buffers for messages outside the receive slots, reused so that no frame allocates.
 
 use crate::wire::totem::HOST_READS_BYTES;
 
 pub(crate) struct Pool {
     spare: Vec<Vec<u8>>,
-    /// How many more may be made.
+    /// How many more buffers may be allocated.
     allowance: usize,
     usual_bytes: usize,
 }
@@ -23,8 +22,7 @@ impl Pool {
         }
     }
 
-    /// At least `len` bytes, and no fewer than the host reads of any message. They hold whatever
-    /// they held before.
+    /// A buffer of at least `len` bytes, and of at least [`HOST_READS_BYTES`]. It is not cleared.
     pub fn take(&mut self, len: usize) -> Option<Vec<u8>> {
         let mut buffer = match self.spare.pop() {
             Some(buffer) => buffer,

@@ -12,7 +12,6 @@ use crate::wire::fragment::Fragment;
 use crate::wire::own::{self, Kind};
 use crate::wire::seal::{Protection, Stream};
 
-/// What a datagram has yielded.
 pub(crate) enum Unpacked {
     /// The datagram is the message.
     Bare,

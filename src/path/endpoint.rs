@@ -19,9 +19,9 @@ use crate::report::{Breakage, LogLimiter, Notice};
 use crate::time::{Time, earliest, is_due};
 
 /// The fields are in the order of destruction: memberships, queue pairs, address handles,
-/// completion queues, memory, and the ids last. The send queue has the last handle of its queue pair.
+/// completion queues, memory, and the ids last. `sends` has the last handle of its queue pair.
 pub(super) struct Endpoint<F: Fabric> {
-    /// One for each [`Purpose`].
+    /// One resolver for each [`Purpose`].
     pub resolvers: [Resolver<F>; 2],
     pub group: Group<F>,
     pub pin: Pin<F>,
@@ -38,14 +38,14 @@ pub(super) struct Endpoint<F: Fabric> {
     pub creating_target_ah: bool,
     /// The number of the queue pair that sends, and that receives unicast.
     pub qpn: u32,
-    /// Why the endpoint must be replaced. That happens in a tick, never beneath a delivery or a send.
+    /// Why the endpoint must be replaced. Only a tick replaces it, never a delivery or a send.
     pub broken: Option<Breakage>,
-    /// The device has reported the port down, and no port check has ended since.
+    /// Whether the device has reported the port down, and no port check has ended since.
     pub reported_down: bool,
-    /// The port's GID table has changed since the address handles were made.
+    /// Whether the port's GID table has changed since the address handles were made.
     pub gids_changed: bool,
     pub next_revival: Time,
-    /// A queue pair was revived, and no send has succeeded since.
+    /// Whether a queue pair was revived, and no send has succeeded since.
     pub recovering: bool,
 }
 
@@ -116,7 +116,8 @@ impl<F: Fabric> Endpoint<F> {
         self.requests.tick(jobs);
     }
 
-    /// An address handle dies with its source GID, even if the same GID is back at the same index.
+    /// Remakes the address handles: they die with their source GID, even if it returns at its
+    /// index.
     pub fn renew_handles(&mut self, jobs: &mut impl Jobs<F>) {
         self.reply.forget();
         for to in [To::Group, To::Target] {

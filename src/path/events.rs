@@ -87,7 +87,7 @@ impl<F: Fabric, W: Worker<Fabric = F>> Path<W> {
         None
     }
 
-    /// The device also reports the ports and objects of other paths here.
+    /// Ignores the events of other paths' ports and objects, which the device also reports here.
     fn on_async_event(&mut self, event: AsyncEvent) -> Option<Event> {
         let (endpoint, fabric) = (self.endpoint.as_deref_mut()?, self.worker.fabric());
         match event {

@@ -1,7 +1,7 @@
 //! Membership of the multicast group: join, and after any error leave and join again, for ever.
 //!
-//! The attachment and the address handle of the last good join stay until a new join replaces
-//! them. They are no membership, but they carry traffic for as long as the switches forward it.
+//! The attachment and the address handle of the last good join stay until a new join replaces them.
+//! Even without a membership they carry traffic for as long as the switches forward it.
 
 use std::net::IpAddr;
 use std::time::Duration;
@@ -13,13 +13,12 @@ use crate::fabric::{Fabric, LinkLayer, Port, Remote, Result, partition_entry};
 use crate::report::{Cause, Drops, Notice};
 use crate::time::Time;
 
-/// The pause after a failed join or a leave. Without it the kernel would answer the next join from
-/// its own record.
+/// The delay after a failed join or a leave, or the kernel would answer the next from its cache.
 const RETRY_INTERVAL: Duration = Duration::from_millis(100);
 /// A subnet administrator that has refused this many joins in a row is asked less often.
 const QUICK_REFUSALS: u32 = 200;
 const SLOW_RETRY_INTERVAL: Duration = Duration::from_secs(1);
-/// A join can yield no event at all. This is longer than the kernel waits for the administrator.
+/// A join can yield no event. This timeout is longer than the kernel waits for the administrator.
 pub(super) const JOIN_LIMIT: Duration = Duration::from_secs(4);
 /// After this many rejections in a row the port is taken to be unfit for the group. The kernel
 /// gives the same status for up to 3 s while IPoIB waits for its broadcast record.
@@ -42,7 +41,7 @@ pub(super) struct Group<F: Fabric> {
     id: F::Id,
     address: IpAddr,
     phase: Phase,
-    /// The group record that the worker is attaching to, unless it has been voided meanwhile.
+    /// The group record that the worker is attaching to, unless it has become invalid meanwhile.
     attaching: Option<Remote>,
     refusals: u32,
     /// Failures in a row with the status that stands for any rejection by the subnet administrator.

@@ -18,9 +18,9 @@ pub(super) struct Pin<F: Fabric> {
     member: Option<(Tag, F::Id)>,
     requesting: bool,
     held: bool,
-    /// When a request that has had no answer is given up.
+    /// The deadline for the answer to a join request.
     answer_by: Time,
-    /// `None` if no pin is wanted.
+    /// The earliest time for the next join, or `None` if no pin is wanted.
     not_before: Option<Time>,
 }
 
@@ -52,7 +52,7 @@ impl<F: Fabric> Pin<F> {
         }
     }
 
-    /// Joins the broadcast group, or gives up a join that has had no answer. Call it at the deadline.
+    /// Joins the broadcast group, or gives up an unanswered join. Call it at the deadline.
     pub fn step(
         &mut self,
         jobs: &mut impl Jobs<F>,

@@ -72,8 +72,8 @@ impl PortCheck {
     }
 }
 
-/// A port that has become too small for bare frames is watched until it has grown again: upstream's
-/// nodes cannot read the fragments that are sent meanwhile.
+/// A port whose MTU has become too small for unsplit frames is polled until it has grown again:
+/// upstream's nodes cannot read the fragments that are sent meanwhile.
 fn is_settled(port: &Port, needed_mtu: usize) -> bool {
     port.active && usize::from(port.mtu) >= needed_mtu
 }

@@ -1,14 +1,14 @@
-//! Brings a queue pair into service, and back into it after an error. Both can wait for the
-//! adapter's firmware, so the worker does them.
+//! Brings a queue pair into service, and back into it after an error. A state change can wait for
+//! the adapter's firmware, so the worker runs these functions.
 
 use crate::fabric::{Fabric, QpState, Result};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Revival {
     Unneeded,
-    /// Sending goes on. What was outstanding completes as flushed.
+    /// The queue pair went from SQE to RTS. Its outstanding sends complete as flushed.
     Resumed,
-    /// The queue pair has forgotten all its requests. Its number is the same.
+    /// The queue pair was reset, and has lost all its requests. Its number is the same.
     Reset,
 }
 

@@ -13,7 +13,6 @@ pub(super) fn traffic_of(slot: u16) -> Traffic {
     }
 }
 
-/// One queue pair's receive queue.
 pub(super) struct Receiver<F: Fabric> {
     pub qp: F::Qp,
     free: Vec<u16>,
@@ -95,7 +94,7 @@ impl<F: Fabric> ReceiveQueue<F> {
         }
     }
 
-    /// Marks the completed slot as no longer posted. `None` if the id is from an earlier use of it.
+    /// Marks the completed slot as no longer posted. `None` if the id is from an earlier use.
     fn take_back(&mut self, wr_id: u64) -> Option<u16> {
         let id = WorkId::decode(Kind::Receive, wr_id)?;
         let slot = self.slots.get_mut(usize::from(id.slot))?;

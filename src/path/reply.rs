@@ -14,7 +14,7 @@ const LIFETIME: Duration = Duration::from_secs(5);
 
 #[derive(Default)]
 pub(super) struct Reply {
-    /// Where the handle leads, and when it expires.
+    /// The source address that the handle leads to, and when the handle expires.
     leads_to: Option<(SourceAddress, Time)>,
     creating: Option<(SourceAddress, IpAddr)>,
 }

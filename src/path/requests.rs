@@ -1,5 +1,5 @@
-//! The ids of answered SIDR requests, on their way to the worker: destroying one can wait for a
-//! lock in the kernel or in librdmacm.
+//! Queues the ids of answered SIDR requests for the worker to destroy, since destroying an id can
+//! wait for a lock in the kernel or in librdmacm.
 
 use super::task::{Jobs, Task};
 use crate::fabric::Fabric;
@@ -21,7 +21,7 @@ impl<F: Fabric> Requests<F> {
         }
     }
 
-    /// While the list is full, further requests stay in the kernel's queue, which has its own bound.
+    /// While the list is full, further requests stay in the kernel's queue, which is bounded too.
     pub fn is_full(&self) -> bool {
         self.answered.len() >= MAX_WAITING
     }

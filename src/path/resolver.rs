@@ -14,7 +14,7 @@ use crate::wire::greeting::Greeting;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Resolution {
     Idle,
-    /// Waiting for the kernel, the worker or the port, in some cases with a time limit.
+    /// The resolver waits for the kernel, the worker or the port, in some cases with a deadline.
     Pending(Option<Time>),
     /// The route is known, and the request can be sent.
     Routed,
@@ -52,7 +52,7 @@ struct Attempt<F: Fabric> {
 pub(super) struct Resolver<F: Fabric> {
     pub purpose: Purpose,
     attempt: Option<Attempt<F>>,
-    /// No attempt starts until this is zero, so a task's result always belongs to the present one.
+    /// No attempt starts until this count is zero, so a task's result is never an older attempt's.
     running_tasks: u8,
 }
 
@@ -156,7 +156,7 @@ impl<F: Fabric> Resolver<F> {
         self.running_tasks -= 1;
         let attempt = self.attempt.as_mut()?;
         if result.is_ok() && self.running_tasks == 0 {
-            // This limit matters only if the kernel's own timeout yields no event.
+            // This deadline matters only if the kernel's own timeout yields no event.
             attempt.deadline.get_or_insert(now + 2 * RESOLVE_TIMEOUT);
         }
         Some(self.fail(jobs, Cause::Call(result.err()?)))

@@ -1,4 +1,4 @@
-//! Makes everything that a path needs on its port. This blocks, so the worker does it.
+//! Creates everything that a path needs on its port. The calls block, so the worker makes them.
 
 use std::net::{IpAddr, SocketAddr};
 
@@ -13,9 +13,9 @@ pub(super) const CHECK_TAG: Tag = Tag(2);
 
 /// The objects of a newly opened port, in the order of destruction.
 pub(super) struct Resources<F: Fabric> {
-    /// Sends everything, and receives tokens. Its number is what peers resolve.
+    /// The queue pair that sends everything, and receives unicast. Peers resolve its number.
     pub unicast_qp: F::Qp,
-    /// Only receives. It has no id, so that leaving the group does not detach it.
+    /// The queue pair that receives multicast. It has no rdma_cm id, so a leave does not detach it.
     pub multicast_qp: F::Qp,
     pub send_cq: F::Cq,
     pub receive_cq: F::Cq,
@@ -42,7 +42,7 @@ impl<F: Fabric> Resources<F> {
         let device = Device::open(fabric, local)?;
         let (send_slots, receive_slots) = (layout.send_slots, layout.receive_slots);
         let slab = fabric.register(&device.domain, layout)?;
-        // Completions from before a reset may still be in a queue, so each has room for twice its slots.
+        // Completions from before a reset may linger, so each queue has room for twice its slots.
         let send_cq = fabric.create_cq(&device.domain, 2 * u32::from(send_slots), false)?;
         let receive_cq = fabric.create_cq(&device.domain, 2 * u32::from(receive_slots), true)?;
         let ready_qp = |send_depth, receive_depth| {

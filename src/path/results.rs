@@ -25,7 +25,7 @@ impl<F: Fabric, W: Worker<Fabric = F>> Path<W> {
     fn on_outcome(&mut self, outcome: Outcome<F>) -> Option<Event> {
         let (jobs, log, now) = (&mut self.worker, &mut self.log, self.now);
         let Some(endpoint) = self.endpoint.as_deref_mut() else {
-            // Tasks end in order, so all those of an old endpoint do before a new one opens.
+            // Tasks end in order, so an old endpoint's tasks all end before a new one opens.
             match outcome {
                 Outcome::Opened(result) => return self.on_opened(result),
                 outcome => jobs.destroy(Garbage::Outcome(outcome)),

@@ -1,7 +1,7 @@
 //! The one send queue: its slots, and the address handles that its requests name.
 //!
-//! Sends are numbered, take the slots in turn and complete in order. So three numbers say who has
-//! every slot, and a completion frees all that came before it.
+//! Sends are numbered, take the slots in turn and complete in order. So `completed`, `posted` and
+//! `staged` give the state of every slot, and a completion frees all slots before its own.
 
 use std::net::IpAddr;
 use std::time::Duration;
@@ -13,7 +13,7 @@ use crate::fabric::{Completion, Fabric, POLL_BATCH, Remote, Result, SendRequest}
 use crate::report::{Buffers, Counters, DropCause, Drops, Failure};
 use crate::time::Time;
 
-/// Sends that take longer than this are taken to be stuck.
+/// A queue pair counts as stalled if it has sends outstanding and completes none for this long.
 const STALL_LIMIT: Duration = Duration::from_secs(1);
 
 pub(super) struct Destination<F: Fabric> {
@@ -91,7 +91,8 @@ impl<F: Fabric> SendQueue<F> {
         self.release_retired(jobs);
     }
 
-    /// Slots are taken in turn, so this drops all that is staged from the first datagram for `to` on.
+    /// Also drops all that is staged from the first datagram for `to` on, as slots are used in
+    /// turn.
     pub fn clear_destination(&mut self, jobs: &mut impl Jobs<F>, to: To, drops: &mut Drops) {
         if let Some(first) = self.staged.iter().position(|staged| staged.0 == to) {
             drops.add(DropCause::NoRoute, self.staged.drain(first..).count());
@@ -116,8 +117,8 @@ impl<F: Fabric> SendQueue<F> {
             .push((to, (parts[0].len() + parts[1].len()) as u16));
     }
 
-    /// Posts all that is staged as one chain. Only its last send is signalled, and only the last
-    /// to each destination asks to wake the receivers.
+    /// Posts all that is staged as one chain. Only the last send is signalled, and only the last to
+    /// each destination is solicited.
     pub fn post(&mut self, fabric: &F, slab: &mut F::Slab, counters: &mut Counters) {
         if !self.can_post() {
             return;
@@ -230,7 +231,6 @@ impl<F: Fabric> SendQueue<F> {
         !self.staged.is_empty() && self.failure.is_none() && !self.paused
     }
 
-    /// Whether everything that was posted has completed.
     fn is_settled(&self) -> bool {
         self.completed == self.posted
     }

@@ -58,7 +58,7 @@ pub(super) enum Outcome<F: Fabric> {
 }
 
 impl<F: Fabric> Outcome<F> {
-    /// Whether a call has failed that traffic depends on, and that would merely be retried.
+    /// Whether a call that traffic depends on has failed, and would merely be retried.
     pub fn is_failure(&self) -> bool {
         match self {
             Self::JoinRequested(result) | Self::ResolutionRequested(_, result) => result.is_err(),
@@ -76,7 +76,7 @@ impl<F: Fabric> Outcome<F> {
     }
 }
 
-/// An object on its way to being dropped by the worker.
+/// An object for the worker to drop, since its destruction can block.
 pub(super) enum Garbage<F: Fabric> {
     Id(F::Id),
     Ah(F::Ah),

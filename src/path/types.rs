@@ -22,7 +22,7 @@ pub(crate) struct Datagram {
     pub len: usize,
     pub traffic: Traffic,
     pub source: SourceAddress,
-    /// The sender's IP address. Only Ethernet tells it, or a sealed session.
+    /// The sender's IP address, which only RoCE's header or a sealed session gives.
     pub ip: Option<IpAddr>,
     pub origin: Origin,
 }
@@ -31,7 +31,7 @@ pub(crate) struct Datagram {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Purpose {
     Target,
-    /// Only to learn whether a node listens on our port.
+    /// The misconfiguration check, which only asks whether a node listens on our `mcastport`.
     Screening,
 }
 
@@ -43,7 +43,7 @@ pub(crate) enum Event {
     /// The fabric has changed, so the target's address handle may be out of date.
     TargetStale,
     Resolved(Purpose, Result<Answer, Failed>),
-    /// [`To::Target`] has its new address handle, and `moved` if that leads somewhere new.
+    /// [`To::Target`] has its new address handle. `moved` is whether that leads somewhere new.
     TargetReady {
         moved: bool,
     },
@@ -52,11 +52,10 @@ pub(crate) enum Event {
 /// A peer's SIDR reply.
 pub(crate) struct Answer {
     pub remote: Remote,
-    /// Upstream's transport sends no greeting.
+    /// `None` from upstream's transport, which sends no greeting.
     pub greeting: Option<Greeting>,
 }
 
-/// A resolution that came to nothing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Failed {
     pub cause: Cause,
@@ -79,6 +78,7 @@ impl Failed {
         self.request_sent && self.cause == Cause::Event(SIDR_UNSUPPORTED)
     }
 
+    /// Whether a request was sent, and the peer neither accepted nor rejected it.
     pub fn is_unanswered(self) -> bool {
         self.request_sent && !matches!(self.cause, Cause::Event(1..))
     }

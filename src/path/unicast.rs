@@ -18,7 +18,7 @@ impl<W: Worker> Path<W> {
             return Resolution::Pending(None);
         };
         match endpoint.resolvers[purpose as usize].state() {
-            // No attempt starts meanwhile, so the handle always belongs to the latest answer.
+            // No attempt starts while a handle is being made, so the handle is the latest answer's.
             Resolution::Idle if purpose == Purpose::Target && endpoint.creating_target_ah => {
                 Resolution::Pending(None)
             }
@@ -80,7 +80,7 @@ impl<W: Worker> Path<W> {
     }
 
     /// Returns whether [`To::Reply`] leads to the datagram's sender, whose IP address is `ip`. If
-    /// not, it will by the time that the sender repeats itself.
+    /// not, the worker makes an address handle for when the sender repeats its datagram.
     pub fn prepare_reply(&mut self, datagram: &Datagram, ip: IpAddr) -> bool {
         self.endpoint.as_deref_mut().is_some_and(|endpoint| {
             let Endpoint { reply, device, .. } = endpoint;

@@ -1,4 +1,4 @@
-//! Work request ids. A failed completion tells nothing but its id, so the id tells everything.
+//! Work request ids. A failed completion has no valid opcode, so the id holds the kind and slot.
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Kind {

@@ -9,7 +9,7 @@ use crate::fabric::LinkLayer;
 use crate::time::Time;
 
 impl Report<'_> {
-    /// One line, without its end.
+    /// The report on one line, without a newline.
     pub fn json(&self) -> String {
         let profile = self.profile;
         let link_mode = profile.link_mode.map(|mode| match mode {
@@ -86,7 +86,7 @@ impl Report<'_> {
     }
 }
 
-/// The values are JSON already.
+/// A JSON object. The values must be JSON already.
 fn object(fields: impl IntoIterator<Item = (&'static str, impl Display)>) -> String {
     let fields = fields.into_iter();
     let fields: Vec<_> = fields

@@ -1,4 +1,4 @@
-//! Decides what is logged: a change of state once, its repeats as a count, and never a flood.
+//! The log limiter: logs a change of state once, its repeats as a count, and never a flood.
 
 use std::time::Duration;
 
@@ -7,7 +7,7 @@ use crate::time::Time;
 
 /// A topic may log its burst of lines at once, and then one in this time.
 const LINE_INTERVAL: Duration = Duration::from_secs(10);
-/// A fault that has no end to log is news again after this long.
+/// A fault whose end is never logged is logged again after this long.
 const REPEAT_INTERVAL: Duration = Duration::from_secs(60);
 
 #[derive(Default)]
@@ -23,12 +23,12 @@ struct TopicState {
     said: Option<Notice>,
     said_at: Time,
     unlogged_faults: u64,
-    /// When the lines so far will have been paid for.
+    /// The rate limit is a token bucket, which is full again at this time.
     paid_until: Time,
 }
 
 impl LogLimiter {
-    /// Also takes an `Option`, as state machines return one.
+    /// Logs the notice if the limits allow. Also takes an `Option`, as state machines return one.
     #[inline]
     pub fn report(&mut self, notice: impl Into<Option<Notice>>, now: Time) {
         if let Some(notice) = notice.into() {
@@ -53,7 +53,7 @@ impl LogLimiter {
                 && (is_fault || notice.is_milestone())
                 && topic.pay(notice.topic().burst_lines(), now)
         } else {
-            // Free of charge, so that the log never ends on a fault that is over.
+            // A fault's end bypasses the limit, so that the log never ends on a fault that is over.
             true
         };
         if !worth_a_line {

@@ -19,7 +19,7 @@ use std::path::PathBuf;
 /// Each ring listens on a socket with this extension, and answers a connection with one line.
 pub const SOCKET_EXTENSION: &str = "sock";
 
-/// Where the sockets are.
+/// The directory of the status sockets.
 pub fn directory() -> PathBuf {
     let chosen = env::var_os("TOTEMIBA_RUN_DIR").filter(|directory| !directory.is_empty());
     chosen.map_or("/run/totemiba".into(), PathBuf::from)

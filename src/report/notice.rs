@@ -10,7 +10,7 @@ use crate::wire::probe::NodeKey;
 /// The kernel's own code for an unsupported operation, which libc does not name.
 const ENOTSUPP: i32 = 524;
 
-/// Numbered as syslog's.
+/// The values are syslog's priorities.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Level {
     Error = 3,
@@ -39,7 +39,7 @@ pub(crate) enum Topic {
 impl Topic {
     pub const COUNT: usize = Self::Watchdog as usize + 1;
 
-    /// Failback is damped, so every change of path can have its line.
+    /// How many lines may be logged at once. Failback is damped, so every migration can be logged.
     pub fn burst_lines(self) -> u32 {
         if matches!(self, Self::Failover | Self::Migration) {
             100
@@ -77,7 +77,7 @@ pub(crate) enum Notice {
     },
     GroupRefused {
         group: IpAddr,
-        /// For OpenSM's partition file.
+        /// The line to add to OpenSM's partition file.
         entry: String,
     },
     Joined {
@@ -113,7 +113,7 @@ pub(crate) enum Notice {
         reason: Refusal,
         from: Option<IpAddr>,
     },
-    /// With OpenSSL's own text.
+    /// The string is OpenSSL's own error text.
     CryptoFailed(String),
     PathFailed(PathFault),
     PathArmed,
@@ -146,7 +146,7 @@ pub(crate) enum PathFault {
     NoUnicast(NodeKey),
 }
 
-/// Why a join or a resolution came to nothing.
+/// Why a group join or a resolution has failed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Cause {
     Call(Error),
@@ -155,7 +155,7 @@ pub(crate) enum Cause {
     NoAnswer,
 }
 
-/// Why everything on a port has to be made anew.
+/// Why a path's endpoint must be destroyed, and its port opened again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Breakage {
     Call(Error),
@@ -164,18 +164,19 @@ pub(crate) enum Breakage {
     CompletionQueue,
 }
 
-/// Why a queue pair is in doubt.
+/// Why a queue pair may need reviving.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Failure {
     Call(Error),
     /// An `ibv_wc_status`.
     Completion(u32),
+    /// The device raised an asynchronous error event.
     Event,
     Stalled,
 }
 
 impl Notice {
-    /// `None` for the drops that are part of normal life.
+    /// The notice for a drop, or `None` for the drops that are part of normal operation.
     pub fn refusal(cause: DropCause, from: Option<IpAddr>) -> Option<Self> {
         let reason = match cause {
             DropCause::Malformed => Refusal::Malformed,
@@ -254,7 +255,7 @@ impl Notice {
         matches!(self, Self::Refused { .. } | Self::CryptoFailed(_))
     }
 
-    /// Whether good news is worth a line even when no fault came before it.
+    /// Whether a notice that is no fault is logged even when no fault came before it.
     pub fn is_milestone(&self) -> bool {
         matches!(
             self,

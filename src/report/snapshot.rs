@@ -18,7 +18,6 @@ pub(crate) struct Profile {
     pub ports: Vec<u16>,
 }
 
-/// A ring at one moment.
 pub(crate) struct Report<'a> {
     pub profile: &'a Profile,
     pub now: Time,
@@ -32,12 +31,12 @@ pub(crate) struct Report<'a> {
 pub(crate) struct Statistic {
     pub name: String,
     pub value: u64,
-    /// Whether it only grows, and so can be cleared.
+    /// Whether the value only grows, and so can be cleared.
     pub is_counter: bool,
 }
 
 impl Report<'_> {
-    /// Always the same names, in the same order.
+    /// Returns the same names, in the same order, at every call.
     pub fn statistics(&self) -> Vec<Statistic> {
         let mut all = Vec::new();
         let mut add = |name, value, is_counter| {

@@ -1,16 +1,16 @@
-//! What a ring tells about itself. Times are on the host's clock, [`super::Host::now`].
+//! What a ring tells about itself. Times are on the host's clock, [`crate::ring::Host::now`].
 
 use std::net::IpAddr;
 
 use crate::fabric::Port;
 use crate::time::Time;
 
-/// One path.
+/// The status of one path.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Status {
     pub local: Option<IpAddr>,
     pub group: IpAddr,
-    /// While the path has queues on it.
+    /// The port, while the path has queues on it.
     pub port: Option<Port>,
     pub link: Link,
     pub link_since: Time,
@@ -20,19 +20,19 @@ pub struct Status {
     pub cut_off: bool,
     /// The latest fault, as it is worded in the log, even if it is over.
     pub last_error: Option<(String, Time)>,
-    /// When the last of the pending time limits and back-offs runs out.
+    /// When the last of the pending timeouts and backoffs runs out.
     pub last_deadline: Option<Time>,
     pub counters: Counters,
     pub buffers: Buffers,
 }
 
 impl Status {
-    /// Running on the last good group record does not count.
+    /// Whether the path is in its group. Sending on the last good group record does not count.
     pub fn joined(&self) -> bool {
         self.link == Link::Joined
     }
 
-    /// While there is an active port.
+    /// The port's MTU, while the port is open and active.
     pub fn port_mtu(&self) -> Option<u16> {
         self.port
             .as_ref()
@@ -46,21 +46,21 @@ impl Status {
 pub enum Link {
     /// The address, the device or the carrier is missing.
     Down,
-    /// Not in the group, and with no record of it.
+    /// The path is not in the group, and has no record of it.
     Joining,
-    /// Not in the group, but sending on its last good record.
+    /// The path is not in the group, but sends on the last good group record.
     Rejoining,
     Joined,
 }
 
-/// What a path is to the ring, when there are two.
+/// A path's failover state, in a ring with two paths.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum PathState {
-    /// Traffic is confirmed on it, with every peer and in both directions.
+    /// Probes confirm the path in both directions, and no peer's probes show it to have failed.
     Armed,
-    /// It has just failed, and traffic has moved off it.
+    /// The path has just failed, and traffic has moved off it.
     Migrated,
-    /// It is being retried, or waits to be confirmed.
+    /// The path is being retried, or waits to be confirmed.
     Rearming,
 }
 
@@ -70,15 +70,15 @@ pub struct FailoverStatus {
     pub active: usize,
     pub states: [PathState; 2],
     pub since: [Time; 2],
-    /// In either direction.
+    /// How often the active path has changed, in either direction.
     pub migrations: u64,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Counters {
-    /// Datagrams.
+    /// Datagrams posted, so a split frame counts several times.
     pub frames_sent: u64,
-    /// Datagrams from other nodes.
+    /// Datagrams received from other nodes.
     pub frames_received: u64,
     pub drops: Drops,
     pub joins: u64,
@@ -86,14 +86,14 @@ pub struct Counters {
     pub ports_opened: u64,
 }
 
-/// Why a frame went no further. Totem repairs the loss of those that it needs.
+/// Why a frame was dropped. Totem repairs the loss of those that it needs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum DropCause {
     /// Not sent: the port is down, or the group or the target is unresolved.
     NoRoute,
-    /// Not sent: the send queue is full, or refused it.
+    /// Not sent: the send queue is full, or the post failed.
     SendQueue,
-    /// Not sent: it would take more than 255 datagrams.
+    /// Not sent: the message would take more than 255 datagrams, or is too large for any host.
     Oversize,
     /// Too many frames are waiting already.
     NoBuffer,
@@ -160,7 +160,7 @@ impl Drops {
     }
 }
 
-/// Who has the registered slots. Every slot is counted exactly once.
+/// How many registered slots are in each state. Every slot is counted exactly once.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Buffers {
     pub send_free: usize,
@@ -168,6 +168,6 @@ pub struct Buffers {
     pub send_posted: usize,
     pub receive_free: usize,
     pub receive_posted: usize,
-    /// Holding a frame that waits for the host, or that the host is reading.
+    /// Slots with a frame that waits for the host, or that the host is reading.
     pub receive_held: usize,
 }

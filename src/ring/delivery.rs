@@ -1,4 +1,4 @@
-//! From the inbox to the host. A message's buffer is lent to the host, and then recycled.
+//! Takes messages from the inbox for the host, and recycles their buffers afterwards.
 
 use super::inbox::{Delivery, Slots, Storage};
 use super::state::Ring;
@@ -22,12 +22,12 @@ impl<W: Worker> Ring<W> {
             if self.now < self.watchdog.token_release() {
                 return None;
             }
-            // Commit tokens show no stall, so they must not vouch for a node that hears no multicast.
+            // Commit tokens show no stall, so they must not hide that multicast is lost.
             if token.kind == Kind::RegularToken {
                 self.watchdog.on_token_delivery(self.now);
             }
         }
-        // The other nodes send as soon as the token moves on.
+        // Repost receives now, since the other nodes send as soon as the token moves on.
         self.routing.repost();
         self.inbox.tokens.pop_front().map(|token| self.lend(token))
     }

@@ -18,11 +18,11 @@ pub struct Listed {
 pub trait Host {
     fn now(&self) -> Time;
     fn log(&self, level: Level, text: &str);
-    /// This node's address on a path, if an interface has it. Once found, it is not asked for again.
+    /// This node's address on a path, if an interface has it. Only called until there is one.
     fn local_address(&self, path: usize) -> Option<IpAddr>;
-    /// The nodes that may be heard on a path. If there are none, all may.
+    /// The nodes that are admitted on a path. An empty list admits all.
     fn nodelist(&self, path: usize) -> Vec<Listed>;
-    /// The configured nodes on path 0, also where [`Self::nodelist`] is empty because all may be heard.
+    /// The configured nodes on path 0, even where [`Self::nodelist`] is empty to admit all.
     fn known_nodes(&self) -> Vec<Listed> {
         self.nodelist(0)
     }
@@ -30,10 +30,10 @@ pub trait Host {
 
     /// Whether the caller runs on the loop's thread.
     fn on_loop_thread(&self) -> bool;
-    /// Makes the loop call [`Driver::on_readable`](super::Driver::on_readable) soon, from any thread.
+    /// Makes the loop call [`on_readable`](super::Driver::on_readable) soon, from any thread.
     fn wake(&self);
-    /// As `wake`, after `delay` and in place of the last such request. It allocates nothing, which
-    /// the host's timers do.
+    /// Wakes the loop after `delay`, in place of the last such request. Unlike the host's timers,
+    /// this allocates nothing.
     fn wake_after(&self, delay: Duration);
     /// Replaces or cancels the one call of [`Driver::on_timer`](super::Driver::on_timer) that is
     /// pending. Only called on the loop's thread.
@@ -43,7 +43,7 @@ pub trait Host {
 
     /// A group has been joined for the first time. Called once, with the address on path 0.
     fn joined(&self, local: IpAddr);
-    /// The frame is `buffer[..len]`. Corosync reads beyond that, so the buffer is longer.
+    /// The frame is `buffer[..len]`. Corosync reads beyond a frame, so the buffer is longer.
     fn deliver(&self, buffer: &[u8], len: usize, from: IpAddr);
     fn target_set_completed(&self);
 }

@@ -27,7 +27,7 @@ impl<R: ReceiveSlots> Message<R> {
         Some(Self { storage, len })
     }
 
-    /// The message, and at least as much as the host reads of any.
+    /// The message and the bytes after it, since the host reads beyond a short message's end.
     pub fn buffer(&self) -> &[u8] {
         match &self.storage {
             Storage::Slot(slots, slot) => &slots.slot(*slot)[GRH_BYTES..],
@@ -42,7 +42,7 @@ impl<R: ReceiveSlots> Message<R> {
 
 pub(super) struct Delivery<R> {
     pub message: Message<R>,
-    /// The path that its storage belongs to, or `None` for one of this node's own messages.
+    /// The path that owns the message's storage, or `None` for one of this node's own messages.
     pub path: Option<usize>,
     pub from: IpAddr,
     pub kind: Kind,
@@ -53,7 +53,7 @@ impl<R> Delivery<R> {
         self.path.is_none()
     }
 
-    /// The path of which it holds a receive slot.
+    /// The path whose receive slot holds the message, if a slot does.
     pub fn slot_of(&self) -> Option<usize> {
         self.path
             .filter(|_| matches!(self.message.storage, Storage::Slot(..)))
@@ -66,7 +66,7 @@ pub(super) struct Inbox<R> {
 }
 
 impl<R> Inbox<R> {
-    /// The slots and pools bound its length, so `capacity` only spares it from growing.
+    /// The slots and pools bound the inbox's length, so `capacity` only saves reallocations.
     pub fn new(capacity: usize) -> Self {
         Self {
             multicasts: VecDeque::with_capacity(capacity),
@@ -78,7 +78,7 @@ impl<R> Inbox<R> {
         self.multicasts.len() + self.tokens.len()
     }
 
-    /// Hosts before 2.3.5 cannot take a join while they handle a token.
+    /// Hosts before 2.3.5 cannot take a Totem join while they handle a token.
     pub fn take_multicast_but_no_join(&mut self) -> Option<Delivery<R>> {
         let index = self
             .multicasts

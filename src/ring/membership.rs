@@ -1,4 +1,4 @@
-//! The host's ring, as read from the tokens that it sends, and which tokens are meant for it.
+//! The host's membership, as read from the tokens that it sends, and which tokens are for it.
 //!
 //! A datagram names a LID and a queue pair, and both can pass to another node. A host acts on any
 //! token of its ring, so one that strays there makes a second token, and hosts abort on that.
@@ -10,7 +10,7 @@ pub(super) struct Membership {
     ring_number: usize,
     /// This node, as its joins name it. With two rings, the first joins may all take the other.
     us: Option<Member>,
-    /// That of the last commit token that the host sent.
+    /// The ring that the host's last commit token describes.
     ring: Option<Layout>,
     /// The members of the last ring that formed, in the order of their ids.
     confirmed: Vec<Member>,
@@ -20,11 +20,11 @@ struct Layout {
     id: RingId,
     members: Vec<Member>,
     predecessor: Member,
-    /// The hop count of a regular token that the host sends, as of some rotation.
+    /// The hop count in a regular token that the host sends. Only its place in a rotation matters.
     hop_sent: u32,
 }
 
-/// What a token is to this node.
+/// The node that a received token is meant for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Addressee {
     /// The token is ours, and this member has passed it on.
@@ -32,7 +32,7 @@ pub(super) enum Addressee {
         from: Member,
     },
     Another,
-    /// The host decides, as it does for a token of a ring that it is not in.
+    /// The token cannot be judged here, as when it is of another ring, so the host decides.
     Unknown,
 }
 
@@ -74,7 +74,7 @@ impl Membership {
         false
     }
 
-    /// The commit token has gone round.
+    /// Records the members, once the commit token has gone round.
     pub fn on_ring_formed(&mut self) {
         if let Some(ring) = &self.ring {
             self.confirmed.clone_from(&ring.members);
@@ -82,7 +82,7 @@ impl Membership {
         }
     }
 
-    /// This node's index in the list, and the member before it.
+    /// This node's index in the commit token's member list, and the member before it.
     fn place_in(&self, commit: Commit<'_>) -> Option<(usize, Member)> {
         let (us, members) = (self.us?, || commit.members(self.ring_number));
         let index = members().position(|member| member == us)?;
@@ -112,7 +112,7 @@ impl Membership {
         from.map_or(Addressee::Another, |from| Addressee::Us { from })
     }
 
-    /// `None` unless this node is the commit token's next stop.
+    /// The commit token's sender, or `None` unless this node is the token's next stop.
     fn commit_sender(&self, commit: Commit<'_>) -> Option<Member> {
         let (index, predecessor) = self.place_in(commit)?;
         let is_next = if commit.visited < commit.size {
@@ -128,7 +128,7 @@ impl Membership {
         self.ring.is_some()
     }
 
-    /// Whether the node was in the last ring that formed. Before corosync 3, ids need not be unique.
+    /// Whether the node was in the last ring that formed. Before corosync 3, nodes can share an id.
     pub fn has(&self, node: Member) -> bool {
         let first = self.confirmed.partition_point(|member| member.id < node.id);
         let mut namesakes = self.confirmed[first..]
@@ -147,7 +147,7 @@ impl Membership {
 }
 
 impl Layout {
-    /// Each member adds one to the hop count, so ours are whole rotations apart.
+    /// Each member adds one to the hop count, so this node's counts are whole rotations apart.
     fn is_our_hop(&self, hop: u32) -> bool {
         let hops = hop.wrapping_add(1).wrapping_sub(self.hop_sent) as i32;
         hops % self.members.len() as i32 == 0

@@ -1,7 +1,6 @@
 //! One Totem ring: the driver, what it sends and receives, its peers, and the choice of route.
 //!
-//! [`Driver`] is the way in. The items that its callers need from the folders below are
-//! re-exported here.
+//! [`Driver`] is the entry point. What its callers need from lower layers is re-exported here.
 
 mod delivery;
 mod driver;

@@ -1,9 +1,9 @@
-//! Which datagrams wake the loop.
+//! Interrupt moderation: which datagrams wake the loop.
 //!
-//! We mark the last datagram of a burst, so that a burst can be one wake-up. Upstream's nodes mark
-//! none, and may share a ring on 1.4 and 2.x. So there a node waits for marks only while the ring
-//! is busy and its token comes from one of our own: whatever is unmarked is then read with the next
-//! token at the latest, or after a short time if that does not come.
+//! totemiba sends the last datagram of a burst as solicited, so that a burst can be one wake-up.
+//! Upstream's nodes solicit nothing, and may share a ring on 1.4 and 2.x. There a node waits for
+//! solicited datagrams only while the ring is busy and its predecessor runs totemiba. The others
+//! are then read with the next token at the latest, or after [`PATIENCE`] if no token comes.
 
 use std::time::Duration;
 
@@ -14,20 +14,20 @@ use crate::wire::totem::Dialect;
 
 /// With fewer data frames in a rotation there is nothing to save.
 const BUSY_FRAMES: u32 = 4;
-/// As long as Totem waits before it repeats a join.
+/// How long an unsolicited datagram may wait: as long as Totem waits before it repeats a join.
 const PATIENCE: Duration = Duration::from_millis(50);
 
 pub(super) struct Moderation {
-    /// The answer where it does not depend on the traffic.
+    /// What wakes the loop, if the configuration alone decides that.
     fixed: Option<Wake>,
     /// The sender of the last token.
     predecessor: Option<SourceAddress>,
-    /// It multicasts from the same queue pair, which upstream's transport never does.
+    /// Whether the predecessor multicasts from its token queue pair, which upstream never does.
     predecessor_is_ours: bool,
     frames_since_token: u32,
-    /// Until when only marks wake the loop. Only a tick ends that, as arming follows each.
+    /// The end of moderation. Only a tick clears this, because the queues are armed after a tick.
     until: Option<Time>,
-    /// When the loop will be woken, marks or none.
+    /// When the alarm will wake the loop, even if nothing solicited arrives.
     alarm: Time,
 }
 
@@ -64,13 +64,13 @@ impl Moderation {
         };
     }
 
-    /// The same queue pair number may be upstream's in the next ring.
+    /// Forgets the predecessor: in the next ring an upstream node may have its queue pair number.
     pub fn on_ring_end(&mut self, now: Time) {
         (self.predecessor, self.predecessor_is_ours) = (None, false);
         self.until = self.until.map(|_| now);
     }
 
-    /// The alarm sees to an end that is still to come.
+    /// Due only once moderation has ended. The alarm covers an end that is still to come.
     pub fn deadline(&self, now: Time) -> Option<Time> {
         self.until.filter(|until| *until <= now)
     }
@@ -81,7 +81,7 @@ impl Moderation {
         let Some(until) = self.until else {
             return (self.fixed.unwrap_or(Wake::Any), None);
         };
-        // Moving it is a system call, so that waits until it is near.
+        // Moving the alarm is a system call, so the alarm is moved only when it is near.
         if self.alarm == until || self.alarm > now + PATIENCE / 2 {
             return (Wake::Solicited, None);
         }
@@ -101,7 +101,7 @@ mod tests {
         Moderation::new(&Config::new(dialect, address, address, 5405))
     }
 
-    /// Frames from these queue pairs, then a token from the first queue pair.
+    /// Receives data from these queue pairs, and then a token from queue pair 1.
     fn rotation(moderation: &mut Moderation, senders: &[u32]) {
         for &qpn in senders {
             moderation.on_data(SourceAddress::numbered(qpn));

@@ -1,13 +1,13 @@
-//! Keeps from the host the nodes that are heard in the group, but that no token can reach.
+//! The misconfiguration check: keeps out nodes that are heard, but that no token can reach.
 //!
 //! Plaintext does not carry `mcastport`, so the joins of a node with another port look sound. Every
-//! membership that includes it then fails at its commit token, for ever. A SIDR request tells: that
-//! node's kernel refuses it. Only a refusal shuts a node out, and an answer lets it in again.
+//! membership that includes the node then fails at its commit token, for ever. Such a node's kernel
+//! refuses a SIDR request. Only a refusal shuts a node out, and an answer lets it in again.
 //!
 //! - Where all peers run totemiba, a node that is no member is asked at once, and its messages wait
-//!   for the answer. The ring never notices it.
-//! - Each request destroys an upstream node's token queue pair. So where there can be such nodes,
-//!   one is asked only after its messages have led to no ring for a while. If it sends joins, the
+//!   for the answer. A misconfigured node then never disturbs the ring.
+//! - Each request destroys an upstream node's token queue pair. So where there can be such nodes, a
+//!   node is asked only after its messages have led to no ring for a while. If it sends joins, the
 //!   request follows one closely, when the node is least likely to have a token.
 //!
 //! The requests go over path 0, since Totem names a node by its address there.
@@ -23,7 +23,7 @@ use crate::time::{Time, is_due};
 use crate::wire::totem::Member;
 
 const REPLY_TIMEOUT: Duration = Duration::from_millis(200);
-/// The pause after a refusal doubles. The first refusal may only mean that the node is starting.
+/// The backoff doubles with each refusal. The first may only mean that the node is starting.
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
 const MAX_PAUSE: Duration = Duration::from_secs(1);
 /// A refusal no longer holds after this many requests in a row that got no reply at all.
@@ -46,7 +46,7 @@ pub(super) struct Screening {
     all_peers_are_ours: bool,
     /// The candidate that is being resolved.
     asked: Option<IpAddr>,
-    /// Until then a commit token of ours may be on its way to an upstream node.
+    /// Until this time, a commit token of ours may be on its way to an upstream node.
     committing_until: Time,
 }
 
@@ -96,7 +96,7 @@ impl Screening {
         false
     }
 
-    /// `None` if there is no reason to keep a record of the node, or no room.
+    /// Finds or adds the sender's candidate. `None` if the sender needs none, or the table is full.
     fn candidate<'a>(
         &self,
         peers: &'a mut Peers,
@@ -112,7 +112,7 @@ impl Screening {
             }
             let mut candidate = Candidate::new(seen.node, seen.address, now);
             if self.all_peers_are_ours && !seen.is_member {
-                // The wait must end before nodes that have let it in already give up on a consensus.
+                // The wait must end before nodes that have admitted the sender give up consensus.
                 let until = now + MAX_PAUSE.min(self.token_timeout / 2);
                 (candidate.standing, candidate.needs_request) = (Standing::Awaited(until), true);
             }
@@ -121,12 +121,12 @@ impl Screening {
         peers.candidate(seen.address)
     }
 
-    /// The host has sent the first commit token of a ring.
+    /// Call this when the host has sent the first commit token of a ring.
     pub fn on_commit(&mut self, now: Time) {
         self.committing_until = now + self.token_timeout / 4;
     }
 
-    /// A commit token has gone round, so the members are reachable, and joins count anew.
+    /// Drops the candidates of members, which a commit token has reached, and counts joins anew.
     pub fn on_ring_formed<W: Worker>(
         &mut self,
         path: &mut Path<W>,
@@ -214,7 +214,7 @@ impl Screening {
                 let pause = FIRST_PAUSE * 2_u32.pow((refusals - 1).min(4).into());
                 (refusing(refusals, 0), pause.min(MAX_PAUSE))
             }
-            // A failure to find a route leaves the refusal standing: no token would get there either.
+            // A refusal outlasts a failure to find a route: no token would get there either.
             (
                 Err(failed),
                 Standing::Refusing {

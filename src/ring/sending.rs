@@ -1,4 +1,4 @@
-//! What the host sends, to the paths and back to itself, and what it says of its ring.
+//! What the host sends, to the paths and back to itself, and the ring changes that it announces.
 
 use std::net::IpAddr;
 
@@ -11,7 +11,6 @@ use crate::report::DropCause;
 use crate::wire::path_set::PathSet;
 use crate::wire::totem::Kind;
 
-/// What the host is sending.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Outgoing {
     Token,
@@ -52,7 +51,7 @@ impl<W: Worker> Ring<W> {
         self.invalidate_nodelists();
     }
 
-    /// The host gives the size when its commit token has gone round.
+    /// The host calls this when its commit token has gone round.
     pub fn set_ring_size(&mut self, size: u32) {
         self.membership.on_ring_formed();
         let (path, peers) = (&mut self.routing.paths[0].path, &mut self.peers);
@@ -61,7 +60,7 @@ impl<W: Worker> Ring<W> {
         self.routing.set_ring_size(size);
     }
 
-    /// The host has given up its token, and is looking for a new membership.
+    /// Call this when the host has given up its token, and is looking for a new membership.
     pub fn end_ring(&mut self) {
         self.routing.suspend_target();
         if self.watchdog.stands_aside(self.now) {
@@ -90,7 +89,7 @@ impl<W: Worker> Ring<W> {
         }
         let looped = self.loop_back(Traffic::Multicast, message);
         let withheld = is_totem && self.watchdog.is_cut_off(self.now) && self.keep_quiet();
-        // The host warns of a dead adapter by this count, so it goes on while we keep quiet.
+        // The host warns of a dead adapter by this count, so withheld multicasts update it too.
         let could_leave = if withheld {
             self.routing.up() != PathSet::NONE
         } else {
@@ -103,7 +102,7 @@ impl<W: Worker> Ring<W> {
         (withheld || could_leave) && looped
     }
 
-    /// Acts as a node that hears nobody. Returns whether a beacon replaces the multicast.
+    /// Runs the watchdog's actions for a cut-off node. Returns whether to withhold the multicast.
     fn keep_quiet(&mut self) -> bool {
         // Upstream's nodes would not take a beacon as a reason to speak.
         let must_speak = self.config.limits.redundant || self.routing.paths[0].target.met_upstream;

@@ -65,8 +65,8 @@ pub(super) enum Start {
 }
 
 impl<W: Worker> Ring<W> {
-    /// `ports` has each path's worker and local address. Fails with the reason if frames cannot be
-    /// protected as the configuration asks.
+    /// `ports` has each path's worker and local address. Fails if the configured protection cannot
+    /// be provided.
     pub fn new(
         mut config: Config,
         alternate: Option<Alternate>,
@@ -114,7 +114,7 @@ impl<W: Worker> Ring<W> {
         })
     }
 
-    /// Threads read the clock before they have the lock, so they can bring an earlier time.
+    /// Keeps time monotonic: a thread reads the clock before it has the lock, so `now` can be old.
     pub fn set_time(&mut self, now: Time) {
         self.now = self.now.max(now);
         self.routing.each_path(|path| path.set_time(self.now));
@@ -125,8 +125,8 @@ impl<W: Worker> Ring<W> {
         (self.watchdog.token_timeout, self.screening.token_timeout) = (timeout, timeout);
     }
 
-    /// The address by which Totem knows this node, which is that of path 0. Corosync 3 has it from
-    /// the nodelist even while no interface does.
+    /// The address by which Totem knows this node: its address on path 0. Corosync 3 has that from
+    /// the nodelist even while no interface has the address.
     pub fn identity(&self) -> Option<IpAddr> {
         let listed = (self.config.dialect == Dialect::V3).then_some(self.config.configured_address);
         self.routing.paths[0].path.local.or(listed)
@@ -142,7 +142,7 @@ impl<W: Worker> Ring<W> {
         }
     }
 
-    /// A peer's multicast has arrived.
+    /// Records that a peer's multicast has arrived.
     pub fn on_multicast(&mut self, source: SourceAddress) {
         self.peers.on_multicast(source, self.now);
         (self.log).report(self.watchdog.on_multicast(self.now), self.now);
@@ -171,7 +171,7 @@ impl<W: Worker> Ring<W> {
         lines
     }
 
-    /// Every report is a path's, so what concerns the whole ring is counted with path 0.
+    /// Counters are reported for each path, so the ring's own drops are counted with path 0.
     pub fn status(&self, index: usize) -> Option<Status> {
         let RingPath { path, target, .. } = self.routing.paths.get(index)?;
         let mut status = path.status();

@@ -1,4 +1,4 @@
-//! The token's next stop on one path: resolves it by SIDR, and holds the token meanwhile.
+//! The token target on one path: resolves it by SIDR, and holds the token meanwhile.
 //!
 //! Upstream's transport replaces its token queue pair on every request. So such a node is
 //! resolved anew for each membership, and is never asked unless the host wants to send to it: a
@@ -23,7 +23,7 @@ const MAX_REPLY_TIMEOUT: Duration = Duration::from_millis(1600);
 /// A token that is repeated sooner than this has not been lost: corosync also repeats a held token
 /// for each node that cancels the hold. Its retransmit timer is never shorter than 30 ms.
 const PROMPT_REPEAT: Duration = Duration::from_millis(25);
-/// How often a token that found the send queue full tries again. No completion wakes the loop.
+/// The retry interval for a token that found the send queue full, as no completion wakes the loop.
 const ROOM_INTERVAL: Duration = Duration::from_millis(5);
 
 #[derive(Default)]
@@ -44,9 +44,9 @@ pub(super) struct Target {
     attempts: Attempts,
     token: Vec<u8>,
     token_first_sent: Time,
-    /// Whether `token` was held back, or seems to have been lost.
+    /// Whether to send `token` again after a resolution, as it was held back or seems to be lost.
     token_in_doubt: bool,
-    /// When `token` looks for room in the send queue again.
+    /// When to retry a token that found the send queue full.
     token_retry: Option<Time>,
 }
 
@@ -92,7 +92,7 @@ impl Target {
         self.not_before = path.now();
     }
 
-    /// The host has given up its token. What was learnt of the peer is kept for the next one.
+    /// Stops sending, as the host has given up its token. What is known of the peer is kept.
     pub fn suspend<W: Worker>(&mut self, path: &mut Path<W>) {
         self.wanted = false;
         self.forget_token();
@@ -102,13 +102,13 @@ impl Target {
         }
     }
 
-    /// Resolves the peer again, if that cannot harm it, because it may have moved.
+    /// Resolves the peer again in case it has moved, unless it may run upstream's transport.
     pub fn refresh(&mut self) {
         self.needs_resolution |= self.is_ours;
     }
 
-    /// The peer's probes show that it runs totemiba, whatever was answered in its name, and that
-    /// the address handle does not lead to it.
+    /// Call this when the peer's probes show that the address handle does not lead to it. Probes
+    /// also show that the peer runs totemiba, whatever a SIDR reply has said.
     pub fn resolve_again(&mut self) {
         (self.is_ours, self.met_upstream, self.needs_resolution) = (true, false, true);
     }
@@ -213,8 +213,9 @@ impl Target {
     }
 
     fn on_answer<W: Worker>(&mut self, path: &mut Path<W>, peer: IpAddr, answer: Answer) {
-        // Anyone can answer a request, and a peer that a stranger passed off as upstream's would not
-        // be asked again. A node changes its transport only by a restart and a new membership.
+        // Anyone can answer a request, and a peer that a forged reply passed off as upstream's
+        // would not be asked again. A node changes its transport only by a restart and a new
+        // membership.
         let was_ours = self.is_ours && self.answered || self.all_peers_are_ours;
         self.is_ours = answer.greeting.is_some() || was_ours;
         (self.met_upstream, self.answered) = (!self.is_ours, true);
@@ -236,13 +237,13 @@ impl Target {
         } else {
             self.not_before = path.now() + RETRY_INTERVAL;
         }
-        // One lost request is not worth a line.
+        // The first failure is not logged, as it may be one lost request.
         if std::mem::replace(&mut self.attempts.any_failed, true) {
             path.report(Notice::TargetUnresolved { peer, cause });
         }
     }
 
-    /// The path has a new address handle for the peer, which has `moved` if it leads elsewhere.
+    /// Call this when the peer has a new address handle. `moved` is whether that leads elsewhere.
     pub fn on_ready<W: Worker>(&mut self, path: &mut Path<W>, framing: &mut Framing, moved: bool) {
         if (moved || self.token_in_doubt) && !self.token.is_empty() {
             self.token_in_doubt = !self.stage_token(path, framing);
@@ -255,7 +256,7 @@ impl Target {
     }
 }
 
-/// The way to a totemiba peer that does not answer SIDR, unless that way is in use already.
+/// The route to a totemiba peer that does not answer SIDR, unless that route is in use already.
 ///
 /// SIDR needs the kernel's management queue pair at both ends, and Soft-RoCE on Linux 6.12 never
 /// revives that after `ip link set down`. Multicast still works then, so the cluster would agree

@@ -1,7 +1,7 @@
-//! Lets one copy through of a token that was sent on several ways at once.
+//! Lets through one copy of a token that was sent by several routes at once.
 //!
 //! Totem discards a repeated regular token, but old hosts act on every commit token. A repeat on
-//! the same way, or a late one, is the sender's retransmission, which the host may need.
+//! the same route, or a late one, is the sender's retransmission, which the host may need.
 
 use std::time::Duration;
 
@@ -14,6 +14,7 @@ const COPY_WINDOW: Duration = Duration::from_millis(100);
 pub(super) struct TokenFilter {
     token: Vec<u8>,
     until: Time,
+    /// Where the token has arrived so far, indexed by path and by [`Traffic`].
     came_by: [[bool; 2]; 2],
 }
 

@@ -22,10 +22,10 @@ use crate::wire::seal::{Envelope, KeyId, Opener, Scope, Sealer, SessionId, Strea
 
 /// Room for each of corosync's 384 nodes to be restarting.
 const MAX_SESSIONS: usize = 1024;
-/// Deriving a key costs more than using it, so those of nodes with another authkey are kept too.
+/// Deriving a key costs more than using it, so keys that fail to open a frame are cached too.
 const MAX_UNCONFIRMED_KEYS: usize = 64;
 const HELLO_INTERVAL: Duration = Duration::from_millis(5);
-/// The pauses before the hellos that follow a join. Switches may not forward the first ones yet.
+/// The delays before the hellos that follow a group join. Switches may not forward the first yet.
 const INTRODUCTIONS: [Duration; 3] = [
     Duration::from_millis(30),
     Duration::from_millis(60),
@@ -43,15 +43,15 @@ pub(crate) struct Protector {
     scope: Scope,
     sealer: Sealer,
     sealed: Box<[u8; MTU_MAX]>,
-    /// Only an authentic frame makes a session known, so a stranger cannot fill this.
+    /// Only an authentic frame adds a session, so a node without the authkey cannot fill this map.
     sessions: BTreeMap<SessionId, Session>,
     /// Keys that have opened nothing yet, the oldest first.
     unconfirmed: VecDeque<Opener>,
-    /// The sessions that wait for a note, each once.
+    /// The sessions for which a hello must carry a note, each listed once.
     queue: VecDeque<SessionId>,
     challenges_set: u64,
     next_hello: Time,
-    /// The index of the next introduction, and when it is due.
+    /// Which of the hellos after a group join is next, and when it is due.
     introduction: Option<(usize, Time)>,
     /// OpenSSL's latest error, until it is taken for the log.
     pub failure: Option<String>,
@@ -165,7 +165,7 @@ impl Protector {
         Ok(())
     }
 
-    /// The key's place, after deriving it if need be.
+    /// The key's index in `unconfirmed`, after deriving the key if need be.
     fn unconfirmed_key(&mut self, id: KeyId) -> Result<usize, DropCause> {
         if let Some(index) = self.unconfirmed.iter().position(|held| held.id() == id) {
             return Ok(index);
@@ -186,8 +186,8 @@ impl Protector {
         }
     }
 
-    /// The group has been joined. Peers challenge only a session that they hear, so without a few
-    /// hellos of our own a handshake would wait for the host's next message, and cost it that.
+    /// Schedules the hellos that follow a group join. Peers challenge only a session that they
+    /// hear, so without these a handshake would wait for the host's next message, and lose that.
     pub fn introduce(&mut self, now: Time) {
         self.introduction = Some((0, now + INTRODUCTIONS[0]));
     }
@@ -236,7 +236,7 @@ impl Protector {
     }
 }
 
-/// Once it has started, OpenSSL fails mostly for want of memory.
+/// Keeps an error for the log. The cause is `NoBuffer`, as OpenSSL mostly fails for want of memory.
 fn note_failure<T>(
     failure: &mut Option<String>,
     result: Result<T, impl Display>,

@@ -1,5 +1,5 @@
-//! Three nodes on a fabric that does with their frames whatever a string of bytes says. The
-//! seeded tests and the fuzzer share it.
+//! Three nodes on a fabric that loses, replays and alters frames as a byte string scripts. The
+//! seeded tests and the fuzzer share this driver.
 
 use std::collections::BTreeSet;
 use std::net::IpAddr;
@@ -26,15 +26,15 @@ struct Recording {
 struct Fabric {
     protectors: Vec<Protector>,
     starts: u128,
-    /// Seals whatever the script likes, as a node with the key and a fault would.
+    /// Seals scripted bytes, as a faulty node that has the authkey would.
     insider: Sealer,
     recordings: Vec<Recording>,
-    /// Which node has taken which recording, in any of its lives.
+    /// Which node has taken which recording, across the node's restarts.
     taken: BTreeSet<(u8, usize)>,
     now: Time,
 }
 
-/// Returns how many frames were taken. `inspect` sees each guard after each step.
+/// Returns how many frames were taken. `inspect` sees each protector after each step.
 pub fn run(script: &[u8], inspect: impl Fn(&Protector)) -> usize {
     let mut fabric = Fabric {
         protectors: (0..NODES).map(|node| start(node.into())).collect(),
@@ -157,8 +157,8 @@ impl Fabric {
         assert!(opened.is_err(), "an altered frame was taken");
     }
 
-    /// An authentic hello with any counter, address and notes. It echoes no challenge, since none
-    /// is as high as its echoes, so it must get nowhere.
+    /// Sends an authentic hello with any counter, address and notes. Its echoes are higher than any
+    /// challenge, so it must be refused.
     fn send_nonsense(&mut self, node: u8, len: u8, epochs: u8, bytes: &[u8]) {
         let mut body = bytes[..bytes.len().min(len.into())].to_vec();
         body.iter_mut()

@@ -1,4 +1,4 @@
-//! What is known of one start of one peer.
+//! One session of a peer: its keys, its handshake and its replay windows.
 
 use std::net::IpAddr;
 use std::time::Duration;
@@ -8,7 +8,7 @@ use crate::time::Time;
 use crate::wire::hello::{Challenge, Hello, Note};
 use crate::wire::seal::{KeyId, Opener, SessionId, Stream};
 
-/// The pause after a challenge doubles, since a recording never answers.
+/// The backoff after a challenge doubles, since a recording never answers.
 const FIRST_PAUSE: Duration = Duration::from_millis(40);
 const LONGEST_PAUSE: Duration = Duration::from_millis(160);
 /// An echo counts for this long, which bounds how old a session's first frames can be.
@@ -16,14 +16,14 @@ const CHALLENGE_LIFETIME: Duration = Duration::from_secs(2);
 
 #[derive(Default)]
 pub(super) struct Session {
-    /// For each stream two epochs' keys, as frames can overtake each other at a change.
+    /// Two epochs' keys for each stream, as frames can overtake each other when the epoch changes.
     openers: [[Option<Opener>; 2]; 2],
     pub last_heard: Time,
     standing: Standing,
     owed_echo: Option<Challenge>,
     /// Hellos before this counter have been answered, or overtaken by one that has.
     answered_until: u64,
-    /// Whether it waits for a place in a hello.
+    /// Whether the session is in the protector's queue for a note.
     pub queued: bool,
 }
 
@@ -31,7 +31,7 @@ enum Standing {
     Unproven(Trial),
     Proven {
         address: IpAddr,
-        /// For each stream.
+        /// One window for each stream.
         windows: [Window; 2],
     },
 }
@@ -44,7 +44,8 @@ impl Default for Standing {
 
 #[derive(Default)]
 struct Trial {
-    /// It is this trial's alone. So an echo counts once, even if the session is forgotten.
+    /// No other handshake uses this challenge, so an echo counts once even if the session is
+    /// evicted.
     challenge: Option<Challenge>,
     expiry: Time,
     pause: Duration,
@@ -56,7 +57,7 @@ impl Session {
         &mut self.openers[id.stream][(id.epoch % 2) as usize]
     }
 
-    /// `None` until it is proven.
+    /// The peer's address, or `None` until the session is proven.
     pub fn address(&self) -> Option<IpAddr> {
         match self.standing {
             Standing::Proven { address, .. } => Some(address),
@@ -68,7 +69,7 @@ impl Session {
         matches!(&self.standing, Standing::Proven { windows, .. } if !windows[stream.index()].is_new(counter))
     }
 
-    /// The sender's address, if it is proven and the authentic frame is new.
+    /// The sender's address, if the session is proven and the authentic frame is new.
     pub fn admit(&mut self, stream: Stream, counter: u64) -> Option<IpAddr> {
         let Standing::Proven { address, windows } = &mut self.standing else {
             return None;
@@ -76,7 +77,7 @@ impl Session {
         windows[stream.index()].admit(counter).then_some(*address)
     }
 
-    /// Takes the note for us from the hello with this counter. Returns whether it is the proof.
+    /// Takes our note from the hello with this counter. Returns whether it proves the session.
     pub fn take_note(&mut self, note: Note, hello: &Hello<'_>, counter: u64, now: Time) -> bool {
         // An unproven session is answered too, or two new ones would wait for each other.
         if note.challenge.is_some() && counter >= self.answered_until {
@@ -99,7 +100,7 @@ impl Session {
             || matches!(&self.standing, Standing::Unproven(trial) if now >= trial.next_challenge)
     }
 
-    /// What is to be said to it now, if anything. `challenges_set` counts for all sessions.
+    /// The note that is due for this session, if any. `challenges_set` is shared by all sessions.
     pub fn note(&mut self, to: SessionId, challenges_set: &mut u64, now: Time) -> Option<Note> {
         self.needs_note(now).then(|| Note {
             to,

@@ -20,7 +20,7 @@ pub(crate) struct SessionSource {
 pub(crate) struct SessionKey {
     pub(super) authkey: Arc<[u8]>,
     pub(super) id: SessionId,
-    /// The host's ring number, or 1 for the alternate path. It enters the key derivation.
+    /// The host's ring number, or 1 for the alternate path, as input to the key derivation.
     pub(super) path: u8,
 }
 

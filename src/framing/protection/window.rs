@@ -1,4 +1,4 @@
-//! Which of a stream's counters have been seen.
+//! The replay window: which of a stream's counters have been seen.
 
 /// Frames that are overtaken by more than this many are dropped, and Totem repairs the loss.
 const WIDTH: u64 = u128::BITS as u64;
@@ -12,7 +12,7 @@ pub(super) struct Window {
 }
 
 impl Window {
-    /// All earlier counters count as seen.
+    /// A window in which all counters before `next` count as seen.
     pub fn starting_at(next: u64) -> Self {
         Self {
             next,
@@ -27,7 +27,8 @@ impl Window {
         })
     }
 
-    /// Whether the counter was new. Call it only for an authentic frame.
+    /// Marks the counter as seen, and returns whether it was new. Call it only for authentic
+    /// frames.
     pub fn admit(&mut self, counter: u64) -> bool {
         if !self.is_new(counter) {
             return false;

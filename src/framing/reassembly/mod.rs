@@ -1,7 +1,7 @@
-//! Puts fragments together, in a fixed number of places.
+//! Reassembles fragments, for a bounded number of partial messages.
 //!
-//! When all places are taken a new message is dropped, not an old one: with hundreds of nodes
-//! sending joins at once, evicting the oldest would let none finish.
+//! At the bound a new message is dropped, not an old one: with hundreds of nodes sending joins at
+//! once, evicting the oldest would let none finish.
 
 use std::time::Duration;
 
@@ -11,22 +11,22 @@ use crate::time::Time;
 use crate::wire::fragment::Fragment;
 use crate::wire::seal::SessionId;
 
-/// For each lane. Tokens have places of their own, so that multicast cannot keep one out.
+/// The bounds for unicast and for multicast are separate, so that multicast cannot keep out tokens.
 pub(crate) const PLACES: [usize; 2] = [4, 32];
-/// A sender's fragments follow each other at once, so a message that has paused this long, or
-/// whose last fragment has come, has lost one. Its place can be taken.
+/// A sender's fragments follow each other at once. So a partial message has lost one, and can be
+/// evicted, after a gap this long or once its last fragment has come.
 const PAUSE_LIMIT: Duration = Duration::from_millis(50);
-/// While its place is not needed, it waits this much longer for a fragment that was overtaken.
+/// Unless its room is needed, an evictable message waits this long for an overtaken fragment.
 const OVERTAKING_LIMIT: Duration = Duration::from_millis(2);
-/// After this long a message is never finished, even if nobody has needed its place.
+/// After this long a message is never finished, even if it has not been evicted.
 const TIME_LIMIT: Duration = Duration::from_secs(1);
 
-/// What tells whose a fragment is.
+/// Which sender a fragment belongs to.
 #[derive(Clone, Copy)]
 pub(crate) enum Origin<S> {
     Plain(S),
-    /// Anyone can repeat a frame under another station's name, and so could splice authentic
-    /// pieces of different messages. A message's pieces have consecutive counters of one session.
+    /// Anyone can replay a frame from another source address, and so could splice authentic pieces
+    /// of different messages. A message's pieces have consecutive counters of one session.
     Sealed {
         session: SessionId,
         counter: u64,
@@ -64,8 +64,8 @@ impl<S: Copy + Eq> Reassembly<S> {
         }
     }
 
-    /// Returns the buffer, from `pool`, once it holds the whole message. `from` has the lane's index,
-    /// and `on_loss` is told of each message that is given up.
+    /// Returns the buffer, from `pool`, once it holds the whole message. `traffic` is 0 for unicast
+    /// and 1 for multicast. `on_loss` is called for each message that is given up.
     pub fn add(
         &mut self,
         from: (usize, Origin<S>),
@@ -98,7 +98,7 @@ impl<S: Copy + Eq> Reassembly<S> {
                     on_loss();
                     pool.give_back(lost.buffer);
                 };
-                // Given up early, a buffer is reused instead of the pool's growing.
+                // Giving up a sender's lost messages early reuses buffers, so the pool stays small.
                 let is_lost = |partial: &mut Partial<S>| {
                     partial.sender == sender && now >= partial.yields_at + OVERTAKING_LIMIT
                 };

@@ -1,5 +1,5 @@
-//! Fragments that come in whatever order a string of bytes says, among made-up ones. The seeded
-//! tests and the fuzzer share it.
+//! Feeds reassembly with honest and made-up fragments, in an order that a byte string scripts. The
+//! seeded tests and the fuzzer share this driver.
 
 use crate::framing::pool::Pool;
 use crate::framing::reassembly::{Origin, PLACES, Reassembly};
@@ -9,10 +9,10 @@ use crate::wire::fragment::{self, Fragment};
 const PORT: u16 = 5405;
 const MESSAGE_BYTES_MAX: usize = 2000;
 const ROOM: usize = fragment::HEADER_BYTES + 100;
-/// The station of the made-up fragments, which no honest node has.
+/// The source address of the made-up fragments, which no honest node has.
 const STRANGER: u8 = 255;
 
-/// The lane, and whose the fragment is.
+/// The kind of traffic (0 for unicast, 1 for multicast), and the fragment's sender.
 type Source = (usize, Origin<u8>);
 
 struct Receiver {

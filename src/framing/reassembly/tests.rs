@@ -1,5 +1,6 @@
 use super::*;
 
+/// A reassembly, its pool, and the count of lost messages.
 struct Rig(Reassembly<u8>, Pool, u32);
 
 impl Rig {

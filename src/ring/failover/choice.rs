@@ -1,4 +1,4 @@
-//! From what is known of the peers to which paths a frame takes.
+//! Judges and chooses paths by what the peers' probes show.
 
 use super::migration::Health;
 use crate::fabric::SourceAddress;
@@ -8,7 +8,7 @@ use crate::wire::path_set::{PATHS, PathSet};
 use crate::wire::probe::NodeKey;
 
 /// `target` is the token's target and the paths that carry our unicast to it, if that is known.
-/// A peer that is lost on both paths says nothing about either.
+/// A peer that is lost on both paths counts against neither.
 pub(super) fn health(
     path: usize,
     up: PathSet,

@@ -17,7 +17,7 @@ const STABLE_TIME: Duration = Duration::from_secs(60);
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Health {
     Failed(PathFault),
-    /// There is no peer to tell.
+    /// No peer's probes show whether the path works.
     Unknown,
     Confirmed,
 }
@@ -30,7 +30,7 @@ struct Record {
     next_retry: Time,
 }
 
-/// What has become of one path.
+/// What to do about one path after an observation of its health.
 #[derive(Default)]
 pub(super) struct Step {
     pub retry: bool,
@@ -112,8 +112,8 @@ impl Migration {
         step
     }
 
-    /// Leaves a failed path at once, for one that need not be armed yet. Goes back to the
-    /// preferred one only when it has proved itself.
+    /// Leaves a failed path at once, for one that need not be armed yet. Goes back to path 0
+    /// otherwise only when that has been armed for the failback delay.
     pub fn choose(&mut self, health: [Health; PATHS], now: Time) -> Option<Notice> {
         let failed = |path: usize| matches!(health[path], Health::Failed(_));
         let other = 1 - self.active;

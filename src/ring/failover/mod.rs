@@ -1,4 +1,4 @@
-//! Failover between a ring's two paths. It decides, and leaves the sending to its caller.
+//! Failover between a ring's two paths. This module decides, and its caller sends.
 //!
 //! Every node probes both paths in rounds, to the group and to the token's target. Each probe
 //! reports on which paths the others' probes arrive, so a node learns for each peer, direction
@@ -23,13 +23,12 @@ use crate::wire::probe::{MAX_REPORTS, NodeKey, Probe, Reports};
 const MIN_ROUND: Duration = Duration::from_millis(40);
 /// Rounds grow with the cluster, so that no node gets more than 1000 probes a second.
 const ROUND_PER_PEER: Duration = Duration::from_millis(2);
-/// After this many silent rounds a peer's word on our unicast no longer holds.
+/// After this many silent rounds, a peer's report on our unicast is out of date.
 const FRESH_ROUNDS: u32 = 6;
 const FORGET_ROUNDS: u32 = 25;
 /// How long a new target may take to be resolved on both paths before that counts against one.
 const RESOLUTION_GRACE: Duration = Duration::from_secs(2);
 
-/// How a token travels.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct TokenRoute {
     pub paths: PathSet,
@@ -37,28 +36,27 @@ pub(super) struct TokenRoute {
     pub tunnel: Option<NodeKey>,
 }
 
-/// What the caller is to do.
 #[derive(Default)]
 pub(super) struct Verdict {
     pub probe: bool,
     /// The paths to repair, and those of them on which to register with the fabric again.
     pub retry: PathSet,
     pub rejoin: PathSet,
-    /// The paths on which the target probes, but is not where our unicast goes.
+    /// The paths on which the target's probes show that our address handle does not lead to it.
     pub resolve_again: PathSet,
-    /// The last token may have taken a way that is now known to be dead.
+    /// Whether the token's route has gained a path or a tunnel that the last token did not take.
     pub resend_token: bool,
     pub notices: [Option<Notice>; PATHS],
-    /// For the path that has become the active one.
+    /// The path that has become the active one, and its log line.
     pub migration: Option<(usize, Notice)>,
 }
 
 struct TargetNode {
     node: NodeKey,
     since: Time,
-    /// Whether any peer reports on it, which shows that it knows tunnels.
+    /// Whether the target's probes arrive here or at another peer. If so, it understands tunnels.
     vouched_for: bool,
-    /// The paths on which its probes have just begun to come from another queue pair or port.
+    /// The paths on which the target's probes have just changed their source address.
     moved: PathSet,
 }
 
@@ -73,10 +71,11 @@ pub(super) struct Failover {
     next_round: Time,
     /// Where the next probe's reports start, if they do not all fit.
     first_report: usize,
-    /// A probe has brought news that cannot wait for the next round.
+    /// Whether a probe has shown a change that cannot wait for the next round.
     has_news: bool,
     pub multicast: PathSet,
     pub token: TokenRoute,
+    /// The paths and source addresses whose multicast this node repeats on the other path.
     relayed: Vec<(usize, SourceAddress)>,
 }
 
@@ -165,8 +164,8 @@ impl Failover {
         if now < self.deadline(up) {
             return Verdict::default();
         }
-        // A local change is told at once, under the old round's number: a burst of new rounds
-        // would make a path that is merely slower look dead.
+        // A local change is sent at once, under the old round's number: a burst of new rounds would
+        // make a path that is merely slower look dead.
         let mut verdict = Verdict {
             probe: up != self.up || now >= self.next_round,
             ..Verdict::default()

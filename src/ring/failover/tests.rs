@@ -23,7 +23,7 @@ struct Other {
     up: PathSet,
     /// The paths on which its probes arrive here.
     heard: PathSet,
-    /// What it says of our multicast, and of our unicast.
+    /// The paths on which it reports our multicast, and our unicast, to arrive.
     hears: PathSet,
     hears_unicast: PathSet,
     /// Another node on which it reports.
@@ -128,7 +128,7 @@ impl Bench {
         self.failover.tick(&mut self.peers, self.up, self.now)
     }
 
-    /// Returns the last verdict.
+    /// Returns the actions of the last round.
     fn rounds(&mut self, count: usize, others: &[Other]) -> Verdict {
         let round = |_| {
             (self.now, self.round) = (self.now + ROUND, self.round + 1);
@@ -460,7 +460,7 @@ fn a_path_is_armed_after_500_ms_and_stays_so_until_it_fails() {
 #[test]
 fn a_relapse_within_a_minute_doubles_the_failback_delay() {
     let mut bench = Bench::after(20, &[healthy(1)]);
-    // In rounds: the rest after the last failback, and from being armed to the next.
+    // In rounds, `rest` is the time since the last failback, and `delay` from arming to the next.
     for (rest, delay) in [(0, 50), (0, 100), (1398, 200), (1299, 50)] {
         bench.rounds(rest, &[healthy(1)]);
         bench.rounds(1, &[only_on(1, 1)]);

@@ -16,14 +16,15 @@ pub(crate) struct Candidate {
     pub address: IpAddr,
     pub first_heard: Time,
     pub last_heard: Time,
-    /// The times of its first and its last join since a ring formed.
+    /// The times of the peer's first and last join since a ring formed.
     pub joins: Option<(Time, Time)>,
-    /// The peer sent no join in a whole membership round, so it ignores this node.
+    /// Whether the peer sent no join in a whole membership round, and so ignores this node.
     pub ignores_us: bool,
     pub standing: Standing,
     /// The peer's latest message, while its messages are kept from the host.
     pub held: Option<Vec<u8>>,
     pub needs_request: bool,
+    /// The earliest time for the next SIDR request.
     pub not_before: Time,
 }
 

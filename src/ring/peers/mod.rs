@@ -27,11 +27,10 @@ enum Key {
     Unclaimed(IpAddr),
 }
 
-/// Another node.
 #[derive(Default)]
 struct Peer {
     routes: [Route; PATHS],
-    /// Only nodes with two paths send probes.
+    /// `None` unless the peer sends probes, which only nodes with two paths do.
     probes: Option<ProbeRecord>,
     candidate: Option<Candidate>,
 }
@@ -40,13 +39,12 @@ struct Peer {
 #[derive(Default)]
 pub(super) struct Route {
     pub address: Option<IpAddr>,
-    /// Where the peer's probes come from.
+    /// The source address of the peer's probes.
     pub source: Option<SourceAddress>,
     /// The queue pair from which the peer's last join came.
     join_qpn: Option<u32>,
 }
 
-/// A peer that sends probes.
 #[derive(Clone, Copy)]
 pub(super) struct Prober<'a> {
     pub node: NodeKey,
@@ -58,10 +56,10 @@ pub(super) struct Prober<'a> {
 pub(super) struct Peers {
     pub nodelists: [Nodelist; PATHS],
     rows: BTreeMap<Key, Peer>,
-    /// How many rows have probes, and a candidate. The counts spare each turn a walk of the table.
+    /// How many rows have probes, and how many a candidate. Counting spares each turn a table walk.
     probers: usize,
     candidates: usize,
-    /// The two sources whose multicast came last, the latest first. InfiniBand gives them no name.
+    /// The last two sources of multicast, the latest first. On InfiniBand they match no row's key.
     last_multicasts: [Option<(SourceAddress, Time)>; 2],
 }
 
@@ -112,7 +110,8 @@ impl Peers {
         }
     }
 
-    /// Gives each join's queue pair once, so that a peer that has died is not tried for ever.
+    /// Returns each join's queue pair only once, so that a peer that has died is not tried for
+    /// ever.
     pub fn take_join_qpn(&mut self, path: usize, address: IpAddr) -> Option<u32> {
         let route = &mut self.rows.get_mut(&self.key(path, address))?.routes[path];
         let qpn = route.join_qpn.take_if(|_| route.address == Some(address));
@@ -198,7 +197,7 @@ impl Peers {
         rows.into_iter().flatten().flat_map(|peer| &peer.candidate)
     }
 
-    /// Does nothing if there is no room.
+    /// Does nothing if the table already has [`NODES_MAX`] candidates.
     pub fn add_candidate(&mut self, candidate: Candidate) {
         if self.candidates < NODES_MAX {
             let peer = self.rows.entry(self.key(0, candidate.address));

@@ -1,5 +1,5 @@
 //! Keeps out nodes that the host does not list. The port is no part of a group's identity, so
-//! another cluster with the same `mcastaddr` is heard here, and in plaintext nothing marks it.
+//! another cluster with the same `mcastaddr` is heard here, and its plaintext looks like ours.
 
 use std::net::IpAddr;
 use std::time::Duration;
@@ -15,14 +15,14 @@ const REFRESH_INTERVAL: Duration = Duration::from_millis(200);
 pub(crate) struct Nodelist {
     /// Empty if everyone is admitted.
     addresses: Vec<IpAddr>,
-    /// In the order of their ids.
+    /// The listed nodes, sorted by id.
     nodes: Vec<Listed>,
     pub stale: bool,
     read_at: Time,
 }
 
 impl Nodelist {
-    /// It calls the host, so the ring's lock must not be held.
+    /// Calls the host, so the ring's lock must not be held.
     pub fn read(host: &impl Host, path: usize, now: Time) -> Self {
         let mut nodes = host.nodelist(path);
         let mut addresses: Vec<_> = nodes.iter().map(|node| node.address).collect();

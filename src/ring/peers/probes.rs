@@ -1,18 +1,18 @@
 //! What one peer's probes tell of the two paths.
 //!
 //! A path is judged only against the other one: it has failed when the peer's probes on it have
-//! fallen behind. A peer that is dead, or busy, is late on both paths, and so blames neither.
+//! fallen behind. A peer that is dead, or busy, is late on both paths, and counts against neither.
 
 use crate::fabric::Traffic;
 use crate::time::Time;
 use crate::wire::path_set::{PATHS, PathSet};
 use crate::wire::probe::{Probe, Reception};
 
-/// How many rounds a path may fall behind. It is given one more round before it counts as failed.
+/// How many rounds a path may fall behind. The path counts as failed one round after that.
 const MISSED_ROUNDS: i32 = 3;
 /// A probe this far behind an earlier one on its own path is from a peer that has restarted.
 const RESTART_ROUNDS: i32 = 16;
-/// A silent path is kept this far behind, or the counter's wrap would put it ahead in three years.
+/// A silent path's lag is capped, or the round counter's wrap would put it ahead in three years.
 const MAX_LAG: i32 = 1 << 20;
 
 pub(crate) struct ProbeRecord {
@@ -25,9 +25,9 @@ pub(crate) struct ProbeRecord {
     reference_round: u32,
     /// The latest round that came as unicast, and as multicast, on each path.
     rounds: [[u32; PATHS]; 2],
-    /// Where the peer's probes arrive here.
+    /// The paths on which the peer's probes arrive here.
     pub(super) ours: Reception,
-    /// Where the peer says that our probes arrive.
+    /// The paths on which the peer reports that our probes arrive.
     theirs: Reception,
 }
 
@@ -66,8 +66,9 @@ impl ProbeRecord {
         self.theirs.unicast & self.up
     }
 
-    /// A lag behind the other path is no sign of a restart, as a path can hold probes for seconds.
-    /// Nor is an old unicast, which the kernel keeps until the neighbour answers.
+    /// Compares multicast with multicast on one path. A path can hold probes back for seconds, and
+    /// the kernel keeps a unicast until the neighbour answers, so other lags are no sign of a
+    /// restart.
     pub(super) fn shows_restart(&self, probe: &Probe, traffic: Traffic) -> bool {
         let latest = self.rounds[traffic as usize][probe.path];
         traffic == Traffic::Multicast && lead(latest, probe.round) > RESTART_ROUNDS
@@ -93,6 +94,7 @@ impl ProbeRecord {
         is_latest
     }
 
+    /// Works out on which paths the peer's probes keep up. Call it once in a round.
     pub(super) fn judge(&mut self) {
         let keeps_up = |traffic: Traffic| {
             let rounds = self.rounds[traffic as usize];

@@ -1,13 +1,13 @@
-//! What a node does when multicast fails and no event says so.
+//! The multicast watchdog: what a node does when multicast fails and no event says so.
 //!
-//! Silence is no evidence, since an idle ring has only its representative multicast. The evidence
+//! Silence is no evidence, since in an idle ring only the representative multicasts. The evidence
 //! is a *stall*: tokens that keep showing some node to be missing the same message.
 //!
 //! - A stalled ring passes its token slowly. Totem gives up after a count of rotations, which a
 //!   fast fabric would reach long before a late subnet manager is back.
-//! - Its nodes multicast beacons, so that each learns whom it hears.
-//! - One that hears nobody registers with the fabric again. After a token timeout it asks the next
-//!   node, and *stands aside*, keeping the token, for as long as that one hears a third.
+//! - The nodes of a stalled ring multicast beacons, so that each learns whom it hears.
+//! - A node that hears nobody is *deaf*, and rejoins its group. After a token timeout it asks the
+//!   next node, and *stands aside*, keeping the token, for as long as that node hears a third.
 //! - A node that has stood aside, or that hears nothing at all, multicasts only beacons. Its
 //!   messages would draw the others into one membership round after another.
 
@@ -17,29 +17,28 @@ use crate::report::Notice;
 use crate::time::{Time, earliest};
 use crate::wire::totem::Progress;
 
-/// Ordinary loss is repaired in far fewer rotations.
+/// The token is slowed after this many visits in a stall. Ordinary loss is repaired in far fewer.
 const VISITS_BEFORE_PACING: u32 = 32;
-/// At Totem's default of 2500 rotations, this outlasts an outage of 100 s.
+/// A slowed rotation. Totem's default limit of 2500 rotations then outlasts an outage of 100 s.
 const PACED_ROTATION: Duration = Duration::from_millis(40);
 const SIGNAL_INTERVAL: Duration = Duration::from_millis(100);
-/// The pause between attempts to register again, which doubles while they do not help.
+/// The backoff between rejoins doubles while they do not help.
 const FIRST_REJOIN_PAUSE: Duration = Duration::from_secs(2);
 const MAX_REJOIN_PAUSE: Duration = Duration::from_secs(32);
 
 struct Stall {
     aru: u32,
     since: Time,
-    /// Up to the latest token, so that a lost token is not taken for a stall.
+    /// The time from `since` to the latest token, so that a lost token is not taken for a stall.
     lasted: Duration,
     visits: u32,
 }
 
-/// What is to be done now.
 #[derive(Default)]
 pub(super) struct Actions {
     pub beacon: bool,
     pub question: bool,
-    /// The fault may be our own port's, such as an MTU that has shrunk without an event.
+    /// Check our own port, whose MTU, for one, can shrink without an event.
     pub inspect: bool,
     pub rejoin: bool,
     pub notice: Option<Notice>,
@@ -52,7 +51,7 @@ pub(super) struct Watchdog {
     /// When the host last got the token of a running ring from another node.
     last_token: Time,
     stall: Option<Stall>,
-    /// Until when the next node's word holds that it hears a third.
+    /// Until when to stand aside, on the next node's answer that it hears a third.
     confirmed_until: Time,
     /// When the node first sent a beacon in place of a multicast, if it has heard nobody since.
     quiet_since: Option<Time>,
@@ -114,7 +113,6 @@ impl Watchdog {
         self.quiet_since = None;
     }
 
-    /// The host has left its ring.
     pub fn on_ring_end(&mut self, now: Time) {
         self.withdrawn |= self.stands_aside(now);
         self.stall = None;
@@ -164,16 +162,16 @@ impl Watchdog {
         (self.last_token + pause).max(self.confirmed_until)
     }
 
-    /// Whether nobody is heard. It holds just before the host's own token timeout, so that not
-    /// even the first join gets out.
+    /// Whether this node hears nobody. That is so just before the host's own token timeout, so that
+    /// not even the first join gets out.
     pub fn is_cut_off(&self, now: Time) -> bool {
         let heard_at = self.last_multicast.max(self.last_token);
         // Within a token visit no time has passed, which spares each frame the arithmetic.
         self.withdrawn || now > heard_at && now >= heard_at + self.token_timeout * 3 / 4
     }
 
-    /// What a node that is cut off does in place of a multicast. A lost token silences healthy nodes
-    /// too, so it leaves its group only if the others' beacons do not come either.
+    /// What a node that is cut off does in place of a multicast. A lost token silences healthy
+    /// nodes too, so the node rejoins its group only if the others' beacons do not come either.
     pub fn actions_when_cut_off(&mut self, now: Time) -> Actions {
         let quiet_since = *self.quiet_since.get_or_insert(now);
         let is_deaf = self.withdrawn || now >= quiet_since + self.token_timeout / 2;
@@ -207,7 +205,7 @@ impl Watchdog {
         })
     }
 
-    /// With two nodes there is no majority to make way for.
+    /// In a ring of two there is no majority that could go on without this node.
     fn may_stand_aside(&self, now: Time) -> bool {
         self.ring_size > 2 && self.deaf_for(self.token_timeout, now)
     }
@@ -239,7 +237,7 @@ impl Watchdog {
         due
     }
 
-    /// The group has just been joined for the first time, so the silence so far says nothing.
+    /// Call this when the group is first joined, since the silence before that is no evidence.
     pub fn start_listening(&mut self, now: Time) {
         self.last_multicast = now;
     }
