@@ -287,12 +287,8 @@ mod tests {
     fn a_long_value_leaves_room_for_the_fix() {
         let error = Settings::default().set("iba_mtu", &"é".repeat(2000));
         let shown = "é".repeat(50);
-        assert_eq!(
-            error,
-            Err(format!(
-                "iba_mtu is \"{shown}\"..., but must be 512, 1024, 2048 or 4096"
-            ))
-        );
+        let expected = format!("iba_mtu is \"{shown}\"..., but must be 512, 1024, 2048 or 4096");
+        assert_eq!(error, Err(expected));
     }
 
     #[test]
@@ -306,14 +302,9 @@ mod tests {
 
     #[test]
     fn only_a_missing_file_means_the_defaults() {
-        assert_eq!(
-            Settings::load(Path::new("/nonexistent/totemiba.conf")),
-            Ok(Settings::default())
-        );
-        assert!(
-            Settings::load(Path::new("/"))
-                .unwrap_err()
-                .starts_with("cannot read /: ")
-        );
+        let missing = Settings::load(Path::new("/nonexistent/totemiba.conf"));
+        assert_eq!(missing, Ok(Settings::default()));
+        let error = Settings::load(Path::new("/")).unwrap_err();
+        assert!(error.starts_with("cannot read /: "));
     }
 }

@@ -79,10 +79,14 @@ impl HostConfig {
         };
         let warning = (self.protection_requested && protection != Protection::Require).then(|| {
             format!(
-                "the configuration asks for protection, but with iba_protection: {} frames are {} in \
-                 plaintext. Move every node to accept, then to send, then to require{}",
+                "the configuration asks for protection, but with iba_protection: {} frames are {} \
+                 in plaintext. Move every node to accept, then to send, then to require{}",
                 protection.name(),
-                if protection == Protection::Send { "still taken" } else { "sent and taken" },
+                if protection == Protection::Send {
+                    "still taken"
+                } else {
+                    "sent and taken"
+                },
                 self.where_settings_are(),
             )
         });
@@ -122,8 +126,8 @@ impl HostConfig {
         let has_key = self.protection_requested && self.authkey.iter().any(|&byte| byte != 0);
         if protection != Protection::Off && !has_key {
             return Err(format!(
-                "iba_protection: {} needs a key, but none is loaded or it is all zeros: set secauth: on, \
-                 and make the authkey with corosync-keygen",
+                "iba_protection: {} needs a key, but none is loaded or it is all zeros: set \
+                 secauth: on, and make the authkey with corosync-keygen",
                 protection.name()
             ));
         }
@@ -188,7 +192,8 @@ impl HostConfig {
             .map_err(|error| format!("on the alternate path, {error}"))?;
         if link.address == self.link.address {
             return Err(format!(
-                "both paths have the address {configured_address}: give the alternate one another port's"
+                "both paths have the address {configured_address}: give the alternate one another \
+                 port's"
             ));
         }
         let failover = FailoverConfig {

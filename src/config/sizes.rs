@@ -133,10 +133,8 @@ mod tests {
             (V3, 1410, 1024, 1024),
             (V2, 60_000, 1024, 9 * 1008),
         ] {
-            assert_eq!(
-                settle(&config(dialect, net_mtu, true), &[Some(port_mtu)]).frame_bytes,
-                frame_bytes
-            );
+            let sizes = settle(&config(dialect, net_mtu, true), &[Some(port_mtu)]);
+            assert_eq!(sizes.frame_bytes, frame_bytes);
         }
     }
 
@@ -144,25 +142,15 @@ mod tests {
     fn the_slab_holds_a_window_and_by_default_pins_under_8_mib() {
         let default = config(V3, 65_446, true);
         let slab = default.slab_layout(4096);
-        assert_eq!(
-            slab,
-            SlabLayout {
-                send_slots: 17 * 16 + 192,
-                receive_slots: 128 + 67 * 16 + 192
-            }
-        );
+        assert_eq!(slab.send_slots, 17 * 16 + 192);
+        assert_eq!(slab.receive_slots, 128 + 67 * 16 + 192);
         assert!(slab.bytes() <= 8 << 20);
         let absurd = Config {
             window_size: u32::MAX,
             max_messages: u32::MAX,
             ..default
         };
-        assert_eq!(
-            settle(&absurd, &[None]).slab,
-            SlabLayout {
-                send_slots: 16_000,
-                receive_slots: 16_128
-            }
-        );
+        let slab = settle(&absurd, &[None]).slab;
+        assert_eq!((slab.send_slots, slab.receive_slots), (16_000, 16_128));
     }
 }

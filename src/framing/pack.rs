@@ -40,9 +40,7 @@ impl Framing {
         let Some(protector) = self.sealing() else {
             return Ok(parts);
         };
-        Ok([
-            &[],
-            protector.seal(stream, parts).ok_or(DropCause::NoBuffer)?,
-        ])
+        let sealed = protector.seal(stream, parts).ok_or(DropCause::NoBuffer)?;
+        Ok([&[], sealed])
     }
 }

@@ -61,10 +61,8 @@ mod tests {
     fn it_lends_no_more_than_its_limit_and_enough_for_the_host() {
         let mut pool = Pool::new(1, 2, 10);
         let (small, large) = (pool.copy(b"abc").unwrap(), pool.take(5000).unwrap());
-        assert_eq!(
-            (&small[..3], small.len(), large.len()),
-            (&b"abc"[..], HOST_READS_BYTES, 5000)
-        );
+        assert_eq!(&small[..3], b"abc");
+        assert_eq!((small.len(), large.len()), (HOST_READS_BYTES, 5000));
         assert!(pool.take(1).is_none());
         pool.give_back(large);
         assert_eq!(pool.available(), 1);

@@ -81,12 +81,11 @@ impl Framing {
             return Ok(Unpacked::Bare);
         }
         let fragment = Fragment::decode(frame, self.port).ok_or(DropCause::Malformed)?;
-        let (from, on_loss) = ((traffic as usize, origin), || {
-            drops.count(DropCause::Incomplete)
-        });
-        let whole = (self.reassembly).add(from, &fragment, &mut self.pool, on_loss, now)?;
-        Ok(whole.map_or(Unpacked::Partial, |it| {
-            Unpacked::Buffered(it, fragment.message_len)
-        }))
+        let from = (traffic as usize, origin);
+        let on_loss = || drops.count(DropCause::Incomplete);
+        let (reassembly, pool) = (&mut self.reassembly, &mut self.pool);
+        let whole = reassembly.add(from, &fragment, pool, on_loss, now)?;
+        let len = fragment.message_len;
+        Ok(whole.map_or(Unpacked::Partial, |it| Unpacked::Buffered(it, len)))
     }
 }

@@ -52,11 +52,8 @@ impl<F: Fabric, W: Worker<Fabric = F>> Path<W> {
     fn on_cm_event(&mut self, tag: Tag, event: CmEvent<F::Request>) -> Option<Event> {
         let (endpoint, now) = (self.endpoint.as_deref_mut()?, self.now);
         let (jobs, log) = (&mut self.worker, &mut self.log);
-        let (group, pin, port) = (
-            &mut endpoint.group,
-            &mut endpoint.pin,
-            &endpoint.device.port,
-        );
+        let (group, pin) = (&mut endpoint.group, &mut endpoint.pin);
+        let port = &endpoint.device.port;
         match (tag, event) {
             (_, CmEvent::DeviceRemoval) => endpoint.broken = Some(Breakage::DeviceGone),
             (_, CmEvent::AddressChange) => endpoint.broken = Some(Breakage::AddressMoved),

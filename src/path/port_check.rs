@@ -57,7 +57,8 @@ impl PortCheck {
 
     pub fn start<F: Fabric>(&mut self, jobs: &mut impl Jobs<F>, device: &Device<F>, now: Time) {
         (self.last_started, self.requested) = (now, false);
-        match (jobs.fabric()).create_id(&device.channel, CHECK_TAG, PortSpace::Udp) {
+        let fabric = jobs.fabric();
+        match fabric.create_id(&device.channel, CHECK_TAG, PortSpace::Udp) {
             Ok(id) => {
                 self.running = true;
                 jobs.start(Task::Check(id, device.local));

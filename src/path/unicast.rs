@@ -37,10 +37,8 @@ impl<W: Worker> Path<W> {
         let Some(endpoint) = self.endpoint.as_deref_mut() else {
             return Ok(());
         };
-        let (resolver, device) = (
-            &mut endpoint.resolvers[purpose as usize],
-            &mut endpoint.device,
-        );
+        let device = &mut endpoint.device;
+        let resolver = &mut endpoint.resolvers[purpose as usize];
         let (peer, greeting) = ((peer, self.config.port), self.config.greeting(&device.port));
         let reply_by = self.now + reply_timeout;
         resolver.step(&mut self.worker, device, peer.into(), &greeting, reply_by)
@@ -72,10 +70,8 @@ impl<W: Worker> Path<W> {
     pub fn clear_target(&mut self) {
         if let Some(endpoint) = &mut self.endpoint {
             endpoint.next_target = None;
-            let drops = &mut self.counters.drops;
-            endpoint
-                .sends
-                .clear_destination(&mut self.worker, To::Target, drops);
+            let (sends, drops) = (&mut endpoint.sends, &mut self.counters.drops);
+            sends.clear_destination(&mut self.worker, To::Target, drops);
         }
     }
 

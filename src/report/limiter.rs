@@ -39,10 +39,8 @@ impl LogLimiter {
     fn record(&mut self, notice: Notice, now: Time) {
         let topic = &mut self.topics[notice.topic() as usize];
         let is_fault = notice.level() != Level::Notice;
-        let in_fault = topic
-            .said
-            .as_ref()
-            .is_some_and(|said| said.level() != Level::Notice);
+        let last_level = topic.said.as_ref().map(Notice::level);
+        let in_fault = last_level.is_some_and(|level| level != Level::Notice);
         let is_news = topic.said.as_ref() != Some(&notice)
             || notice.has_no_end() && now >= topic.said_at + REPEAT_INTERVAL;
         if is_fault {
@@ -70,9 +68,8 @@ impl LogLimiter {
     }
 
     pub fn last_fault(&self) -> Option<(String, Time)> {
-        self.last_fault
-            .as_ref()
-            .map(|(notice, at)| (notice.to_string(), *at))
+        let (notice, at) = self.last_fault.as_ref()?;
+        Some((notice.to_string(), *at))
     }
 
     pub fn has_lines(&self) -> bool {
@@ -104,22 +101,13 @@ mod tests {
     const FAULT: Notice = Notice::QueuePairFailed(Failure::Stalled);
 
     fn levels(log: &mut LogLimiter) -> Vec<Level> {
-        log.take_lines()
-            .into_iter()
-            .map(|(level, _)| level)
-            .collect()
+        log.take_lines().iter().map(|line| line.0).collect()
     }
 
     #[test]
     fn a_fault_is_logged_once_and_its_end_counts_the_repeats() {
         let mut log = LogLimiter::default();
-        for notice in [
-            FAULT,
-            FAULT,
-            FAULT,
-            Notice::QueuePairWorks,
-            Notice::QueuePairWorks,
-        ] {
+        for notice in [vec![FAULT; 3], vec![Notice::QueuePairWorks; 2]].concat() {
             log.report(notice, Time::ZERO);
         }
         let end = "the queue pairs work again (after 2 more failures that were not logged)";
@@ -136,10 +124,8 @@ mod tests {
         for notice in [Notice::QueuePairWorks, Notice::Pinned, Notice::Pinned] {
             log.report(notice, Time::ZERO);
         }
-        assert_eq!(
-            log.take_lines(),
-            [(Level::Notice, Notice::Pinned.to_string())]
-        );
+        let expected = [(Level::Notice, Notice::Pinned.to_string())];
+        assert_eq!(log.take_lines(), expected);
     }
 
     #[test]

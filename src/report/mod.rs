@@ -7,14 +7,15 @@ pub(crate) mod notice;
 mod snapshot;
 pub(crate) mod status;
 
+use std::env;
+use std::path::PathBuf;
+
 pub(crate) use limiter::LogLimiter;
 pub(crate) use notice::{Breakage, Cause, Failure, Level, Notice, PathFault, Refusal};
 pub(crate) use snapshot::{Profile, Report, Statistic};
 pub(crate) use status::{
     Buffers, Counters, DropCause, Drops, FailoverStatus, Link, PathState, Status,
 };
-use std::env;
-use std::path::PathBuf;
 
 /// Each ring listens on a socket with this extension, and answers a connection with one line.
 pub const SOCKET_EXTENSION: &str = "sock";

@@ -34,10 +34,8 @@ impl Status {
 
     /// The port's MTU, while the port is open and active.
     pub fn port_mtu(&self) -> Option<u16> {
-        self.port
-            .as_ref()
-            .filter(|port| port.active)
-            .map(|port| port.mtu)
+        let port = self.port.as_ref()?;
+        port.active.then_some(port.mtu)
     }
 }
 
@@ -152,7 +150,7 @@ impl Drops {
     }
 
     pub(crate) fn merge(&mut self, other: &Self) {
-        (self.0.iter_mut().zip(other.0)).for_each(|(sum, count)| *sum += count);
+        std::iter::zip(&mut self.0, other.0).for_each(|(sum, count)| *sum += count);
     }
 
     pub(crate) fn add(&mut self, cause: DropCause, frames: usize) {

@@ -24,8 +24,7 @@ mod turn;
 mod watchdog;
 
 pub use self::driver::Driver;
-pub use self::host::Host;
-pub use self::host::Listed;
+pub use self::host::{Host, Listed};
 pub use self::sending::Outgoing;
 pub use crate::config::{Alternate, Config, FailoverConfig, Keys, LinkMode};
 pub use crate::path::{Finished, Job, Worker};

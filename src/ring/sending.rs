@@ -55,7 +55,8 @@ impl<W: Worker> Ring<W> {
     pub fn set_ring_size(&mut self, size: u32) {
         self.membership.on_ring_formed();
         let (path, peers) = (&mut self.routing.paths[0].path, &mut self.peers);
-        (self.screening).on_ring_formed(path, peers, |node| self.membership.has(node));
+        let is_member = |node| self.membership.has(node);
+        self.screening.on_ring_formed(path, peers, is_member);
         self.watchdog.ring_size = size;
         self.routing.set_ring_size(size);
     }

@@ -23,8 +23,7 @@ use crate::wire::path_set::{PATHS, PathSet};
 use crate::wire::seal::Protection;
 use crate::wire::totem::Dialect;
 
-/// The copies of this node's messages beyond one token visit's data: membership messages, and
-/// those of other threads.
+/// Loopback buffers beyond one token visit's data, for membership messages and other threads.
 const SPARE_COPIES: usize = 16;
 /// More of this node's messages than this can only pile up if the loop has stopped.
 const MAX_COPIES: usize = 1024;
@@ -145,12 +144,14 @@ impl<W: Worker> Ring<W> {
     /// Records that a peer's multicast has arrived.
     pub fn on_multicast(&mut self, source: SourceAddress) {
         self.peers.on_multicast(source, self.now);
-        (self.log).report(self.watchdog.on_multicast(self.now), self.now);
+        let notice = self.watchdog.on_multicast(self.now);
+        self.log.report(notice, self.now);
     }
 
     /// Has the nodelists read again in the next turn.
     pub fn invalidate_nodelists(&mut self) {
-        (self.peers.nodelists.iter_mut()).for_each(|nodelist| nodelist.stale = true);
+        let nodelists = self.peers.nodelists.iter_mut();
+        nodelists.for_each(|nodelist| nodelist.stale = true);
     }
 
     pub fn has_log_lines(&self) -> bool {

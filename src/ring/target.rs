@@ -170,7 +170,8 @@ impl Target {
     fn resolution_deadline<W: Worker>(&self, path: &Path<W>) -> Option<Time> {
         let is_needed = self.peer.is_some() && self.wanted && self.needs_resolution;
         let start = is_needed.then_some(self.not_before);
-        (path.resolution(Purpose::Target)).deadline(start, self.wanted)
+        let resolution = path.resolution(Purpose::Target);
+        resolution.deadline(start, self.wanted)
     }
 
     /// `join_qpn` gives the queue pair from which a peer's last join came, once for each join.

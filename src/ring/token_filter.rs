@@ -47,8 +47,9 @@ mod tests {
             (b"a", 0, Traffic::Unicast, 1199, false),
             (b"b", 1, Traffic::Unicast, 1199, false),
         ] {
+            let now = Time::from_millis(ms);
             assert_eq!(
-                filter.is_copy(token, path, traffic, Time::from_millis(ms)),
+                filter.is_copy(token, path, traffic, now),
                 is_copy,
                 "at {ms}"
             );

@@ -34,6 +34,12 @@ fn host(dialect: Dialect, settings: &[(&str, &str)]) -> HostConfig {
     host
 }
 
+fn changed(host: &HostConfig, change: impl FnOnce(&mut HostConfig)) -> HostConfig {
+    let mut host = host.clone();
+    change(&mut host);
+    host
+}
+
 #[test]
 fn corosync_3_honours_the_configured_crypto_and_older_hosts_warn() {
     let new = host(Dialect::V3, &[]).setup([1; 16]).unwrap();
@@ -48,29 +54,20 @@ fn corosync_3_honours_the_configured_crypto_and_older_hosts_warn() {
     );
     assert!(old.config.keys.is_none());
     assert!(old.warning.unwrap().contains("sent and taken in plaintext"));
-    let plain = HostConfig {
-        protection_requested: false,
-        ..host(Dialect::V3, &[])
-    }
-    .setup([1; 16])
-    .unwrap();
-    assert_eq!(
-        (plain.config.protection, plain.warning),
-        (Protection::Off, None)
-    );
+    let plain = changed(&host(Dialect::V3, &[]), |it| {
+        it.protection_requested = false
+    });
+    let plain = plain.setup([1; 16]).unwrap();
+    assert_eq!(plain.config.protection, Protection::Off);
+    assert_eq!(plain.warning, None);
 }
 
 #[test]
 fn one_setting_gives_an_old_host_an_alternate_path_with_its_own_group() {
-    let alternate = host(Dialect::V1, &[("iba_alternate_addr", "10.0.1.0")])
-        .setup([1; 16])
-        .unwrap()
-        .alternate
-        .unwrap();
-    assert_eq!(
-        (alternate.group.to_string(), alternate.port),
-        ("239.192.128.1".into(), 5405)
-    );
+    let host = host(Dialect::V1, &[("iba_alternate_addr", "10.0.1.0")]);
+    let alternate = host.setup([1; 16]).unwrap().alternate.unwrap();
+    assert_eq!(alternate.group.to_string(), "239.192.128.1");
+    assert_eq!(alternate.port, 5405);
     assert_eq!(alternate.failover.mode, LinkMode::Passive);
 }
 
@@ -83,10 +80,8 @@ fn corosync_3_takes_its_alternate_path_from_link_1() {
         ..host(Dialect::V3, &[])
     };
     let alternate = host.setup([1; 16]).unwrap().alternate.unwrap();
-    assert_eq!(
-        (alternate.group.to_string(), alternate.failover.mode),
-        ("239.192.0.2".into(), LinkMode::Active)
-    );
+    assert_eq!(alternate.group.to_string(), "239.192.0.2");
+    assert_eq!(alternate.failover.mode, LinkMode::Active);
 }
 
 #[test]
@@ -95,68 +90,39 @@ fn each_refusal_names_its_key() {
     let required = host(Dialect::V2, &[("iba_protection", "require")]);
     let alternate = |address| host(Dialect::V2, &[("iba_alternate_addr", address)]);
     let second_link = Some(link("10.0.1.1", "239.192.0.2"));
+    let with_link = |address, group| changed(&v2, |it| it.link = link(address, group));
     for (host, words) in [
         (
-            HostConfig {
-                link: link("10.0.0.1", "10.0.0.9"),
-                ..v2.clone()
-            },
+            with_link("10.0.0.1", "10.0.0.9"),
             "mcastaddr 10.0.0.9 is not a multicast",
         ),
         (
-            HostConfig {
-                link: link("10.0.0.1", "255.255.255.255"),
-                ..v2.clone()
-            },
+            with_link("10.0.0.1", "255.255.255.255"),
             "do not set broadcast",
         ),
+        (with_link("10.0.0.1", ""), "set mcastaddr"),
         (
-            HostConfig {
-                link: link("10.0.0.1", ""),
-                ..v2.clone()
-            },
-            "set mcastaddr",
-        ),
-        (
-            HostConfig {
-                link: link("fd00::1", "239.192.0.1"),
-                ..v2.clone()
-            },
+            with_link("fd00::1", "239.192.0.1"),
             "both be IPv4 or both IPv6",
         ),
         (
-            HostConfig {
-                net_mtu: 10_001,
-                ..v2.clone()
-            },
+            changed(&v2, |it| it.net_mtu = 10_001),
             "netmtu is out of range",
         ),
         (
-            HostConfig {
-                protection_requested: false,
-                ..required.clone()
-            },
+            changed(&required, |it| it.protection_requested = false),
             "require needs a key",
         ),
         (
-            HostConfig {
-                authkey: vec![0; 128].into(),
-                ..required
-            },
+            changed(&required, |it| it.authkey = [0; 128].into()),
             "require needs a key",
         ),
         (
-            HostConfig {
-                authkey: [].into(),
-                ..v3.clone()
-            },
+            changed(&v3, |it| it.authkey = [].into()),
             "require needs a key",
         ),
         (
-            HostConfig {
-                authkey: vec![7; 15].into(),
-                ..v3.clone()
-            },
+            changed(&v3, |it| it.authkey = [7; 15].into()),
             "the key has 15 bytes",
         ),
         (
@@ -176,13 +142,7 @@ fn each_refusal_names_its_key() {
             "link_mode is \"rr\", but must be passive or active",
         ),
         (
-            HostConfig {
-                limits: Limits {
-                    redundant: true,
-                    ..v2.limits
-                },
-                ..alternate("10.0.1.0")
-            },
+            changed(&alternate("10.0.1.0"), |it| it.limits.redundant = true),
             "rrp_mode: none",
         ),
         (alternate("10.0.0.1"), "both paths have the address"),
@@ -196,16 +156,9 @@ fn each_refusal_names_its_key() {
 #[test]
 fn a_reload_is_told_what_only_a_restart_changes() {
     let running = host(Dialect::V3, &[]);
-    assert_eq!(
-        running.needs_restart(&HostConfig {
-            window_size: 60,
-            ..running.clone()
-        }),
-        [""; 0]
-    );
-    let changed = HostConfig {
-        authkey: vec![8; 128].into(),
-        ..host(Dialect::V3, &[("iba_mtu", "1024")])
-    };
-    assert_eq!(running.needs_restart(&changed), ["the authkey", "iba_mtu"]);
+    let new = changed(&running, |it| it.window_size = 60);
+    assert_eq!(running.needs_restart(&new), [""; 0]);
+    let mut new = host(Dialect::V3, &[("iba_mtu", "1024")]);
+    new.authkey = [8; 128].into();
+    assert_eq!(running.needs_restart(&new), ["the authkey", "iba_mtu"]);
 }

@@ -79,29 +79,13 @@ impl Fabric {
         match action % 16 {
             0..=3 => {
                 let stream = stream(first, first / 2);
-                let frame = protector
-                    .seal(stream, [b"#", &newest.to_le_bytes()])
-                    .unwrap()
-                    .to_vec();
-                self.send(
-                    Recording {
-                        frame,
-                        sender: node,
-                        stream,
-                    },
-                    second,
-                );
+                let frame = protector.seal(stream, [b"#", &newest.to_le_bytes()]);
+                let frame = frame.unwrap().to_vec();
+                self.send(frame, node, stream, second);
             }
             4..=8 => {
                 if let Some(frame) = protector.hello(address(node), self.now).map(<[u8]>::to_vec) {
-                    self.send(
-                        Recording {
-                            frame,
-                            sender: node,
-                            stream: Stream::Multicast,
-                        },
-                        second,
-                    );
+                    self.send(frame, node, Stream::Multicast, second);
                 }
             }
             9 | 10 => self.now += Time::from_millis(u64::from(first) << (second % 8) >> 3),
@@ -121,9 +105,13 @@ impl Fabric {
     }
 
     /// The frame reaches each node, its sender too, unless `losses` has two bits set for it.
-    fn send(&mut self, recording: Recording, losses: u8) {
-        let (index, sent_on) = (self.recordings.len(), recording.stream);
-        self.recordings.push(recording);
+    fn send(&mut self, frame: Vec<u8>, sender: u8, sent_on: Stream, losses: u8) {
+        let index = self.recordings.len();
+        self.recordings.push(Recording {
+            frame,
+            sender,
+            stream: sent_on,
+        });
         for node in (0..NODES).filter(|node| losses >> (2 * node) & 3 != 3) {
             self.deliver(index, node, stream(sent_on.index() as u8, node));
         }
@@ -168,18 +156,13 @@ impl Fabric {
         if let Some(to) = body.get_mut(26..42) {
             to.copy_from_slice(&u128::from(node).to_le_bytes());
         }
-        self.insider.skip(
-            Stream::Multicast,
-            u32::from(epochs / 64) * EPOCH_FRAMES as u32,
-        );
+        let skipped = u32::from(epochs / 64) * EPOCH_FRAMES as u32;
+        self.insider.skip(Stream::Multicast, skipped);
         let (mut frame, mut out) = ([0; MTU_MAX], [0; MTU_MAX]);
         let parts: [&[u8]; 2] = [b"\x47\x01\x1B\xA7\x15\x1D", &body];
-        let frame = self
-            .insider
-            .seal(Stream::Multicast, parts, &mut frame)
-            .unwrap();
-        let opened =
-            self.protectors[usize::from(node)].open(frame, Stream::Multicast, &mut out, self.now);
+        let frame = self.insider.seal(Stream::Multicast, parts, &mut frame);
+        let protector = &mut self.protectors[usize::from(node)];
+        let opened = protector.open(frame.unwrap(), Stream::Multicast, &mut out, self.now);
         assert!(opened.is_err(), "a session was taken without an echo");
     }
 }

@@ -66,7 +66,8 @@ impl Session {
     }
 
     pub fn has_seen(&self, stream: Stream, counter: u64) -> bool {
-        matches!(&self.standing, Standing::Proven { windows, .. } if !windows[stream.index()].is_new(counter))
+        matches!(&self.standing, Standing::Proven { windows, .. }
+            if !windows[stream.index()].is_new(counter))
     }
 
     /// The sender's address, if the session is proven and the authentic frame is new.

@@ -2,10 +2,7 @@ use super::*;
 use crate::config::Keys;
 use crate::wire::seal::EPOCH_FRAMES;
 
-const SCOPE: Scope = Scope {
-    port: 5405,
-    path: 0,
-};
+const PORT: u16 = 5405;
 
 struct Party {
     protector: Protector,
@@ -15,10 +12,19 @@ struct Party {
 fn party(host: u8, start: u16) -> Party {
     let mut session = [host; 16];
     session[..2].copy_from_slice(&start.to_be_bytes());
-    let authkey = [7; 128].into();
-    let [key, _] = SessionSource::new(Keys { authkey, session }, 0).start_session();
+    with_keys(
+        host,
+        Keys {
+            authkey: [7; 128].into(),
+            session,
+        },
+    )
+}
+
+fn with_keys(host: u8, keys: Keys) -> Party {
+    let [key, _] = SessionSource::new(keys, 0).start_session();
     Party {
-        protector: Protector::new(key, SCOPE.port).unwrap(),
+        protector: Protector::new(key, PORT).unwrap(),
         address: [10, 0, 0, host].into(),
     }
 }
@@ -29,17 +35,13 @@ fn at(ms: u64) -> Time {
 
 impl Party {
     fn seal(&mut self, stream: Stream) -> Vec<u8> {
-        self.protector
-            .seal(stream, [b"", b"data"])
-            .unwrap()
-            .to_vec()
+        let frame = self.protector.seal(stream, [b"", b"data"]);
+        frame.unwrap().to_vec()
     }
 
     fn hello(&mut self, ms: u64) -> Vec<u8> {
-        self.protector
-            .hello(self.address, at(ms))
-            .expect("a hello is due")
-            .to_vec()
+        let hello = self.protector.hello(self.address, at(ms));
+        hello.expect("a hello is due").to_vec()
     }
 
     fn unicast(&self) -> Stream {
@@ -49,15 +51,13 @@ impl Party {
     /// The sender, or `None` for a hello.
     fn open(&mut self, frame: &[u8], stream: Stream, ms: u64) -> Result<Option<IpAddr>, DropCause> {
         let mut out = [0; MTU_MAX];
-        Ok(
-            match self.protector.open(frame, stream, &mut out, at(ms))? {
-                Opened::Content { envelope, sender } => {
-                    assert_eq!(&out[..envelope.content_len], b"data");
-                    Some(sender)
-                }
-                Opened::Hello => None,
-            },
-        )
+        match self.protector.open(frame, stream, &mut out, at(ms))? {
+            Opened::Content { envelope, sender } => {
+                assert_eq!(&out[..envelope.content_len], b"data");
+                Ok(Some(sender))
+            }
+            Opened::Hello => Ok(None),
+        }
     }
 
     fn hear(&mut self, frame: &[u8], ms: u64) -> Result<Option<IpAddr>, DropCause> {
@@ -66,10 +66,8 @@ impl Party {
 
     /// Makes `sender` prove itself, and returns its echo.
     fn meet(&mut self, sender: &mut Party, ms: u64) -> Vec<u8> {
-        assert_eq!(
-            self.hear(&sender.seal(Stream::Multicast), ms),
-            Err(DropCause::Unproven)
-        );
+        let first = sender.seal(Stream::Multicast);
+        assert_eq!(self.hear(&first, ms), Err(DropCause::Unproven));
         let _ = sender.hear(&self.hello(ms), ms);
         let echo = sender.hello(ms);
         assert_eq!(self.hear(&echo, ms), Ok(None));
@@ -97,10 +95,8 @@ fn two_new_sessions_prove_each_other_in_three_hellos_and_fall_silent() {
     assert_eq!(a.protector.deadline(), Some(HELLO_INTERVAL));
     assert!(a.protector.hello(a.address, at(4)).is_none());
     assert_eq!(b.hear(&a.hello(5), 5), Ok(None));
-    assert_eq!(
-        (a.protector.deadline(), b.protector.deadline()),
-        (None, None)
-    );
+    assert_eq!(a.protector.deadline(), None);
+    assert_eq!(b.protector.deadline(), None);
 }
 
 #[test]
@@ -109,14 +105,9 @@ fn a_reflected_or_redirected_frame_is_dropped() {
     c.meet(&mut b, 0);
     let own = a.seal(Stream::Multicast);
     assert_eq!(a.hear(&own, 0), Err(DropCause::Replayed));
-    assert_eq!(
-        c.open(&b.seal(a.unicast()), c.unicast(), 0),
-        Err(DropCause::Forged)
-    );
-    assert_eq!(
-        c.open(&b.seal(Stream::Multicast), c.unicast(), 0),
-        Err(DropCause::Forged)
-    );
+    for frame in [b.seal(a.unicast()), b.seal(Stream::Multicast)] {
+        assert_eq!(c.open(&frame, c.unicast(), 0), Err(DropCause::Forged));
+    }
 }
 
 #[test]
@@ -142,10 +133,8 @@ fn a_restart_replaces_the_old_session_whose_echo_is_then_void() {
         assert_eq!(a.hear(&old_echo, ms), Err(DropCause::Unproven));
         a.hello(ms);
     }
-    assert_eq!(
-        a.hear(&new.seal(Stream::Multicast), 300),
-        Ok(Some(new.address))
-    );
+    let frame = new.seal(Stream::Multicast);
+    assert_eq!(a.hear(&frame, 300), Ok(Some(new.address)));
 }
 
 #[test]
@@ -164,10 +153,8 @@ fn recordings_of_many_sessions_push_out_no_proven_one() {
         let recording = party(3, start).seal(Stream::Multicast);
         assert_eq!(a.hear(&recording, 10), Err(DropCause::Unproven));
     }
-    assert_eq!(
-        (a.protector.sessions.len(), a.protector.queue.len()),
-        (MAX_SESSIONS, MAX_SESSIONS)
-    );
+    assert_eq!(a.protector.sessions.len(), MAX_SESSIONS);
+    assert_eq!(a.protector.queue.len(), MAX_SESSIONS);
     assert_eq!(a.hear(&b.seal(Stream::Multicast), 10), Ok(Some(b.address)));
 }
 
@@ -207,10 +194,8 @@ fn nodes_that_restart_together_are_proven_by_one_hello() {
             assert_eq!(a.hear(&peer.hello(ms), ms), Ok(None));
         }
         a.hello(ms + 5);
-        assert_eq!(
-            (a.protector.sessions.len(), a.protector.deadline()),
-            (MAX_NOTES, None)
-        );
+        assert_eq!(a.protector.sessions.len(), MAX_NOTES);
+        assert_eq!(a.protector.deadline(), None);
     }
 }
 
@@ -237,18 +222,15 @@ fn forged_sessions_and_epochs_displace_no_key_and_take_bounded_memory() {
     let (mut a, mut b) = (party(1, 0), party(2, 0));
     a.meet(&mut b, 0);
     let frame = b.seal(Stream::Multicast);
-    for (offset, change) in [8, 27]
-        .into_iter()
-        .flat_map(|offset| (1..=100).map(move |n| (offset, n)))
-    {
-        let mut forged = frame.clone();
-        forged[offset] ^= change;
-        assert_eq!(a.hear(&forged, 1), Err(DropCause::Forged));
+    for offset in [8, 27] {
+        for change in 1..=100 {
+            let mut forged = frame.clone();
+            forged[offset] ^= change;
+            assert_eq!(a.hear(&forged, 1), Err(DropCause::Forged));
+        }
     }
-    assert_eq!(
-        (a.protector.sessions.len(), a.protector.unconfirmed.len()),
-        (1, MAX_UNCONFIRMED_KEYS)
-    );
+    assert_eq!(a.protector.sessions.len(), 1);
+    assert_eq!(a.protector.unconfirmed.len(), MAX_UNCONFIRMED_KEYS);
     assert_eq!(a.hear(&frame, 1), Ok(Some(b.address)));
     assert_eq!(a.protector.unconfirmed.len(), MAX_UNCONFIRMED_KEYS);
 }
@@ -256,41 +238,23 @@ fn forged_sessions_and_epochs_displace_no_key_and_take_bounded_memory() {
 #[test]
 fn a_stranger_costs_one_key_and_is_not_answered() {
     let mut a = party(1, 0);
-    let keys = Keys {
-        authkey: vec![8; 128].into(),
-        session: [9; 16],
-    };
-    let [key, _] = SessionSource::new(keys, 0).start_session();
-    let mut stranger = Party {
-        protector: Protector::new(key, SCOPE.port).unwrap(),
-        address: a.address,
-    };
+    let (authkey, session) = ([8; 128].into(), [9; 16]);
+    let mut stranger = with_keys(1, Keys { authkey, session });
     for _ in 0..3 {
-        assert_eq!(
-            a.hear(&stranger.seal(Stream::Multicast), 0),
-            Err(DropCause::Forged)
-        );
+        let frame = stranger.seal(Stream::Multicast);
+        assert_eq!(a.hear(&frame, 0), Err(DropCause::Forged));
     }
     assert_eq!(a.protector.unconfirmed.len(), 1);
-    assert_eq!(
-        (a.protector.sessions.len(), a.protector.deadline()),
-        (0, None)
-    );
+    assert_eq!(a.protector.sessions.len(), 0);
+    assert_eq!(a.protector.deadline(), None);
 }
 
 #[test]
 fn whatever_the_fabric_does_a_frame_is_taken_once_unchanged_and_where_it_was_sent() {
     let tables_agree = |protector: &Protector| {
-        let waiting = protector
-            .sessions
-            .iter()
-            .filter(|(_, session)| session.queued);
-        assert_eq!(
-            waiting
-                .filter(|(id, _)| protector.queue.contains(id))
-                .count(),
-            protector.queue.len()
-        );
+        let waiting = protector.sessions.iter().filter(|(_, it)| it.queued);
+        let in_queue = waiting.filter(|(id, _)| protector.queue.contains(id));
+        assert_eq!(in_queue.count(), protector.queue.len());
         let proven = protector.sessions.values().filter_map(Session::address);
         assert!(proven.count() <= 3 && protector.unconfirmed.len() <= MAX_UNCONFIRMED_KEYS);
     };

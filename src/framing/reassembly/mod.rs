@@ -68,13 +68,12 @@ impl<S: Copy + Eq> Reassembly<S> {
     /// and 1 for multicast. `on_loss` is called for each message that is given up.
     pub fn add(
         &mut self,
-        from: (usize, Origin<S>),
+        (traffic, origin): (usize, Origin<S>),
         fragment: &Fragment<'_>,
         pool: &mut Pool,
         mut on_loss: impl FnMut(),
         now: Time,
     ) -> Result<Option<Vec<u8>>, DropCause> {
-        let (traffic, origin) = from;
         if fragment.message_len > self.message_bytes_max {
             return Err(DropCause::Malformed);
         }

@@ -24,9 +24,9 @@ struct Receiver {
 impl Receiver {
     fn take(&mut self, from: Source, frame: &[u8]) -> Option<Vec<u8>> {
         let fragment = Fragment::decode(frame, PORT)?;
-        let whole = self
-            .reassembly
-            .add(from, &fragment, &mut self.pool, || (), self.now)
+        let (reassembly, pool) = (&mut self.reassembly, &mut self.pool);
+        let whole = reassembly
+            .add(from, &fragment, pool, || (), self.now)
             .ok()??;
         assert!(whole.len() <= MESSAGE_BYTES_MAX);
         let message = whole[..fragment.message_len].to_vec();
@@ -38,11 +38,8 @@ impl Receiver {
 /// Each of an honest message's bytes follows from its number.
 fn message(number: u8) -> Vec<u8> {
     let len = [101, 200, 333, 1000][usize::from(number / 64)];
-    (0..=250)
-        .cycle()
-        .take(len)
-        .map(|byte: u8| byte.wrapping_add(number))
-        .collect()
+    let bytes = (0..=250_u8).cycle().take(len);
+    bytes.map(|byte| byte.wrapping_add(number)).collect()
 }
 
 /// Sealed messages all bear one number on the wire, as after a sender has rebuilt its queues.
@@ -50,18 +47,14 @@ fn datagrams(number: u8) -> Vec<(Source, Vec<u8>)> {
     let (message, is_sealed) = (message(number), number % 2 == 1);
     let fragments = fragment::split(&message, if is_sealed { 0 } else { number.into() }, ROOM);
     let datagram = |fragment: Fragment<'_>| {
+        let session = [number % 4; 16];
         let counter = u64::from(number / 4) * 10 + u64::from(fragment.index);
         let origin = match is_sealed {
-            true => Origin::Sealed {
-                session: [number % 4; 16],
-                counter,
-            },
+            true => Origin::Sealed { session, counter },
             false => Origin::Plain(number % 64),
         };
-        (
-            (usize::from(number % 16 > 1), origin),
-            [&fragment.header(PORT), fragment.piece].concat(),
-        )
+        let frame = [&fragment.header(PORT), fragment.piece].concat();
+        ((usize::from(number % 16 > 1), origin), frame)
     };
     fragments.unwrap().map(datagram).collect()
 }
@@ -96,11 +89,8 @@ pub fn run(script: &[u8]) -> usize {
             }
             _ => {
                 let datagrams = datagrams(first);
-                let some = datagrams
-                    .iter()
-                    .cycle()
-                    .skip(second.into())
-                    .take(usize::from(third % 12));
+                let rotated = datagrams.iter().cycle().skip(second.into());
+                let some = rotated.take(usize::from(third % 12));
                 for whole in some.filter_map(|(from, frame)| receiver.take(*from, frame)) {
                     assert_eq!(whole, message(first));
                     finished += 1;
@@ -115,12 +105,9 @@ pub fn run(script: &[u8]) -> usize {
         let whole = datagrams
             .iter()
             .find_map(|(from, frame)| receiver.take(*from, frame));
-        assert_eq!(whole, Some(message(number)), "a traffic stays blocked");
+        assert_eq!(whole, Some(message(number)), "reassembly stays blocked");
     }
     let spare = std::iter::from_fn(|| receiver.pool.take(0)).count();
-    assert!(
-        spare >= places,
-        "more buffers are held than there are places"
-    );
+    assert!(spare >= places, "too many buffers are held");
     finished
 }

@@ -24,28 +24,19 @@ impl Rig {
             piece: &[byte],
         };
         let Self(reassembly, pool, losses) = self;
-        let whole = reassembly.add(
-            from,
-            &fragment,
-            pool,
-            || *losses += 1,
-            Time::from_millis(ms),
-        )?;
+        let now = Time::from_millis(ms);
+        let whole = reassembly.add(from, &fragment, pool, || *losses += 1, now)?;
         Ok(whole.map(|whole| [whole[0], whole[1]]))
     }
 }
 
+fn sealed(session: u8, counter: u64) -> (usize, Origin<u8>) {
+    let session = [session; 16];
+    (1, Origin::Sealed { session, counter })
+}
+
 #[test]
 fn authentic_pieces_of_different_messages_are_never_joined() {
-    let sealed = |session, counter| {
-        (
-            1,
-            Origin::Sealed {
-                session: [session; 16],
-                counter,
-            },
-        )
-    };
     let mut rig = Rig::new();
     assert_eq!(rig.add(sealed(1, 10), 0, b'o', 0), Ok(None));
     assert_eq!(rig.add(sealed(2, 11), 1, b'x', 0), Ok(None));
@@ -60,10 +51,8 @@ fn a_full_lane_refuses_new_messages_until_the_old_have_paused_and_spares_the_oth
     for station in 0..PLACES[1] as u8 {
         assert_eq!(rig.add((1, Origin::Plain(station)), 0, 0, 0), Ok(None));
     }
-    assert_eq!(
-        rig.add((1, Origin::Plain(99)), 0, 0, 49),
-        Err(DropCause::NoBuffer)
-    );
+    let refused = rig.add((1, Origin::Plain(99)), 0, 0, 49);
+    assert_eq!(refused, Err(DropCause::NoBuffer));
     assert_eq!(rig.add((0, Origin::Plain(99)), 0, 0, 49), Ok(None));
     assert_eq!(rig.add((1, Origin::Plain(99)), 0, 0, 50), Ok(None));
     assert_eq!(rig.2, 1);
@@ -71,20 +60,11 @@ fn a_full_lane_refuses_new_messages_until_the_old_have_paused_and_spares_the_oth
 
 #[test]
 fn an_overtaken_piece_is_waited_for_briefly() {
-    let sealed = |counter| {
-        (
-            1,
-            Origin::Sealed {
-                session: [1; 16],
-                counter,
-            },
-        )
-    };
     for (ms, whole) in [(1, Some(*b"ok")), (2, None)] {
         let mut rig = Rig::new();
-        assert_eq!(rig.add(sealed(11), 1, b'k', 0), Ok(None));
-        assert_eq!(rig.add(sealed(12), 0, b'x', ms), Ok(None));
-        assert_eq!(rig.add(sealed(10), 0, b'o', ms), Ok(whole));
+        assert_eq!(rig.add(sealed(1, 11), 1, b'k', 0), Ok(None));
+        assert_eq!(rig.add(sealed(1, 12), 0, b'x', ms), Ok(None));
+        assert_eq!(rig.add(sealed(1, 10), 0, b'o', ms), Ok(whole));
     }
 }
 

@@ -20,17 +20,14 @@ pub(super) fn health(
         return Health::Failed(PathFault::Local);
     }
     let mut health = Health::Unknown;
-    for Prober {
-        node, probes: peer, ..
-    } in peers.probers()
-    {
-        if excludes(peer.heard_on()) {
+    for Prober { node, probes, .. } in peers.probers() {
+        if excludes(probes.heard_on()) {
             return Health::Failed(PathFault::NotHeard(node));
         }
-        if excludes(peer.reached_on()) {
+        if excludes(probes.reached_on()) {
             return Health::Failed(PathFault::NotReached(node));
         }
-        if peer.works_on().contains(path) {
+        if probes.works_on().contains(path) {
             health = Health::Confirmed;
         }
     }
@@ -40,34 +37,33 @@ pub(super) fn health(
     }
 }
 
-/// The active path if it is among `working`; if none is known to work, all of `otherwise`.
-pub(super) fn prefer(active: usize, working: PathSet, otherwise: PathSet) -> PathSet {
-    (working & PathSet::only(active))
-        .any()
-        .or(working.any())
-        .unwrap_or(otherwise)
+/// The active path if it is among `working`, or else the other. Both if none is known to work.
+pub(super) fn prefer(active: usize, working: PathSet) -> PathSet {
+    let preferred = (working & PathSet::only(active)).any();
+    preferred.or(working.any()).unwrap_or(PathSet::BOTH)
 }
 
 /// The paths that each reach every peer that can be reached at all.
 pub(super) fn reaching_all(up: PathSet, peers: &Peers) -> PathSet {
-    let reached = peers.probers().map(|it| it.probes.reached_on() & up);
-    reached
-        .filter_map(PathSet::any)
-        .fold(up, |all, paths| all & paths)
+    let reached = peers
+        .probers()
+        .filter_map(|it| (it.probes.reached_on() & up).any());
+    reached.fold(up, |all, paths| all & paths)
 }
 
 /// Whether our own port seems to have dropped out of the path's group.
 pub(super) fn is_isolated(path: usize, peers: &Peers) -> bool {
-    !(peers.probers()).any(|it| it.probes.works_on().contains(path))
+    let mut peers = peers.probers();
+    !peers.any(|it| it.probes.works_on().contains(path))
 }
 
 /// Whether a node other than the one at `source` is heard. A node with two paths has two source
 /// addresses, and only its probes tell that they belong together.
 pub(in crate::ring) fn hears_prober_besides(peers: &Peers, source: SourceAddress) -> bool {
-    let mut heard = peers
-        .probers()
-        .filter(|it| it.probes.heard_on() != PathSet::NONE);
-    heard.any(|it| it.routes.iter().all(|route| route.source != Some(source)))
+    peers.probers().any(|it| {
+        let is_heard = it.probes.heard_on() != PathSet::NONE;
+        is_heard && it.routes.iter().all(|route| route.source != Some(source))
+    })
 }
 
 /// The paths and sources whose multicast we repeat on the other path, since some peer is only
@@ -77,8 +73,8 @@ pub(super) fn relayed(
     up: PathSet,
     peers: &Peers,
 ) -> impl Iterator<Item = (usize, SourceAddress)> {
-    let outranked =
-        (peers.probers()).any(|it| it.node < us && it.probes.works_on() == PathSet::BOTH);
+    let outranks_us = |it: Prober<'_>| it.node < us && it.probes.works_on() == PathSet::BOTH;
+    let outranked = peers.probers().any(outranks_us);
     let needed = PathSet::matching(|path| {
         let is_only_there = |it: Prober<'_>| it.probes.reached_on() == PathSet::only(path);
         up == PathSet::BOTH && !outranked && peers.probers().any(is_only_there)

@@ -89,10 +89,7 @@ impl Migration {
             }
             (_, Health::Failed(fault)) if now >= record.next_retry => {
                 record.next_retry = now + RETRY_INTERVAL;
-                step = Step {
-                    retry: true,
-                    notice: Some(Notice::PathFailed(fault)),
-                };
+                (step.retry, step.notice) = (true, Some(Notice::PathFailed(fault)));
                 PathState::Rearming
             }
             (state, Health::Failed(_)) => state,

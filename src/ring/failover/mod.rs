@@ -39,8 +39,9 @@ pub(super) struct TokenRoute {
 #[derive(Default)]
 pub(super) struct Verdict {
     pub probe: bool,
-    /// The paths to repair, and those of them on which to register with the fabric again.
+    /// The failed paths to check for faults, and on which to resolve the target again.
     pub retry: PathSet,
+    /// The paths of `retry` on which also to rejoin the group.
     pub rejoin: PathSet,
     /// The paths on which the target's probes show that our address handle does not lead to it.
     pub resolve_again: PathSet,
@@ -190,10 +191,8 @@ impl Failover {
     }
 
     fn assess(&mut self, peers: &Peers, verdict: &mut Verdict, now: Time) {
-        let target = self
-            .target
-            .as_ref()
-            .filter(|target| now >= target.since + RESOLUTION_GRACE);
+        let is_past_grace = |target: &&TargetNode| now >= target.since + RESOLUTION_GRACE;
+        let target = self.target.as_ref().filter(is_past_grace);
         let target = target.map(|target| (target.node, self.unicast_paths(peers, now)));
         let health = std::array::from_fn(|path| choice::health(path, self.up, peers, target));
         let steps: [_; PATHS] =
@@ -201,21 +200,14 @@ impl Failover {
         verdict.retry = PathSet::matching(|path| steps[path].retry);
         verdict.rejoin = verdict.retry & PathSet::matching(|path| choice::is_isolated(path, peers));
         let unreached = PathSet::matching(|path| {
-            matches!(
-                steps[path].notice,
-                Some(Notice::PathFailed(PathFault::NoUnicast(_)))
-            )
+            let notice = &steps[path].notice;
+            matches!(notice, Some(Notice::PathFailed(PathFault::NoUnicast(_))))
         });
-        let moved = self
-            .target
-            .as_mut()
-            .map(|target| std::mem::take(&mut target.moved));
+        let moved = self.target.as_mut().map(|it| std::mem::take(&mut it.moved));
         verdict.resolve_again = unreached | moved.unwrap_or_default();
         verdict.notices = steps.map(|step| step.notice);
-        verdict.migration = self
-            .migration
-            .choose(health, now)
-            .map(|notice| (self.migration.active, notice));
+        let notice = self.migration.choose(health, now);
+        verdict.migration = notice.map(|notice| (self.migration.active, notice));
     }
 
     /// The paths that are known to carry our unicast to the target.
@@ -228,7 +220,7 @@ impl Failover {
     fn token_route(&self, peers: &Peers, now: Time) -> TokenRoute {
         let working = self.unicast_paths(peers, now);
         let paths = match self.mode {
-            LinkMode::Passive => choice::prefer(self.migration.active, working, PathSet::BOTH),
+            LinkMode::Passive => choice::prefer(self.migration.active, working),
             LinkMode::Active => PathSet::BOTH,
         };
         let tunnel = self.target.as_ref().filter(|target| {
@@ -246,7 +238,7 @@ impl Failover {
             return PathSet::BOTH;
         }
         let reaching_all = choice::reaching_all(self.up, peers);
-        let paths = choice::prefer(self.migration.active, reaching_all, PathSet::BOTH);
+        let paths = choice::prefer(self.migration.active, reaching_all);
         // A member that does not probe has path 0 alone.
         let all_probe = peers.prober_count() + 1 >= self.ring_size as usize;
         if all_probe {
@@ -282,10 +274,8 @@ impl Failover {
 
     /// The paths that work in both directions between us and `node`.
     pub fn paths_to(&self, peers: &Peers, node: NodeKey) -> PathSet {
-        self.up
-            & peers
-                .prober(node)
-                .map_or(PathSet::NONE, |it| it.probes.works_on())
+        let peer = peers.prober(node);
+        peer.map_or(PathSet::NONE, |it| it.probes.works_on() & self.up)
     }
 
     pub fn status(&self) -> FailoverStatus {

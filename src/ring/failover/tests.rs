@@ -60,6 +60,13 @@ fn heard_on(node: u32, path: usize) -> Other {
     }
 }
 
+fn hearing_us_on(node: u32, hears: PathSet) -> Other {
+    Other {
+        hears,
+        ..healthy(node)
+    }
+}
+
 struct Bench {
     failover: Failover,
     peers: Peers,
@@ -106,22 +113,12 @@ impl Bench {
             multicast: other.hears,
             unicast: other.hears_unicast,
         };
+        let reports = [US, NodeKey(other.knows)].map(|node| (node, reception));
         let mut frame = Vec::new();
-        probe.encode(
-            1,
-            [US, NodeKey(other.knows)]
-                .into_iter()
-                .map(|node| (node, reception)),
-            &mut frame,
-        );
+        probe.encode(1, reports.into_iter(), &mut frame);
         let probe = Probe::decode(&frame, 1).unwrap();
-        self.failover.on_probe(
-            &mut self.peers,
-            path,
-            (traffic, source(other.node, path)),
-            probe,
-            self.now,
-        )
+        let (peers, from) = (&mut self.peers, (traffic, source(other.node, path)));
+        self.failover.on_probe(peers, path, from, probe, self.now)
     }
 
     fn tick(&mut self) -> Verdict {
@@ -130,18 +127,17 @@ impl Bench {
 
     /// Returns the actions of the last round.
     fn rounds(&mut self, count: usize, others: &[Other]) -> Verdict {
-        let round = |_| {
+        let mut verdict = Verdict::default();
+        for _ in 0..count {
             (self.now, self.round) = (self.now + ROUND, self.round + 1);
-            for other in others {
-                (0..PATHS)
-                    .filter(|path| other.heard.contains(*path))
-                    .for_each(|path| _ = self.hear(*other, path));
+            for &other in others {
+                for path in (0..PATHS).filter(|&path| other.heard.contains(path)) {
+                    self.hear(other, path);
+                }
             }
-            self.tick()
-        };
-        (0..count)
-            .map(round)
-            .fold(Verdict::default(), |_, last| last)
+            verdict = self.tick();
+        }
+        verdict
     }
 
     fn aim_at(&mut self, node: u32) {
@@ -164,10 +160,8 @@ impl Bench {
 #[test]
 fn our_own_probe_does_not_count() {
     let mut bench = Bench::new();
-    assert_eq!(
-        [5, 6].map(|node| bench.hear(healthy(node), 0)),
-        [false, true]
-    );
+    let counts = [5, 6].map(|node| bench.hear(healthy(node), 0));
+    assert_eq!(counts, [false, true]);
 }
 
 #[test]
@@ -199,17 +193,9 @@ fn a_path_fails_when_it_is_three_rounds_behind_and_one_more_has_passed() {
 #[test]
 fn a_path_is_armed_only_when_both_directions_are_confirmed() {
     for (hears, state) in [(BOTH, PathState::Armed), (NONE, PathState::Rearming)] {
-        let bench = Bench::after(
-            20,
-            &[Other {
-                hears,
-                ..healthy(1)
-            }],
-        );
-        assert_eq!(
-            (bench.failover.status().states, bench.paths_to(1)),
-            ([state; 2], hears)
-        );
+        let bench = Bench::after(20, &[hearing_us_on(1, hears)]);
+        assert_eq!(bench.failover.status().states, [state; 2]);
+        assert_eq!(bench.paths_to(1), hears);
     }
 }
 
@@ -217,18 +203,12 @@ fn a_path_is_armed_only_when_both_directions_are_confirmed() {
 fn a_path_that_a_peer_calls_down_is_not_believed_to_work_in_any_way() {
     let mut bench = Bench::new();
     bench.aim_at(1);
-    bench.rounds(
-        2,
-        &[Other {
-            up: only(1),
-            ..healthy(1)
-        }],
-    );
+    let mut other = healthy(1);
+    other.up = only(1);
+    bench.rounds(2, &[other]);
     let peer = bench.peers.prober(NodeKey(1)).unwrap().probes;
-    assert_eq!(
-        [peer.heard_on(), peer.reached_on(), peer.unicast_on()],
-        [only(1); 3]
-    );
+    let believed = [peer.heard_on(), peer.reached_on(), peer.unicast_on()];
+    assert_eq!(believed, [only(1); 3]);
 }
 
 #[test]
@@ -305,10 +285,7 @@ fn at_most_384_peers_are_kept_and_reported_on_in_turn() {
 
 #[test]
 fn multicast_takes_one_path_that_reaches_all_or_else_both() {
-    let deaf_on_0 = Other {
-        hears: only(1),
-        ..healthy(2)
-    };
+    let deaf_on_0 = hearing_us_on(2, only(1));
     for (others, up, ring_size, paths) in [
         ([healthy(1), healthy(2)], BOTH, 3, only(0)),
         ([healthy(1), deaf_on_0], BOTH, 3, only(1)),
@@ -338,24 +315,16 @@ fn the_token_is_sent_again_only_on_a_way_that_it_has_not_taken() {
     assert!(bench.rounds(1, &unreached(only(1))).resend_token);
     assert!(bench.rounds(1, &unreached(NONE)).resend_token);
     assert!(!bench.rounds(2, &unreached(NONE)).resend_token);
-    assert_eq!(
-        bench.failover.token,
-        TokenRoute {
-            paths: BOTH,
-            tunnel: None
-        }
-    );
+    let unicast = |paths| TokenRoute {
+        paths,
+        tunnel: None,
+    };
+    assert_eq!(bench.failover.token, unicast(BOTH));
     assert!(bench.rounds(1, &unreached(NONE)).resend_token);
     assert_eq!(bench.failover.token.tunnel, Some(NodeKey(1)));
     assert!(!bench.rounds(1, &unreached(NONE)).resend_token);
     bench.rounds(1, &[healthy(1)]);
-    assert_eq!(
-        bench.failover.token,
-        TokenRoute {
-            paths: only(0),
-            tunnel: None
-        }
-    );
+    assert_eq!(bench.failover.token, unicast(only(0)));
 }
 
 #[test]
@@ -374,16 +343,9 @@ fn a_token_is_tunnelled_only_to_a_node_that_someone_has_heard_probe() {
     for (knows, tunnel) in [(1, Some(NodeKey(1))), (3, None)] {
         let mut bench = Bench::new();
         bench.aim_at(1);
-        bench.rounds(
-            10,
-            &[
-                Other {
-                    knows,
-                    ..healthy(2)
-                },
-                healthy(4),
-            ],
-        );
+        let mut reporter = healthy(2);
+        reporter.knows = knows;
+        bench.rounds(10, &[reporter, healthy(4)]);
         assert_eq!(bench.failover.token.tunnel, tunnel);
     }
 }
@@ -391,10 +353,7 @@ fn a_token_is_tunnelled_only_to_a_node_that_someone_has_heard_probe() {
 #[test]
 fn the_lowest_node_with_both_paths_relays_between_nodes_that_have_one() {
     let (left, right) = (only_on(1, 0), only_on(2, 1));
-    let half_deaf = Other {
-        hears: only(0),
-        ..healthy(4)
-    };
+    let half_deaf = hearing_us_on(4, only(0));
     for (others, up, relays) in [
         (&[left, right, healthy(6)][..], BOTH, true),
         (&[left, right, half_deaf], BOTH, true),
@@ -406,19 +365,14 @@ fn the_lowest_node_with_both_paths_relays_between_nodes_that_have_one() {
         bench.up = up;
         bench.rounds(5, others);
         let relayed = |node, path| bench.failover.relays(path, source(node, path));
-        assert_eq!(
-            [relayed(1, 0), relayed(2, 1), relayed(6, 0)],
-            [relays, relays, false]
-        );
+        assert_eq!([relayed(1, 0), relayed(2, 1)], [relays; 2]);
+        assert!(!relayed(6, 0));
     }
 }
 
 #[test]
 fn a_failed_path_is_registered_again_only_if_no_peer_works_on_it() {
-    let deaf_on_0 = |node| Other {
-        hears: only(1),
-        ..healthy(node)
-    };
+    let deaf_on_0 = |node| hearing_us_on(node, only(1));
     for (second, rejoin) in [(deaf_on_0(2), only(0)), (healthy(2), NONE)] {
         let mut bench = Bench::after(20, &[healthy(1), healthy(2)]);
         assert_eq!(bench.rounds(50, &[deaf_on_0(1), second]).retry, NONE);
@@ -430,10 +384,8 @@ fn a_failed_path_is_registered_again_only_if_no_peer_works_on_it() {
 #[test]
 fn an_asker_is_no_third_node_on_either_of_its_paths() {
     let mut bench = Bench::after(5, &[healthy(1)]);
-    assert!(
-        !hears_prober_besides(&bench.peers, source(1, 0))
-            && !hears_prober_besides(&bench.peers, source(1, 1))
-    );
+    assert!(!hears_prober_besides(&bench.peers, source(1, 0)));
+    assert!(!hears_prober_besides(&bench.peers, source(1, 1)));
     bench.rounds(5, &[healthy(1), healthy(2)]);
     assert!(hears_prober_besides(&bench.peers, source(1, 0)));
 }
@@ -447,14 +399,10 @@ fn a_path_is_armed_after_500_ms_and_stays_so_until_it_fails() {
         bench.failover.status().states[1]
     };
     assert_eq!(states(1, healthy(1)), PathState::Armed);
-    assert_eq!(
-        [states(50, only_on(1, 0)), states(1, only_on(1, 0))],
-        [PathState::Migrated, PathState::Rearming]
-    );
-    assert_eq!(
-        [states(13, healthy(1)), states(1, healthy(1))],
-        [PathState::Rearming, PathState::Armed]
-    );
+    assert_eq!(states(50, only_on(1, 0)), PathState::Migrated);
+    assert_eq!(states(1, only_on(1, 0)), PathState::Rearming);
+    assert_eq!(states(13, healthy(1)), PathState::Rearming);
+    assert_eq!(states(1, healthy(1)), PathState::Armed);
 }
 
 #[test]

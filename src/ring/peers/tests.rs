@@ -49,8 +49,6 @@ fn a_third_nodes_multicast_is_remembered_however_much_another_sends() {
     assert_eq!(peers.last_multicast_besides(asker), None);
     peers.on_multicast(third, Time::from_secs(1));
     (2..5).for_each(|second| peers.on_multicast(asker, Time::from_secs(second)));
-    assert_eq!(
-        peers.last_multicast_besides(asker),
-        Some(Time::from_secs(1))
-    );
+    let heard_at = peers.last_multicast_besides(asker);
+    assert_eq!(heard_at, Some(Time::from_secs(1)));
 }

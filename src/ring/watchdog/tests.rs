@@ -37,15 +37,10 @@ fn a_stall_brings_beacons_then_a_new_registration_then_questions() {
         let mut watchdog = stalled_until(ms);
         assert_eq!(watchdog.deadline(false).is_some(), expected.0, "at {ms}");
         let actions = watchdog.tick(at(ms)).unwrap_or_default();
-        assert_eq!(
-            (actions.beacon, actions.rejoin, actions.question),
-            expected,
-            "at {ms}"
-        );
-        assert_eq!(
-            (actions.notice.is_some(), watchdog.is_known_deaf()),
-            (expected.2, expected.2)
-        );
+        let sent = (actions.beacon, actions.rejoin, actions.question);
+        assert_eq!(sent, expected, "at {ms}");
+        assert_eq!(actions.notice.is_some(), expected.2);
+        assert_eq!(watchdog.is_known_deaf(), expected.2);
     }
 }
 
@@ -91,14 +86,9 @@ fn a_multicast_is_recent_for_half_a_token_timeout() {
 fn an_answer_holds_for_half_a_token_timeout_and_only_for_a_deaf_node() {
     assert_eq!(stalled_until(999).on_answer(true, at(999)), None);
     let mut watchdog = stalled_until(1000);
-    assert_eq!(
-        watchdog.on_answer(true, at(1000)),
-        Some(Notice::StandingAside)
-    );
-    assert_eq!(
-        [1499, 1500].map(|ms| watchdog.stands_aside(at(ms))),
-        [true, false]
-    );
+    let notice = watchdog.on_answer(true, at(1000));
+    assert_eq!(notice, Some(Notice::StandingAside));
+    assert!(watchdog.stands_aside(at(1499)) && !watchdog.stands_aside(at(1500)));
     assert_eq!(watchdog.on_answer(false, at(1100)), None);
     assert!(!watchdog.stands_aside(at(1100)));
 }
@@ -109,14 +99,10 @@ fn a_node_whose_ring_ends_while_it_stands_aside_is_withdrawn_until_it_hears() {
     watchdog.on_answer(true, at(1000));
     for _ in 0..2 {
         watchdog.on_ring_end(at(1100));
-        assert!(
-            watchdog.is_withdrawn() && watchdog.is_cut_off(at(1100)) && watchdog.is_known_deaf()
-        );
+        assert!(watchdog.is_withdrawn() && watchdog.is_known_deaf());
+        assert!(watchdog.is_cut_off(at(1100)));
     }
     watchdog.on_multicast(at(1200));
     assert!(!watchdog.is_withdrawn());
-    assert_eq!(
-        [1949, 1950].map(|ms| watchdog.is_cut_off(at(ms))),
-        [false, true]
-    );
+    assert!(!watchdog.is_cut_off(at(1949)) && watchdog.is_cut_off(at(1950)));
 }
