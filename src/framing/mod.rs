@@ -14,14 +14,14 @@ use std::net::{IpAddr, Ipv4Addr};
 pub(crate) use self::pool::Pool;
 use self::protection::Protector;
 pub(crate) use self::protection::{SessionKey, SessionSource};
-use self::reassembly::{PLACES, Reassembly};
+use self::reassembly::{MAX_PARTIALS, Reassembly};
 pub(crate) use self::unpack::Unpacked;
 use crate::config::{Config, Sizes, TOKEN_RESERVE};
 use crate::fabric::{MTU_MAX, SourceAddress};
 use crate::time::Time;
 use crate::wire::seal::Protection;
 
-const REASSEMBLY_BUFFERS: usize = PLACES[0] + PLACES[1];
+const REASSEMBLY_BUFFERS: usize = MAX_PARTIALS[0] + MAX_PARTIALS[1];
 /// The buffers that queued multicasts must leave for reassembly and for tokens.
 const POOL_RESERVE: usize = REASSEMBLY_BUFFERS + TOKEN_RESERVE;
 
@@ -49,10 +49,10 @@ impl Framing {
     ) -> Result<Self, String> {
         let window = (config.window_size as usize).min(sizes.slab.receive_slots.into());
         let copies_data = key.is_some() || sizes.frame_bytes > MTU_MAX;
-        let at_first = if copies_data { window } else { 0 };
-        let at_most = 2 * window + REASSEMBLY_BUFFERS + POOL_RESERVE;
+        let initial = if copies_data { window } else { 0 };
+        let limit = 2 * window + REASSEMBLY_BUFFERS + POOL_RESERVE;
         Ok(Self {
-            pool: Pool::new(at_first, at_most, sizes.frame_bytes),
+            pool: Pool::new(initial, limit, sizes.frame_bytes),
             reassembly: Reassembly::new(config.limits.message_bytes()),
             protector: key.map(|key| Protector::new(key, port)).transpose()?,
             protection: config.protection,
@@ -72,7 +72,7 @@ impl Framing {
 
     pub fn on_group_joined(&mut self, now: Time) {
         if let Some(protector) = self.sealing() {
-            protector.introduce(now);
+            protector.announce(now);
         }
     }
 

@@ -10,13 +10,13 @@ pub(crate) struct Pool {
 }
 
 impl Pool {
-    /// Makes `at_first` buffers now, and more when needed, up to `at_most`.
-    pub fn new(at_first: usize, at_most: usize, usual_bytes: usize) -> Self {
+    /// Makes `initial` buffers now, and more when needed, up to `limit`.
+    pub fn new(initial: usize, limit: usize, usual_bytes: usize) -> Self {
         let usual_bytes = usual_bytes.max(HOST_READS_BYTES);
-        let mut spare = Vec::with_capacity(at_most);
-        spare.resize_with(at_first.min(at_most), || vec![0; usual_bytes]);
+        let mut spare = Vec::with_capacity(limit);
+        spare.resize_with(initial.min(limit), || vec![0; usual_bytes]);
         Self {
-            allowance: at_most - spare.len(),
+            allowance: limit - spare.len(),
             spare,
             usual_bytes,
         }
@@ -58,7 +58,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn it_lends_no_more_than_its_limit_and_enough_for_the_host() {
+    fn the_pool_keeps_to_its_limit_and_its_buffers_are_long_enough_for_the_host() {
         let mut pool = Pool::new(1, 2, 10);
         let (small, large) = (pool.copy(b"abc").unwrap(), pool.take(5000).unwrap());
         assert_eq!(&small[..3], b"abc");

@@ -15,7 +15,7 @@ use super::task::{Jobs, Task};
 use super::types::{Purpose, To};
 use crate::config::PathConfig;
 use crate::fabric::{Fabric, LinkLayer, Remote, Result};
-use crate::report::{Breakage, LogLimiter, Notice};
+use crate::report::{EndpointFault, LogLimiter, Notice};
 use crate::time::{Time, earliest, is_due};
 
 /// The fields are in the order of destruction: memberships, queue pairs, address handles,
@@ -39,7 +39,7 @@ pub(super) struct Endpoint<F: Fabric> {
     /// The number of the queue pair that sends, and that receives unicast.
     pub qpn: u32,
     /// Why the endpoint must be replaced. Only a tick replaces it, never a delivery or a send.
-    pub broken: Option<Breakage>,
+    pub broken: Option<EndpointFault>,
     /// Whether the device has reported the port down, and no port check has ended since.
     pub reported_down: bool,
     /// Whether the port's GID table has changed since the address handles were made.
@@ -79,7 +79,7 @@ impl<F: Fabric> Endpoint<F> {
     /// Marks the endpoint broken if the call has failed.
     pub fn require<T>(&mut self, result: Result<T>) -> Option<T> {
         result
-            .inspect_err(|error| _ = self.broken.get_or_insert(Breakage::Call(*error)))
+            .inspect_err(|error| _ = self.broken.get_or_insert(EndpointFault::Call(*error)))
             .ok()
     }
 

@@ -7,7 +7,7 @@ use super::worker::Worker;
 use crate::fabric::{
     AsyncEvent, CmEvent, Fabric, Fetched, LinkLayer, PortChange, Ready, Tag, Traffic,
 };
-use crate::report::{Breakage, Cause, Failure};
+use crate::report::{Cause, EndpointFault, QpFailure};
 
 /// How many events of each kind are read before the host's other work has its turn.
 const EVENT_BUDGET: usize = 32;
@@ -55,8 +55,8 @@ impl<F: Fabric, W: Worker<Fabric = F>> Path<W> {
         let (group, pin) = (&mut endpoint.group, &mut endpoint.pin);
         let port = &endpoint.device.port;
         match (tag, event) {
-            (_, CmEvent::DeviceRemoval) => endpoint.broken = Some(Breakage::DeviceGone),
-            (_, CmEvent::AddressChange) => endpoint.broken = Some(Breakage::AddressMoved),
+            (_, CmEvent::DeviceRemoval) => endpoint.broken = Some(EndpointFault::DeviceGone),
+            (_, CmEvent::AddressChange) => endpoint.broken = Some(EndpointFault::AddressMoved),
             (LISTENER_TAG, CmEvent::Request { request, .. }) => {
                 let (fabric, greeting) = (Worker::fabric(jobs), self.config.greeting(port));
                 let answered = fabric.answer(request, endpoint.qpn, &greeting);
@@ -88,18 +88,18 @@ impl<F: Fabric, W: Worker<Fabric = F>> Path<W> {
     fn on_async_event(&mut self, event: AsyncEvent) -> Option<Event> {
         let (endpoint, fabric) = (self.endpoint.as_deref_mut()?, self.worker.fabric());
         match event {
-            AsyncEvent::DeviceFatal => endpoint.broken = Some(Breakage::DeviceGone),
+            AsyncEvent::DeviceFatal => endpoint.broken = Some(EndpointFault::DeviceGone),
             AsyncEvent::CqError { key } => {
                 let queues = [&endpoint.sends.cq, &endpoint.receives.cq];
                 if queues.into_iter().any(|cq| fabric.cq_key(cq) == key) {
-                    endpoint.broken = Some(Breakage::CompletionQueue);
+                    endpoint.broken = Some(EndpointFault::CompletionQueue);
                 }
             }
             AsyncEvent::QpError { qpn } => {
                 for traffic in Traffic::BOTH {
                     let receiver = endpoint.receives.receiver_mut(traffic);
                     if fabric.qp_number(&receiver.qp) == qpn {
-                        receiver.failure.get_or_insert(Failure::Event);
+                        receiver.failure.get_or_insert(QpFailure::Event);
                     }
                 }
             }

@@ -19,7 +19,7 @@ const RETRY_INTERVAL: Duration = Duration::from_millis(100);
 const QUICK_REFUSALS: u32 = 200;
 const SLOW_RETRY_INTERVAL: Duration = Duration::from_secs(1);
 /// A join can yield no event. This timeout is longer than the kernel waits for the administrator.
-pub(super) const JOIN_LIMIT: Duration = Duration::from_secs(4);
+pub(super) const JOIN_TIMEOUT: Duration = Duration::from_secs(4);
 /// After this many rejections in a row the port is taken to be unfit for the group. The kernel
 /// gives the same status for up to 3 s while IPoIB waits for its broadcast record.
 const REJECTIONS_UNTIL_UNFIT: u32 = 40;
@@ -92,7 +92,7 @@ impl<F: Fabric> Group<F> {
             return None;
         }
         self.phase = match result {
-            Ok(()) => Phase::JoiningUntil(now + JOIN_LIMIT),
+            Ok(()) => Phase::JoiningUntil(now + JOIN_TIMEOUT),
             Err(_) => Phase::WaitingUntil(now + RETRY_INTERVAL),
         };
         Some(self.failure_notice(port, Cause::Call(result.err()?)))
@@ -188,7 +188,7 @@ impl<F: Fabric> Group<F> {
             LinkLayer::InfiniBand if is_rejection => self.rejections.saturating_add(1),
             _ => 0,
         };
-        let (group, bridged) = (self.address, self.attached.is_some());
+        let (group, has_record) = (self.address, self.attached.is_some());
         if self.rejections >= REJECTIONS_UNTIL_UNFIT {
             let entry = partition_entry(&group, port);
             return Notice::GroupRefused { group, entry };
@@ -196,7 +196,7 @@ impl<F: Fabric> Group<F> {
         Notice::GroupLost {
             group,
             cause,
-            bridged,
+            has_record,
         }
     }
 }

@@ -31,7 +31,7 @@ pub(crate) use self::resolver::Resolution;
 use self::resources::Resources;
 pub(crate) use self::resources::probe_mtu;
 use self::task::{Jobs, Task};
-pub(crate) use self::types::{Answer, Datagram, Event, Failed, Purpose, To};
+pub(crate) use self::types::{Answer, Datagram, Event, Purpose, ResolveError, To};
 use self::worker::Work;
 pub use self::worker::{Finished, Job, Worker};
 use crate::config::PathConfig;
@@ -126,9 +126,9 @@ impl<W: Worker> Path<W> {
 
     /// Does what is due. Returns true if the endpoint was destroyed, and its slots with it.
     pub fn tick(&mut self) -> bool {
-        let breakage = self.endpoint.as_ref().and_then(|endpoint| endpoint.broken);
-        if let Some(breakage) = breakage {
-            self.report(Notice::Rebuilding(breakage));
+        let fault = self.endpoint.as_ref().and_then(|endpoint| endpoint.broken);
+        if let Some(fault) = fault {
+            self.report(Notice::Rebuilding(fault));
             self.close();
         }
         match (&mut self.endpoint, self.local) {
@@ -147,7 +147,7 @@ impl<W: Worker> Path<W> {
         if link != self.link {
             (self.link, self.link_since) = (link, self.now);
         }
-        breakage.is_some()
+        fault.is_some()
     }
 
     fn on_opened(&mut self, result: Result<Box<Resources<W::Fabric>>>) -> Option<Event> {

@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use super::group::JOIN_LIMIT;
+use super::group::JOIN_TIMEOUT;
 use super::resources::Device;
 use super::task::{Garbage, Jobs, Task};
 use crate::fabric::{Fabric, PortSpace, Result, Tag};
@@ -78,7 +78,7 @@ impl<F: Fabric> Pin<F> {
         result: Result<()>,
         now: Time,
     ) -> Option<Notice> {
-        (self.requesting, self.answer_by) = (false, now + JOIN_LIMIT);
+        (self.requesting, self.answer_by) = (false, now + JOIN_TIMEOUT);
         Some(self.fail(jobs, Cause::Call(result.err()?), now))
     }
 

@@ -21,7 +21,7 @@ pub(super) struct PortCheck {
     last_started: Time,
     running: bool,
     requested: bool,
-    unsettled: bool,
+    needs_retry: bool,
     pub alone: bool,
 }
 
@@ -32,7 +32,7 @@ impl PortCheck {
             last_started: Time::ZERO,
             running: false,
             requested: false,
-            unsettled: !is_settled(port, needed_mtu),
+            needs_retry: !is_healthy(port, needed_mtu),
             alone: false,
         }
     }
@@ -48,7 +48,7 @@ impl PortCheck {
     pub fn deadline(&self) -> Option<Time> {
         let reasons = [
             (self.requested, MIN_INTERVAL),
-            (self.unsettled, RETRY_INTERVAL),
+            (self.needs_retry, RETRY_INTERVAL),
             (self.alone, ALONE_INTERVAL),
         ];
         let (_, interval) = reasons.into_iter().find(|(applies, _)| *applies)?;
@@ -69,12 +69,12 @@ impl PortCheck {
 
     pub fn finish(&mut self, found: Option<&Port>) {
         self.running = false;
-        self.unsettled = found.is_none_or(|port| !is_settled(port, self.needed_mtu));
+        self.needs_retry = found.is_none_or(|port| !is_healthy(port, self.needed_mtu));
     }
 }
 
 /// A port whose MTU has become too small for unsplit frames is polled until it has grown again:
 /// upstream's nodes cannot read the fragments that are sent meanwhile.
-fn is_settled(port: &Port, needed_mtu: usize) -> bool {
+fn is_healthy(port: &Port, needed_mtu: usize) -> bool {
     port.active && usize::from(port.mtu) >= needed_mtu
 }

@@ -3,7 +3,7 @@
 use super::work_id::{Kind, WorkId};
 use crate::config::UNICAST_SLOTS;
 use crate::fabric::{Completion, Fabric, POLL_BATCH, ReceiveRequest, Result, Traffic, Wake};
-use crate::report::{Buffers, Failure};
+use crate::report::{Buffers, QpFailure};
 
 /// Which queue pair a slot serves.
 pub(super) fn traffic_of(slot: u16) -> Traffic {
@@ -17,7 +17,7 @@ pub(super) struct Receiver<F: Fabric> {
     pub qp: F::Qp,
     free: Vec<u16>,
     /// Nothing is posted while there is a failure, since it would only be flushed.
-    pub failure: Option<Failure>,
+    pub failure: Option<QpFailure>,
     /// Nothing is posted while the worker is reviving the queue pair.
     pub paused: bool,
 }
@@ -87,7 +87,7 @@ impl<F: Fabric> ReceiveQueue<F> {
                 return Ok(Some((slot, completion)));
             }
             self.release(slot);
-            let failure = Failure::Completion(completion.status);
+            let failure = QpFailure::Completion(completion.status);
             self.receiver_mut(traffic_of(slot))
                 .failure
                 .get_or_insert(failure);
@@ -129,7 +129,7 @@ impl<F: Fabric> ReceiveQueue<F> {
             let taken = match fabric.post_receives(&receiver.qp, slab, chain) {
                 Ok(()) => receiver.free.len(),
                 Err(partly) => {
-                    receiver.failure = Some(Failure::Call(partly.error));
+                    receiver.failure = Some(QpFailure::Call(partly.error));
                     partly.posted
                 }
             };

@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 
 use super::resources::Device;
 use super::task::{Garbage, Jobs, RESOLVE_TIMEOUT, Task};
-use super::types::{Answer, Failed, Purpose};
+use super::types::{Answer, Purpose, ResolveError};
 use crate::fabric::{CmEvent, Fabric, PortSpace, Result, Tag};
 use crate::report::Cause;
 use crate::time::Time;
@@ -88,7 +88,7 @@ impl<F: Fabric> Resolver<F> {
         peer: SocketAddr,
         greeting: &[u8],
         reply_by: Time,
-    ) -> Result<(), Failed> {
+    ) -> Result<(), ResolveError> {
         let result = match &mut self.attempt {
             None => device
                 .fresh_id(jobs.fabric(), PortSpace::Udp)
@@ -118,7 +118,7 @@ impl<F: Fabric> Resolver<F> {
         &mut self,
         jobs: &mut impl Jobs<F>,
         event: CmEvent<F::Request>,
-    ) -> Option<Result<Answer, Failed>> {
+    ) -> Option<Result<Answer, ResolveError>> {
         let attempt = self.attempt.as_mut()?;
         match (attempt.stage, event) {
             (Stage::Address, CmEvent::AddressResolved) => {
@@ -152,7 +152,7 @@ impl<F: Fabric> Resolver<F> {
         jobs: &mut impl Jobs<F>,
         result: Result<()>,
         now: Time,
-    ) -> Option<Failed> {
+    ) -> Option<ResolveError> {
         self.running_tasks -= 1;
         let attempt = self.attempt.as_mut()?;
         if result.is_ok() && self.running_tasks == 0 {
@@ -162,10 +162,10 @@ impl<F: Fabric> Resolver<F> {
         Some(self.fail(jobs, Cause::Call(result.err()?)))
     }
 
-    fn fail(&mut self, jobs: &mut impl Jobs<F>, cause: Cause) -> Failed {
+    fn fail(&mut self, jobs: &mut impl Jobs<F>, cause: Cause) -> ResolveError {
         let request_sent = matches!(self.state(), Resolution::AwaitingReply(_));
         self.abandon(jobs);
-        Failed {
+        ResolveError {
             cause,
             request_sent,
         }

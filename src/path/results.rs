@@ -4,10 +4,10 @@ use super::Path;
 use super::endpoint::Endpoint;
 use super::send_queue::Destination;
 use super::task::{Garbage, Jobs, Outcome};
-use super::types::{Event, Failed, Purpose, To};
+use super::types::{Event, Purpose, ResolveError, To};
 use super::worker::Worker;
 use crate::fabric::{Fabric, Port, Result};
-use crate::report::{Breakage, Cause, Notice};
+use crate::report::{Cause, EndpointFault, Notice};
 
 impl<F: Fabric, W: Worker<Fabric = F>> Path<W> {
     /// Takes the results of the tasks that have ended. Returns whether there were any.
@@ -95,7 +95,7 @@ impl<F: Fabric, W: Worker<Fabric = F>> Path<W> {
         }
         let port = endpoint.require(result)?;
         if port.binding != endpoint.device.port.binding {
-            endpoint.broken = Some(Breakage::AddressMoved);
+            endpoint.broken = Some(EndpointFault::AddressMoved);
             return None;
         }
         if port.lid != endpoint.device.port.lid {
@@ -125,7 +125,7 @@ impl<F: Fabric> Endpoint<F> {
                 Some(Event::TargetReady { moved })
             }
             (Some(_), Err(error)) => {
-                let failed = Failed::before_request(Cause::Call(error));
+                let failed = ResolveError::before_request(Cause::Call(error));
                 Some(Event::Resolved(Purpose::Target, Err(failed)))
             }
             (None, ah) => {

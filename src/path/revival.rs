@@ -6,7 +6,7 @@ use super::endpoint::Endpoint;
 use super::queue_pair::Revival;
 use super::task::{Jobs, Task};
 use crate::fabric::{Fabric, Traffic};
-use crate::report::{Failure, LogLimiter};
+use crate::report::{LogLimiter, QpFailure};
 use crate::time::Time;
 
 /// A queue pair that fails again and again must not keep the worker busy.
@@ -61,7 +61,7 @@ impl<F: Fabric> Endpoint<F> {
         true
     }
 
-    fn take_failure(&mut self, traffic: Traffic) -> Option<Failure> {
+    fn take_failure(&mut self, traffic: Traffic) -> Option<QpFailure> {
         let send_failure = self.sends.failure.take_if(|_| traffic == Traffic::Unicast);
         let receive_failure = self.receives.receiver_mut(traffic).failure.take();
         send_failure.or(receive_failure)

@@ -10,11 +10,11 @@ use super::task::{Garbage, Jobs};
 use super::types::To;
 use super::work_id::{Kind, WorkId};
 use crate::fabric::{Completion, Fabric, POLL_BATCH, Remote, Result, SendRequest};
-use crate::report::{Buffers, Counters, DropCause, Drops, Failure};
+use crate::report::{Buffers, Counters, DropCause, Drops, QpFailure};
 use crate::time::Time;
 
 /// A queue pair counts as stalled if it has sends outstanding and completes none for this long.
-const STALL_LIMIT: Duration = Duration::from_secs(1);
+const STALL_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub(super) struct Destination<F: Fabric> {
     ah: F::Ah,
@@ -53,7 +53,7 @@ pub(super) struct SendQueue<F: Fabric> {
     waiting_since: Option<Time>,
     completions: Vec<Completion>,
     /// Datagrams are staged but not posted while there is a failure.
-    pub failure: Option<Failure>,
+    pub failure: Option<QpFailure>,
     /// Datagrams are staged but not posted while the worker is reviving the queue pair.
     pub paused: bool,
 }
@@ -148,11 +148,11 @@ impl<F: Fabric> SendQueue<F> {
         let taken = match fabric.post_sends(&self.qp, slab, chain) {
             Ok(()) => self.staged.len(),
             Err(partly) => {
-                self.failure = Some(Failure::Call(partly.error));
+                self.failure = Some(QpFailure::Call(partly.error));
                 partly.posted
             }
         };
-        if self.is_settled() {
+        if self.all_completed() {
             self.waiting_since = None;
         }
         for &(to, _) in self.staged.iter().take(taken) {
@@ -171,7 +171,7 @@ impl<F: Fabric> SendQueue<F> {
     /// Frees the slots of completed sends. Returns whether a send succeeded.
     pub fn reap(&mut self, jobs: &mut impl Jobs<F>, now: Time) -> Result<bool> {
         let mut succeeded = false;
-        while !self.is_settled() {
+        while !self.all_completed() {
             self.completions.clear();
             jobs.fabric().poll(&self.cq, &mut self.completions)?;
             for index in 0..self.completions.len() {
@@ -181,9 +181,9 @@ impl<F: Fabric> SendQueue<F> {
                 break;
             }
         }
-        let is_overdue = |since| now >= since + STALL_LIMIT;
-        if !self.is_settled() && self.waiting_since.is_some_and(is_overdue) {
-            self.failure = Some(Failure::Stalled);
+        let is_overdue = |since| now >= since + STALL_TIMEOUT;
+        if !self.all_completed() && self.waiting_since.is_some_and(is_overdue) {
+            self.failure = Some(QpFailure::Stalled);
         }
         self.release_retired(jobs);
         Ok(succeeded)
@@ -202,7 +202,7 @@ impl<F: Fabric> SendQueue<F> {
         self.waiting_since = None;
         if completion.status != 0 {
             self.failure
-                .get_or_insert(Failure::Completion(completion.status));
+                .get_or_insert(QpFailure::Completion(completion.status));
         }
         completion.status == 0
     }
@@ -231,12 +231,12 @@ impl<F: Fabric> SendQueue<F> {
         !self.staged.is_empty() && self.failure.is_none() && !self.paused
     }
 
-    fn is_settled(&self) -> bool {
+    fn all_completed(&self) -> bool {
         self.completed == self.posted
     }
 
     pub fn is_empty(&self) -> bool {
-        self.is_settled() && self.staged.is_empty()
+        self.all_completed() && self.staged.is_empty()
     }
 
     pub fn free_slots(&self) -> usize {

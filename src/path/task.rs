@@ -7,7 +7,7 @@ use super::queue_pair::{Revival, revive};
 use super::resources::{Resources, bind_and_query};
 use super::types::{Purpose, To};
 use crate::fabric::{Fabric, Origin, Port, Remote, Result, Route, SlabLayout, Traffic};
-use crate::report::Failure;
+use crate::report::QpFailure;
 
 /// How long the kernel may look for a peer's address, and then for a route.
 pub(super) const RESOLVE_TIMEOUT: Duration = Duration::from_secs(1);
@@ -37,7 +37,7 @@ pub(super) enum Task<F: Fabric> {
     CreateTargetAh(F::Domain, Route),
     CreateReplyAh(F::Domain, Origin),
     RenewAh(F::Domain, To, Remote),
-    Revive(F::Qp, Traffic, Failure),
+    Revive(F::Qp, Traffic, QpFailure),
     DestroyRequests(Vec<F::Request>),
     Destroy(Garbage<F>),
 }
@@ -53,7 +53,7 @@ pub(super) enum Outcome<F: Fabric> {
     TargetAh(Result<F::Ah>),
     ReplyAh(Result<F::Ah>),
     RenewedAh(To, Remote, Result<F::Ah>),
-    Revived(Traffic, Failure, Result<Revival>),
+    Revived(Traffic, QpFailure, Result<Revival>),
     RequestsDestroyed,
 }
 
@@ -125,7 +125,7 @@ impl<F: Fabric> Task<F> {
                 Outcome::RenewedAh(to, remote, fabric.create_ah(&domain, &remote.route))
             }
             Self::Revive(qp, traffic, failure) => {
-                let revival = revive(fabric, &qp, failure == Failure::Stalled);
+                let revival = revive(fabric, &qp, failure == QpFailure::Stalled);
                 Outcome::Revived(traffic, failure, revival)
             }
             Self::DestroyRequests(requests) => {

@@ -42,7 +42,7 @@ pub(crate) enum Event {
     Joined,
     /// The fabric has changed, so the target's address handle may be out of date.
     TargetStale,
-    Resolved(Purpose, Result<Answer, Failed>),
+    Resolved(Purpose, Result<Answer, ResolveError>),
     /// [`To::Target`] has its new address handle. `moved` is whether that leads somewhere new.
     TargetReady {
         moved: bool,
@@ -57,12 +57,12 @@ pub(crate) struct Answer {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Failed {
+pub(crate) struct ResolveError {
     pub cause: Cause,
     pub request_sent: bool,
 }
 
-impl Failed {
+impl ResolveError {
     pub(super) fn before_request(cause: Cause) -> Self {
         let request_sent = false;
         Self {

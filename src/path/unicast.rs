@@ -7,7 +7,7 @@ use super::Path;
 use super::endpoint::Endpoint;
 use super::resolver::Resolution;
 use super::task::{Jobs, Task};
-use super::types::{Datagram, Failed, Purpose, To};
+use super::types::{Datagram, Purpose, ResolveError, To};
 use super::worker::Worker;
 use crate::fabric::Remote;
 
@@ -33,7 +33,7 @@ impl<W: Worker> Path<W> {
         purpose: Purpose,
         peer: IpAddr,
         reply_timeout: Duration,
-    ) -> Result<(), Failed> {
+    ) -> Result<(), ResolveError> {
         let Some(endpoint) = self.endpoint.as_deref_mut() else {
             return Ok(());
         };

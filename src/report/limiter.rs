@@ -20,11 +20,11 @@ pub(crate) struct LogLimiter {
 #[derive(Default)]
 struct TopicState {
     /// The last notice that was logged.
-    said: Option<Notice>,
-    said_at: Time,
+    logged: Option<Notice>,
+    logged_at: Time,
     unlogged_faults: u64,
     /// The rate limit is a token bucket, which is full again at this time.
-    paid_until: Time,
+    bucket_full_at: Time,
 }
 
 impl LogLimiter {
@@ -39,22 +39,22 @@ impl LogLimiter {
     fn record(&mut self, notice: Notice, now: Time) {
         let topic = &mut self.topics[notice.topic() as usize];
         let is_fault = notice.level() != Level::Notice;
-        let last_level = topic.said.as_ref().map(Notice::level);
+        let last_level = topic.logged.as_ref().map(Notice::level);
         let in_fault = last_level.is_some_and(|level| level != Level::Notice);
-        let is_news = topic.said.as_ref() != Some(&notice)
-            || notice.has_no_end() && now >= topic.said_at + REPEAT_INTERVAL;
+        let is_news = topic.logged.as_ref() != Some(&notice)
+            || notice.never_clears() && now >= topic.logged_at + REPEAT_INTERVAL;
         if is_fault {
             self.last_fault = Some((notice.clone(), now));
         }
-        let worth_a_line = if is_fault || !in_fault {
+        let should_log = if is_fault || !in_fault {
             is_news
                 && (is_fault || notice.is_milestone())
-                && topic.pay(notice.topic().burst_lines(), now)
+                && topic.take_from_bucket(notice.topic().burst_lines(), now)
         } else {
             // A fault's end bypasses the limit, so that the log never ends on a fault that is over.
             true
         };
-        if !worth_a_line {
+        if !should_log {
             topic.unlogged_faults += u64::from(is_fault);
             return;
         }
@@ -64,7 +64,7 @@ impl LogLimiter {
             count => format!("{notice} (after {count} more failures that were not logged)"),
         };
         self.lines.push((notice.level(), line));
-        (topic.said, topic.said_at) = (Some(notice), now);
+        (topic.logged, topic.logged_at) = (Some(notice), now);
     }
 
     pub fn last_fault(&self) -> Option<(String, Time)> {
@@ -83,22 +83,22 @@ impl LogLimiter {
 }
 
 impl TopicState {
-    fn pay(&mut self, burst_lines: u32, now: Time) -> bool {
-        let paid_until = self.paid_until.max(now) + LINE_INTERVAL;
-        let affordable = paid_until <= now + burst_lines * LINE_INTERVAL;
-        if affordable {
-            self.paid_until = paid_until;
+    fn take_from_bucket(&mut self, burst_lines: u32, now: Time) -> bool {
+        let bucket_full_at = self.bucket_full_at.max(now) + LINE_INTERVAL;
+        let is_allowed = bucket_full_at <= now + burst_lines * LINE_INTERVAL;
+        if is_allowed {
+            self.bucket_full_at = bucket_full_at;
         }
-        affordable
+        is_allowed
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::report::Failure;
+    use crate::report::QpFailure;
 
-    const FAULT: Notice = Notice::QueuePairFailed(Failure::Stalled);
+    const FAULT: Notice = Notice::QueuePairFailed(QpFailure::Stalled);
 
     fn levels(log: &mut LogLimiter) -> Vec<Level> {
         log.take_lines().iter().map(|line| line.0).collect()

@@ -11,7 +11,7 @@ use std::env;
 use std::path::PathBuf;
 
 pub(crate) use limiter::LogLimiter;
-pub(crate) use notice::{Breakage, Cause, Failure, Level, Notice, PathFault, Refusal};
+pub(crate) use notice::{Cause, EndpointFault, Level, Notice, PathFault, QpFailure, Refusal};
 pub(crate) use snapshot::{Profile, Report, Statistic};
 pub(crate) use status::{
     Buffers, Counters, DropCause, Drops, FailoverStatus, Link, PathState, Status,

@@ -28,7 +28,7 @@ pub(crate) enum Topic {
     Peers,
     QueuePair,
     FrameSize,
-    Strangers,
+    ForeignFrames,
     Keys,
     Crypto,
     Failover,
@@ -63,7 +63,7 @@ pub(crate) enum Notice {
     PortDown {
         local: IpAddr,
     },
-    Rebuilding(Breakage),
+    Rebuilding(EndpointFault),
     PortReady {
         local: IpAddr,
         device: String,
@@ -73,7 +73,7 @@ pub(crate) enum Notice {
     GroupLost {
         group: IpAddr,
         cause: Cause,
-        bridged: bool,
+        has_record: bool,
     },
     GroupRefused {
         group: IpAddr,
@@ -99,7 +99,7 @@ pub(crate) enum Notice {
     PeerAnswers {
         peer: IpAddr,
     },
-    QueuePairFailed(Failure),
+    QueuePairFailed(QpFailure),
     QueuePairWorks,
     Oversize {
         mtu: u16,
@@ -157,7 +157,7 @@ pub(crate) enum Cause {
 
 /// Why a path's endpoint must be destroyed, and its port opened again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Breakage {
+pub(crate) enum EndpointFault {
     Call(Error),
     DeviceGone,
     AddressMoved,
@@ -166,7 +166,7 @@ pub(crate) enum Breakage {
 
 /// Why a queue pair may need reviving.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Failure {
+pub(crate) enum QpFailure {
     Call(Error),
     /// An `ibv_wc_status`.
     Completion(u32),
@@ -209,7 +209,7 @@ impl Notice {
                 reason:
                     Refusal::Malformed | Refusal::Foreign | Refusal::Unlisted | Refusal::StrayToken,
                 ..
-            } => Topic::Strangers,
+            } => Topic::ForeignFrames,
             Self::Refused { .. } => Topic::Keys,
             Self::CryptoFailed(_) => Topic::Crypto,
             Self::PathFailed(_) | Self::PathArmed => Topic::Failover,
@@ -251,7 +251,7 @@ impl Notice {
     }
 
     /// Whether no line will say that the fault is over.
-    pub fn has_no_end(&self) -> bool {
+    pub fn never_clears(&self) -> bool {
         matches!(self, Self::Refused { .. } | Self::CryptoFailed(_))
     }
 
@@ -287,7 +287,7 @@ impl fmt::Display for Notice {
                 "the RDMA port of {local} is down; waiting for it. Check the cable, the \
                  interface and, on InfiniBand, the subnet manager"
             ),
-            Self::Rebuilding(breakage) => write!(f, "{breakage}; opening the port again"),
+            Self::Rebuilding(fault) => write!(f, "{fault}; opening the port again"),
             Self::PortReady {
                 local,
                 device,
@@ -299,7 +299,7 @@ impl fmt::Display for Notice {
             Self::GroupLost {
                 group,
                 cause,
-                bridged,
+                has_record,
             } => {
                 let remedy = match cause {
                     Cause::Call(Error {
@@ -310,7 +310,7 @@ impl fmt::Display for Notice {
                     _ => cause
                         .remedy("If this lasts, check the subnet manager and the IPoIB interface"),
                 };
-                let meanwhile = if *bridged {
+                let meanwhile = if *has_record {
                     ", and using the last group record"
                 } else {
                     ""
@@ -467,7 +467,7 @@ impl fmt::Display for Cause {
     }
 }
 
-impl fmt::Display for Breakage {
+impl fmt::Display for EndpointFault {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Call(error) => error.fmt(f),
@@ -478,7 +478,7 @@ impl fmt::Display for Breakage {
     }
 }
 
-impl fmt::Display for Failure {
+impl fmt::Display for QpFailure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Call(error) => error.fmt(f),

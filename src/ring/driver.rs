@@ -363,12 +363,12 @@ impl<W: Worker, H: Host> Driver<W, H> {
 
     /// Runs `action` under the lock, and then logs what it had to say.
     fn step<T>(&self, action: impl FnOnce(&mut State<W>) -> T) -> Option<T> {
-        let mut protector = self.lock();
-        let state = protector.as_mut()?;
+        let mut guard = self.lock();
+        let state = guard.as_mut()?;
         let result = action(state);
         if state.ring.has_log_lines() {
             let lines = state.ring.take_log_lines();
-            drop(protector);
+            drop(guard);
             self.log(lines);
         }
         Some(result)

@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use super::inbox::{Delivery, Message, Slots};
 use super::membership::Addressee;
-use super::screening::Sighting;
+use super::screening::Arrival;
 use super::state::Ring;
 use crate::fabric::Traffic;
 use crate::path::{Datagram, Worker};
@@ -34,14 +34,14 @@ impl<W: Worker> Ring<W> {
         } else {
             self.filter_token(index, datagram, traffic, bytes)
         };
-        let carrier = &mut self.routing.paths[index];
-        if passes.inspect_err(|&cause| carrier.refuse(cause, datagram.ip)) != Ok(true) {
-            carrier.recycle(message.storage);
+        let ring_path = &mut self.routing.paths[index];
+        if passes.inspect_err(|&cause| ring_path.refuse(cause, datagram.ip)) != Ok(true) {
+            ring_path.recycle(message.storage);
             return None;
         }
         Some(Delivery {
             path: Some(index),
-            from: datagram.ip.unwrap_or(carrier.path.config.group),
+            from: datagram.ip.unwrap_or(ring_path.path.config.group),
             kind: dialect.kind(bytes),
             message,
         })
@@ -67,7 +67,7 @@ impl<W: Worker> Ring<W> {
         let Some(address) = self.address_to_screen(index, datagram, node) else {
             return true;
         };
-        let seen = Sighting {
+        let arrival = Arrival {
             node,
             address,
             is_member: self.membership.has(node),
@@ -75,7 +75,7 @@ impl<W: Worker> Ring<W> {
             message,
         };
         let peers = &mut self.peers;
-        let is_admitted = (self.screening).admit(peers, &seen, &mut self.drops, self.now);
+        let is_admitted = (self.screening).admit(peers, &arrival, &mut self.drops, self.now);
         if !is_admitted && !peers.candidate(address).is_some_and(|it| it.is_refusing()) {
             self.on_multicast(datagram.source);
         }

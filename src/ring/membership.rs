@@ -60,7 +60,7 @@ impl Membership {
             (Some(Token::Commit(commit)), ring)
                 if ring.as_ref().is_none_or(|ring| ring.id != commit.ring) =>
             {
-                self.ring = self.place_in(commit).map(|(index, predecessor)| Layout {
+                self.ring = self.position_in(commit).map(|(index, predecessor)| Layout {
                     id: commit.ring,
                     members: commit.members(self.ring_number).collect(),
                     predecessor,
@@ -83,7 +83,7 @@ impl Membership {
     }
 
     /// This node's index in the commit token's member list, and the member before it.
-    fn place_in(&self, commit: Commit<'_>) -> Option<(usize, Member)> {
+    fn position_in(&self, commit: Commit<'_>) -> Option<(usize, Member)> {
         let (us, members) = (self.us?, || commit.members(self.ring_number));
         let index = members().position(|member| member == us)?;
         Some((
@@ -114,7 +114,7 @@ impl Membership {
 
     /// The commit token's sender, or `None` unless this node is the token's next stop.
     fn commit_sender(&self, commit: Commit<'_>) -> Option<Member> {
-        let (index, predecessor) = self.place_in(commit)?;
+        let (index, predecessor) = self.position_in(commit)?;
         let is_next = if commit.visited < commit.size {
             index == commit.visited
         } else {
@@ -131,10 +131,10 @@ impl Membership {
     /// Whether the node was in the last ring that formed. Before corosync 3, nodes can share an id.
     pub fn has(&self, node: Member) -> bool {
         let first = self.confirmed.partition_point(|member| member.id < node.id);
-        let mut namesakes = self.confirmed[first..]
+        let mut same_id = self.confirmed[first..]
             .iter()
             .take_while(|it| it.id == node.id);
-        namesakes.any(|member| *member == node)
+        same_id.any(|member| *member == node)
     }
 
     /// Whether the frame is a member's data in the present ring, which stalls without it.

@@ -3,7 +3,7 @@
 //! totemiba sends the last datagram of a burst as solicited, so that a burst can be one wake-up.
 //! Upstream's nodes solicit nothing, and may share a ring on 1.4 and 2.x. There a node waits for
 //! solicited datagrams only while the ring is busy and its predecessor runs totemiba. The others
-//! are then read with the next token at the latest, or after [`PATIENCE`] if no token comes.
+//! are then read with the next token at the latest, or after [`MAX_DELAY`] if no token comes.
 
 use std::time::Duration;
 
@@ -15,7 +15,7 @@ use crate::wire::totem::Dialect;
 /// With fewer data frames in a rotation there is nothing to save.
 const BUSY_FRAMES: u32 = 4;
 /// How long an unsolicited datagram may wait: as long as Totem waits before it repeats a join.
-const PATIENCE: Duration = Duration::from_millis(50);
+const MAX_DELAY: Duration = Duration::from_millis(50);
 
 pub(super) struct Moderation {
     /// What wakes the loop, if the configuration alone decides that.
@@ -58,7 +58,7 @@ impl Moderation {
         self.predecessor_is_ours &= self.predecessor.replace(from) == Some(from);
         let is_busy = std::mem::take(&mut self.frames_since_token) >= BUSY_FRAMES;
         self.until = if is_busy && self.predecessor_is_ours && self.fixed.is_none() {
-            Some(now + PATIENCE)
+            Some(now + MAX_DELAY)
         } else {
             self.until.map(|_| now)
         };
@@ -82,7 +82,7 @@ impl Moderation {
             return (self.fixed.unwrap_or(Wake::Any), None);
         };
         // Moving the alarm is a system call, so the alarm is moved only when it is near.
-        if self.alarm == until || self.alarm > now + PATIENCE / 2 {
+        if self.alarm == until || self.alarm > now + MAX_DELAY / 2 {
             return (Wake::Solicited, None);
         }
         self.alarm = until;
@@ -112,12 +112,12 @@ mod tests {
     fn busy() -> Moderation {
         let mut moderation = moderation(Dialect::V2);
         (0..2).for_each(|_| rotation(&mut moderation, &[1; 4]));
-        assert_eq!(moderation.tick(NOW), (Wake::Solicited, Some(PATIENCE)));
+        assert_eq!(moderation.tick(NOW), (Wake::Solicited, Some(MAX_DELAY)));
         moderation
     }
 
     #[test]
-    fn corosync_3_always_waits_for_marks_and_needs_no_alarm() {
+    fn corosync_3_always_waits_for_solicited_datagrams_and_needs_no_alarm() {
         let mut moderation = moderation(Dialect::V3);
         for senders in [&[][..], &[1; 4], &[]] {
             rotation(&mut moderation, senders);
@@ -145,7 +145,10 @@ mod tests {
     #[test]
     fn an_alarm_that_is_right_is_not_set_again() {
         let mut moderation = busy();
-        assert_eq!(moderation.tick(NOW + PATIENCE / 2), (Wake::Solicited, None));
-        assert_eq!(moderation.tick(NOW + PATIENCE), (Wake::Any, None));
+        assert_eq!(
+            moderation.tick(NOW + MAX_DELAY / 2),
+            (Wake::Solicited, None)
+        );
+        assert_eq!(moderation.tick(NOW + MAX_DELAY), (Wake::Any, None));
     }
 }

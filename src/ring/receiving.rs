@@ -2,7 +2,7 @@
 
 use std::net::Ipv4Addr;
 
-use super::failover::hears_prober_besides;
+use super::failover::hears_third_node;
 use super::inbox::{Delivery, Message, Slots};
 use super::ring_path::Received;
 use super::state::{Ring, Start};
@@ -60,12 +60,12 @@ impl<W: Worker> Ring<W> {
             _ => {}
         }
         self.routing.relay(index, source, delivery.message.bytes());
-        let carrier = &mut self.routing.paths[index];
-        if delivery.slot_of().is_some() || carrier.framing.can_spare_buffer() {
+        let ring_path = &mut self.routing.paths[index];
+        if delivery.slot_of().is_some() || ring_path.framing.can_spare_buffer() {
             self.inbox.multicasts.push_back(delivery);
         } else {
-            carrier.refuse(DropCause::NoBuffer, None);
-            carrier.recycle(delivery.message.storage);
+            ring_path.refuse(DropCause::NoBuffer, None);
+            ring_path.recycle(delivery.message.storage);
         }
     }
 
@@ -120,12 +120,12 @@ impl<W: Worker> Ring<W> {
 
     fn on_tunnel(&mut self, index: usize, datagram: &Datagram, frame: &[u8]) {
         let us = self.routing.failover.as_ref().map(|failover| failover.us);
-        let carrier = &mut self.routing.paths[index];
-        let tunnelled = tunnel::unwrap(frame, carrier.path.config.port);
+        let ring_path = &mut self.routing.paths[index];
+        let tunnelled = tunnel::unwrap(frame, ring_path.path.config.port);
         let Some((_, token)) = tunnelled.filter(|(target, _)| Some(*target) == us) else {
             return self.routing.relay(index, datagram.source, frame);
         };
-        if let Some(token) = carrier.copy(token)
+        if let Some(token) = ring_path.copy(token)
             && let Some(token) = self.filter(index, datagram, Traffic::Unicast, token)
         {
             self.on_token(index, Traffic::Multicast, token);
@@ -141,7 +141,7 @@ impl<W: Worker> Ring<W> {
             return;
         }
         let hears_third = match self.routing.failover {
-            Some(_) => hears_prober_besides(&self.peers, asker),
+            Some(_) => hears_third_node(&self.peers, asker),
             None => (self.peers.last_multicast_besides(asker))
                 .is_some_and(|heard_at| self.watchdog.is_recent(heard_at, self.now)),
         };

@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use super::failover::{Failover, Verdict};
+use super::failover::{Actions, Failover};
 use super::peers::Peers;
 use super::ring_path::RingPath;
 use crate::fabric::{MTU_MAX, SourceAddress};
@@ -60,23 +60,23 @@ impl<W: Worker> Routing<W> {
     pub fn tick(&mut self, peers: &mut Peers, now: Time) {
         let up = self.failover.is_some().then(|| self.up());
         if let Some((failover, up)) = self.failover.as_mut().zip(up) {
-            let verdict = failover.tick(peers, up, now);
-            self.carry_out(verdict, peers);
+            let actions = failover.tick(peers, up, now);
+            self.perform(actions, peers);
         }
     }
 
-    fn carry_out(&mut self, verdict: Verdict, peers: &Peers) {
-        let notices = verdict.notices.into_iter().enumerate();
+    fn perform(&mut self, actions: Actions, peers: &Peers) {
+        let notices = actions.notices.into_iter().enumerate();
         let notices = notices.filter_map(|(index, notice)| Some((index, notice?)));
-        for (index, notice) in notices.chain(verdict.migration) {
+        for (index, notice) in notices.chain(actions.migration) {
             self.paths[index].path.report(notice);
         }
-        for RingPath { path, target, .. } in self.among(verdict.retry) {
+        for RingPath { path, target, .. } in self.among(actions.retry) {
             path.inspect();
             target.refresh();
         }
-        (self.among(verdict.resolve_again)).for_each(|it| it.target.resolve_again());
-        self.among(verdict.rejoin).for_each(|it| it.path.rejoin());
+        (self.among(actions.resolve_again)).for_each(|it| it.target.resolve_again());
+        self.among(actions.rejoin).for_each(|it| it.path.rejoin());
         let Some(failover) = &self.failover else {
             return;
         };
@@ -85,7 +85,7 @@ impl<W: Worker> Routing<W> {
         {
             self.paths[1].set_target(Some(peer));
         }
-        if verdict.probe {
+        if actions.probe {
             let alternate = self.paths[1].path.local;
             for (index, it) in self.paths.iter_mut().enumerate() {
                 let port = it.path.config.port;
@@ -96,7 +96,7 @@ impl<W: Worker> Routing<W> {
                 }
             }
         }
-        if verdict.resend_token && !self.last_token.is_empty() {
+        if actions.resend_token && !self.last_token.is_empty() {
             self.route_last_token(false);
         }
     }

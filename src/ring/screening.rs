@@ -15,22 +15,22 @@
 use std::net::IpAddr;
 use std::time::Duration;
 
-use super::peers::{Candidate, Peers, Standing};
+use super::peers::{Candidate, Peers, Reachability};
 use crate::fabric::MTU_MAX;
-use crate::path::{Failed, Path, Purpose, Resolution, Worker};
+use crate::path::{Path, Purpose, Resolution, ResolveError, Worker};
 use crate::report::{DropCause, Drops, Notice};
 use crate::time::{Time, is_due};
 use crate::wire::totem::Member;
 
 const REPLY_TIMEOUT: Duration = Duration::from_millis(200);
 /// The backoff doubles with each refusal. The first may only mean that the node is starting.
-const FIRST_PAUSE: Duration = Duration::from_millis(100);
-const MAX_PAUSE: Duration = Duration::from_secs(1);
+const FIRST_BACKOFF: Duration = Duration::from_millis(100);
+const MAX_BACKOFF: Duration = Duration::from_secs(1);
 /// A refusal no longer holds after this many requests in a row that got no reply at all.
 const UNANSWERED_MAX: u8 = 3;
 
 /// A received message that can start a membership round.
-pub(super) struct Sighting<'a> {
+pub(super) struct Arrival<'a> {
     pub node: Member,
     /// The node's address on path 0.
     pub address: IpAddr,
@@ -63,19 +63,19 @@ impl Screening {
     pub fn admit(
         &self,
         peers: &mut Peers,
-        seen: &Sighting<'_>,
+        arrival: &Arrival<'_>,
         drops: &mut Drops,
         now: Time,
     ) -> bool {
-        let Some(candidate) = self.candidate(peers, seen, now) else {
+        let Some(candidate) = self.candidate(peers, arrival, now) else {
             return true;
         };
         candidate.last_heard = now;
-        candidate.ignores_us &= !seen.is_join;
+        candidate.ignores_us &= !arrival.is_join;
         let mut is_suspect = candidate.is_refusing() || candidate.ignores_us;
-        if seen.is_join {
+        if arrival.is_join {
             // Members also send joins throughout the consensus timeout that follows a node's death.
-            let allowance = match !self.all_peers_are_ours && seen.is_member {
+            let allowance = match !self.all_peers_are_ours && arrival.is_member {
                 true => self.token_timeout * 9 / 4,
                 false => self.token_timeout / 2,
             };
@@ -89,7 +89,7 @@ impl Screening {
         if candidate.is_admitted(now) {
             return true;
         }
-        let copy = (seen.message.len() <= MTU_MAX).then(|| seen.message.to_vec());
+        let copy = (arrival.message.len() <= MTU_MAX).then(|| arrival.message.to_vec());
         let lost = usize::from(copy.is_none()) + usize::from(candidate.held.is_some());
         drops.add(DropCause::Foreign, lost);
         candidate.held = copy;
@@ -100,25 +100,25 @@ impl Screening {
     fn candidate<'a>(
         &self,
         peers: &'a mut Peers,
-        seen: &Sighting<'_>,
+        arrival: &Arrival<'_>,
         now: Time,
     ) -> Option<&'a mut Candidate> {
         // A node that has been silent for this long may have been restarted with other settings.
         let is_current = |it: &mut Candidate| now < it.last_heard + self.token_timeout * 4;
-        if !peers.candidate(seen.address).is_some_and(is_current) {
+        if !peers.candidate(arrival.address).is_some_and(is_current) {
             peers.retain_candidates(is_current);
-            if seen.is_member && !seen.is_join {
+            if arrival.is_member && !arrival.is_join {
                 return None;
             }
-            let mut candidate = Candidate::new(seen.node, seen.address, now);
-            if self.all_peers_are_ours && !seen.is_member {
+            let mut candidate = Candidate::new(arrival.node, arrival.address, now);
+            if self.all_peers_are_ours && !arrival.is_member {
                 // The wait must end before nodes that have admitted the sender give up consensus.
-                let until = now + MAX_PAUSE.min(self.token_timeout / 2);
-                (candidate.standing, candidate.needs_request) = (Standing::Awaited(until), true);
+                let until = now + MAX_BACKOFF.min(self.token_timeout / 2);
+                (candidate.state, candidate.needs_request) = (Reachability::Awaited(until), true);
             }
             peers.add_candidate(candidate);
         }
-        peers.candidate(seen.address)
+        peers.candidate(arrival.address)
     }
 
     /// Call this when the host has sent the first commit token of a ring.
@@ -137,8 +137,8 @@ impl Screening {
         peers.retain_candidates(|it| {
             let was_silent =
                 it.joins.take().is_none() && now >= it.first_heard + self.token_timeout;
-            it.ignores_us = was_silent && it.standing == Standing::Unknown;
-            let is_settled = it.standing == Standing::Answered || !it.is_admitted(now);
+            it.ignores_us = was_silent && it.state == Reachability::Unknown;
+            let is_settled = it.state == Reachability::Answered || !it.is_admitted(now);
             !is_member(it.node) && (it.ignores_us || is_settled)
         });
         if self.asked.is_some_and(|it| peers.candidate(it).is_none()) {
@@ -174,8 +174,8 @@ impl Screening {
         let Some(address) = asked.filter(is_harmless).map(|it| it.address) else {
             return self.abandon(path, peers);
         };
-        if let Err(failed) = path.resolve(Purpose::Screening, address, REPLY_TIMEOUT) {
-            self.on_resolved(path, peers, Err(failed));
+        if let Err(error) = path.resolve(Purpose::Screening, address, REPLY_TIMEOUT) {
+            self.on_resolved(path, peers, Err(error));
         }
     }
 
@@ -183,26 +183,26 @@ impl Screening {
         &mut self,
         path: &mut Path<W>,
         peers: &mut Peers,
-        result: Result<(), Failed>,
+        result: Result<(), ResolveError>,
     ) {
         let Some(candidate) = self.take_asked(peers) else {
             return;
         };
         let (peer, port, now) = (candidate.address, path.config.port, path.now());
-        let refusing = |refusals, unanswered| Standing::Refusing {
+        let refusing = |refusals, unanswered| Reachability::Refusing {
             refusals,
             unanswered,
         };
-        let (standing, pause) = match (result, candidate.standing) {
+        let (state, backoff) = match (result, candidate.state) {
             (Ok(()), before) => {
-                if matches!(before, Standing::Refusing { refusals: 2.., .. }) {
+                if matches!(before, Reachability::Refusing { refusals: 2.., .. }) {
                     path.report(Notice::PeerAnswers { peer });
                 }
-                (Standing::Answered, self.token_timeout * 4)
+                (Reachability::Answered, self.token_timeout * 4)
             }
-            (Err(failed), before) if failed.is_refusal() => {
+            (Err(error), before) if error.is_refusal() => {
                 let refusals = match before {
-                    Standing::Refusing { refusals, .. } => refusals.saturating_add(1),
+                    Reachability::Refusing { refusals, .. } => refusals.saturating_add(1),
                     _ => 1,
                 };
                 if refusals == 2 {
@@ -211,27 +211,27 @@ impl Screening {
                 if candidate.held.take().is_some() {
                     path.counters.drops.count(DropCause::Foreign);
                 }
-                let pause = FIRST_PAUSE * 2_u32.pow((refusals - 1).min(4).into());
-                (refusing(refusals, 0), pause.min(MAX_PAUSE))
+                let backoff = FIRST_BACKOFF * 2_u32.pow((refusals - 1).min(4).into());
+                (refusing(refusals, 0), backoff.min(MAX_BACKOFF))
             }
             // A refusal outlasts a failure to find a route: no token would get there either.
             (
-                Err(failed),
-                Standing::Refusing {
+                Err(error),
+                Reachability::Refusing {
                     refusals,
                     unanswered,
                 },
-            ) => match unanswered + u8::from(failed.is_unanswered()) {
-                UNANSWERED_MAX => (Standing::Unknown, self.token_timeout),
-                unanswered => (refusing(refusals, unanswered), FIRST_PAUSE),
+            ) => match unanswered + u8::from(error.is_unanswered()) {
+                UNANSWERED_MAX => (Reachability::Unknown, self.token_timeout),
+                unanswered => (refusing(refusals, unanswered), FIRST_BACKOFF),
             },
-            (Err(_), Standing::Awaited(until)) if now + FIRST_PAUSE < until => {
+            (Err(_), Reachability::Awaited(until)) if now + FIRST_BACKOFF < until => {
                 candidate.needs_request = true;
-                (candidate.standing, FIRST_PAUSE)
+                (candidate.state, FIRST_BACKOFF)
             }
-            (Err(_), _) => (Standing::Unknown, self.token_timeout),
+            (Err(_), _) => (Reachability::Unknown, self.token_timeout),
         };
-        (candidate.standing, candidate.not_before) = (standing, now + pause);
+        (candidate.state, candidate.not_before) = (state, now + backoff);
     }
 
     fn take_asked<'a>(&mut self, peers: &'a mut Peers) -> Option<&'a mut Candidate> {

@@ -11,7 +11,7 @@ use std::time::Duration;
 use super::outbound::stage;
 use crate::fabric::{LinkLayer, MTU_MAX, Remote, Route};
 use crate::framing::Framing;
-use crate::path::{Answer, Failed, Path, Purpose, Resolution, To, Worker};
+use crate::path::{Answer, Path, Purpose, Resolution, ResolveError, To, Worker};
 use crate::report::{Cause, DropCause, Notice};
 use crate::time::{Time, earliest, is_due};
 use crate::wire::address_bytes;
@@ -24,7 +24,7 @@ const MAX_REPLY_TIMEOUT: Duration = Duration::from_millis(1600);
 /// for each node that cancels the hold. Its retransmit timer is never shorter than 30 ms.
 const PROMPT_REPEAT: Duration = Duration::from_millis(25);
 /// The retry interval for a token that found the send queue full, as no completion wakes the loop.
-const ROOM_INTERVAL: Duration = Duration::from_millis(5);
+const QUEUE_FULL_RETRY: Duration = Duration::from_millis(5);
 
 #[derive(Default)]
 pub(super) struct Target {
@@ -45,7 +45,7 @@ pub(super) struct Target {
     token: Vec<u8>,
     token_first_sent: Time,
     /// Whether to send `token` again after a resolution, as it was held back or seems to be lost.
-    token_in_doubt: bool,
+    needs_resend: bool,
     /// When to retry a token that found the send queue full.
     token_retry: Option<Time>,
 }
@@ -135,7 +135,7 @@ impl Target {
             self.token_first_sent = path.now();
         }
         if path.remote(To::Target).is_none() {
-            (self.token_in_doubt, self.needs_resolution) = (true, true);
+            (self.needs_resend, self.needs_resolution) = (true, true);
             return true;
         }
         // Sends to a stale address succeed, so the host's repeat is the only sign of one.
@@ -145,7 +145,7 @@ impl Target {
             path.check_port();
         }
         let taken = self.stage_token(path, framing);
-        self.token_in_doubt = is_repeat || !taken;
+        self.needs_resend = is_repeat || !taken;
         taken
     }
 
@@ -154,7 +154,7 @@ impl Target {
         self.token_retry = None;
         match stage(path, framing, To::Target, &self.token) {
             Ok(()) => {}
-            Err(DropCause::SendQueue) => self.token_retry = Some(path.now() + ROOM_INTERVAL),
+            Err(DropCause::SendQueue) => self.token_retry = Some(path.now() + QUEUE_FULL_RETRY),
             Err(cause) => {
                 path.counters.drops.count(cause);
                 return false;
@@ -182,7 +182,7 @@ impl Target {
         join_qpn: impl FnOnce(IpAddr) -> Option<u32>,
     ) {
         if is_due(self.token_retry, path.now()) {
-            self.token_in_doubt |= !self.stage_token(path, framing);
+            self.needs_resend |= !self.stage_token(path, framing);
         }
         let is_step_due = is_due(self.resolution_deadline(path), path.now());
         let Some(peer) = self.peer.filter(|_| is_step_due) else {
@@ -196,8 +196,8 @@ impl Target {
             self.is_ours = true;
             return path.set_target(peer, remote);
         }
-        if let Err(failed) = path.resolve(Purpose::Target, peer, self.reply_timeout()) {
-            self.on_resolved(path, Err(failed));
+        if let Err(error) = path.resolve(Purpose::Target, peer, self.reply_timeout()) {
+            self.on_resolved(path, Err(error));
         }
     }
 
@@ -205,10 +205,14 @@ impl Target {
         self.attempts.reply_timeout.unwrap_or(FIRST_REPLY_TIMEOUT)
     }
 
-    pub fn on_resolved<W: Worker>(&mut self, path: &mut Path<W>, result: Result<Answer, Failed>) {
+    pub fn on_resolved<W: Worker>(
+        &mut self,
+        path: &mut Path<W>,
+        result: Result<Answer, ResolveError>,
+    ) {
         match (self.peer, result) {
             (Some(peer), Ok(answer)) => self.on_answer(path, peer, answer),
-            (Some(peer), Err(failed)) => self.on_failure(path, peer, failed),
+            (Some(peer), Err(error)) => self.on_failure(path, peer, error),
             (None, _) => {}
         }
     }
@@ -229,9 +233,9 @@ impl Target {
         path.set_target(peer, answer.remote);
     }
 
-    fn on_failure<W: Worker>(&mut self, path: &mut Path<W>, peer: IpAddr, failed: Failed) {
-        let cause = failed.cause;
-        self.attempts.last_unanswered = failed.is_unanswered();
+    fn on_failure<W: Worker>(&mut self, path: &mut Path<W>, peer: IpAddr, error: ResolveError) {
+        let cause = error.cause;
+        self.attempts.last_unanswered = error.is_unanswered();
         if cause == Cause::NoAnswer {
             self.attempts.reply_timeout = Some(MAX_REPLY_TIMEOUT.min(2 * self.reply_timeout()));
             self.not_before = path.now();
@@ -246,8 +250,8 @@ impl Target {
 
     /// Call this when the peer has a new address handle. `moved` is whether that leads elsewhere.
     pub fn on_ready<W: Worker>(&mut self, path: &mut Path<W>, framing: &mut Framing, moved: bool) {
-        if (moved || self.token_in_doubt) && !self.token.is_empty() {
-            self.token_in_doubt = !self.stage_token(path, framing);
+        if (moved || self.needs_resend) && !self.token.is_empty() {
+            self.needs_resend = !self.stage_token(path, framing);
         }
         (self.needs_resolution, self.not_before) = (false, path.now() + RETRY_INTERVAL);
         (self.attempts.any_failed, self.attempts.reply_timeout) = (false, None);

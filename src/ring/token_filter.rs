@@ -15,19 +15,19 @@ pub(super) struct TokenFilter {
     token: Vec<u8>,
     until: Time,
     /// Where the token has arrived so far, indexed by path and by [`Traffic`].
-    came_by: [[bool; 2]; 2],
+    seen_on: [[bool; 2]; 2],
 }
 
 impl TokenFilter {
     pub fn is_copy(&mut self, token: &[u8], path: usize, traffic: Traffic, now: Time) -> bool {
         let is_copy =
-            token == self.token && now < self.until && !self.came_by[path][traffic as usize];
+            token == self.token && now < self.until && !self.seen_on[path][traffic as usize];
         if !is_copy {
             token.clone_into(&mut self.token);
             self.until = now + COPY_WINDOW;
-            self.came_by = Default::default();
+            self.seen_on = Default::default();
         }
-        self.came_by[path][traffic as usize] = true;
+        self.seen_on[path][traffic as usize] = true;
         is_copy
     }
 }
@@ -37,7 +37,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_a_prompt_repeat_by_another_way_is_a_copy() {
+    fn only_a_prompt_repeat_by_another_route_is_a_copy() {
         let mut filter = TokenFilter::default();
         for (token, path, traffic, ms, is_copy) in [
             (b"a", 0, Traffic::Unicast, 1000, false),

@@ -26,7 +26,7 @@ const MAX_SESSIONS: usize = 1024;
 const MAX_UNCONFIRMED_KEYS: usize = 64;
 const HELLO_INTERVAL: Duration = Duration::from_millis(5);
 /// The delays before the hellos that follow a group join. Switches may not forward the first yet.
-const INTRODUCTIONS: [Duration; 3] = [
+const ANNOUNCEMENT_DELAYS: [Duration; 3] = [
     Duration::from_millis(30),
     Duration::from_millis(60),
     Duration::from_millis(120),
@@ -49,10 +49,10 @@ pub(crate) struct Protector {
     unconfirmed: VecDeque<Opener>,
     /// The sessions for which a hello must carry a note, each listed once.
     queue: VecDeque<SessionId>,
-    challenges_set: u64,
+    challenge_count: u64,
     next_hello: Time,
     /// Which of the hellos after a group join is next, and when it is due.
-    introduction: Option<(usize, Time)>,
+    announcement: Option<(usize, Time)>,
     /// OpenSSL's latest error, until it is taken for the log.
     pub failure: Option<String>,
 }
@@ -73,9 +73,9 @@ impl Protector {
             sessions: BTreeMap::new(),
             unconfirmed: VecDeque::new(),
             queue: VecDeque::new(),
-            challenges_set: 0,
+            challenge_count: 0,
             next_hello: Time::ZERO,
-            introduction: None,
+            announcement: None,
             failure: None,
         })
     }
@@ -83,7 +83,7 @@ impl Protector {
     /// `parts` must fit the port with the overhead.
     pub fn seal(&mut self, stream: Stream, parts: [&[u8]; 2]) -> Option<&[u8]> {
         let sealed = self.sealer.seal(stream, parts, &mut self.sealed[..]);
-        note_failure(&mut self.failure, sealed).ok()
+        record_failure(&mut self.failure, sealed).ok()
     }
 
     /// Writes the content to the start of `out`. `stream` is the one on which the frame came.
@@ -137,7 +137,7 @@ impl Protector {
     ) -> Result<(), DropCause> {
         let id = KeyId::new(envelope.session, stream, envelope.counter);
         let mut open = |opener: &mut Opener, failure: &mut Option<String>| {
-            let is_authentic = note_failure(failure, opener.try_open(frame, stream, out))?;
+            let is_authentic = record_failure(failure, opener.try_open(frame, stream, out))?;
             is_authentic.then_some(()).ok_or(DropCause::Forged)
         };
         if let Some(session) = self.sessions.get_mut(&id.session) {
@@ -171,7 +171,7 @@ impl Protector {
             return Ok(index);
         }
         let opener = Opener::new(&self.key.authkey, self.scope, id);
-        let opener = note_failure(&mut self.failure, opener)?;
+        let opener = record_failure(&mut self.failure, opener)?;
         if self.unconfirmed.len() == MAX_UNCONFIRMED_KEYS {
             self.unconfirmed.pop_front();
         }
@@ -188,23 +188,23 @@ impl Protector {
 
     /// Schedules the hellos that follow a group join. Peers challenge only a session that they
     /// hear, so without these a handshake would wait for the host's next message, and lose that.
-    pub fn introduce(&mut self, now: Time) {
-        self.introduction = Some((0, now + INTRODUCTIONS[0]));
+    pub fn announce(&mut self, now: Time) {
+        self.announcement = Some((0, now + ANNOUNCEMENT_DELAYS[0]));
     }
 
     pub fn deadline(&self) -> Option<Time> {
         if !self.queue.is_empty() {
             return Some(self.next_hello);
         }
-        self.introduction.map(|(_, due)| due.max(self.next_hello))
+        self.announcement.map(|(_, due)| due.max(self.next_hello))
     }
 
-    fn take_introduction(&mut self, now: Time) -> bool {
-        let Some((index, _)) = self.introduction.filter(|&(_, due)| now >= due) else {
+    fn take_announcement(&mut self, now: Time) -> bool {
+        let Some((index, _)) = self.announcement.filter(|&(_, due)| now >= due) else {
             return false;
         };
-        let pause = INTRODUCTIONS.get(index + 1);
-        self.introduction = pause.map(|&pause| (index + 1, now + pause));
+        let delay = ANNOUNCEMENT_DELAYS.get(index + 1);
+        self.announcement = delay.map(|&delay| (index + 1, now + delay));
         true
     }
 
@@ -217,12 +217,12 @@ impl Protector {
         {
             let session = self.sessions.get_mut(&id)?;
             session.queued = false;
-            if let Some(note) = session.note(id, &mut self.challenges_set, now) {
+            if let Some(note) = session.note(id, &mut self.challenge_count, now) {
                 notes[count] = note.encode();
                 count += 1;
             }
         }
-        if !self.take_introduction(now) && count == 0 {
+        if !self.take_announcement(now) && count == 0 {
             return None;
         }
         self.next_hello = now + HELLO_INTERVAL;
@@ -237,7 +237,7 @@ impl Protector {
 }
 
 /// Keeps an error for the log. The cause is `NoBuffer`, as OpenSSL mostly fails for want of memory.
-fn note_failure<T>(
+fn record_failure<T>(
     failure: &mut Option<String>,
     result: Result<T, impl Display>,
 ) -> Result<T, DropCause> {

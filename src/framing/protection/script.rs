@@ -99,8 +99,8 @@ impl Fabric {
                 *protector = start(self.starts);
                 self.starts += 1;
             }
-            14 => protector.introduce(self.now),
-            _ => self.send_nonsense(node, first, second, rest),
+            14 => protector.announce(self.now),
+            _ => self.send_bogus_hello(node, first, second, rest),
         }
     }
 
@@ -147,7 +147,7 @@ impl Fabric {
 
     /// Sends an authentic hello with any counter, address and notes. Its echoes are higher than any
     /// challenge, so it must be refused.
-    fn send_nonsense(&mut self, node: u8, len: u8, epochs: u8, bytes: &[u8]) {
+    fn send_bogus_hello(&mut self, node: u8, len: u8, epochs: u8, bytes: &[u8]) {
         let mut body = bytes[..bytes.len().min(len.into())].to_vec();
         body.iter_mut()
             .skip(26 + 24)

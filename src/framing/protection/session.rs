@@ -3,14 +3,14 @@
 use std::net::IpAddr;
 use std::time::Duration;
 
-use super::window::Window;
+use super::window::ReplayWindow;
 use crate::time::Time;
 use crate::wire::hello::{Challenge, Hello, Note};
 use crate::wire::seal::{KeyId, Opener, SessionId, Stream};
 
 /// The backoff after a challenge doubles, since a recording never answers.
-const FIRST_PAUSE: Duration = Duration::from_millis(40);
-const LONGEST_PAUSE: Duration = Duration::from_millis(160);
+const FIRST_BACKOFF: Duration = Duration::from_millis(40);
+const MAX_BACKOFF: Duration = Duration::from_millis(160);
 /// An echo counts for this long, which bounds how old a session's first frames can be.
 const CHALLENGE_LIFETIME: Duration = Duration::from_secs(2);
 
@@ -19,7 +19,7 @@ pub(super) struct Session {
     /// Two epochs' keys for each stream, as frames can overtake each other when the epoch changes.
     openers: [[Option<Opener>; 2]; 2],
     pub last_heard: Time,
-    standing: Standing,
+    state: State,
     owed_echo: Option<Challenge>,
     /// Hellos before this counter have been answered, or overtaken by one that has.
     answered_until: u64,
@@ -27,28 +27,28 @@ pub(super) struct Session {
     pub queued: bool,
 }
 
-enum Standing {
-    Unproven(Trial),
+enum State {
+    Unproven(Handshake),
     Proven {
         address: IpAddr,
         /// One window for each stream.
-        windows: [Window; 2],
+        windows: [ReplayWindow; 2],
     },
 }
 
-impl Default for Standing {
+impl Default for State {
     fn default() -> Self {
-        Self::Unproven(Trial::default())
+        Self::Unproven(Handshake::default())
     }
 }
 
 #[derive(Default)]
-struct Trial {
+struct Handshake {
     /// No other handshake uses this challenge, so an echo counts once even if the session is
     /// evicted.
     challenge: Option<Challenge>,
     expiry: Time,
-    pause: Duration,
+    backoff: Duration,
     next_challenge: Time,
 }
 
@@ -59,20 +59,20 @@ impl Session {
 
     /// The peer's address, or `None` until the session is proven.
     pub fn address(&self) -> Option<IpAddr> {
-        match self.standing {
-            Standing::Proven { address, .. } => Some(address),
-            Standing::Unproven(_) => None,
+        match self.state {
+            State::Proven { address, .. } => Some(address),
+            State::Unproven(_) => None,
         }
     }
 
     pub fn has_seen(&self, stream: Stream, counter: u64) -> bool {
-        matches!(&self.standing, Standing::Proven { windows, .. }
+        matches!(&self.state, State::Proven { windows, .. }
             if !windows[stream.index()].is_new(counter))
     }
 
     /// The sender's address, if the session is proven and the authentic frame is new.
     pub fn admit(&mut self, stream: Stream, counter: u64) -> Option<IpAddr> {
-        let Standing::Proven { address, windows } = &mut self.standing else {
+        let State::Proven { address, windows } = &mut self.state else {
             return None;
         };
         windows[stream.index()].admit(counter).then_some(*address)
@@ -85,12 +85,12 @@ impl Session {
             self.answered_until = counter.saturating_add(1);
             self.owed_echo = note.challenge;
         }
-        let proves = matches!(&self.standing, Standing::Unproven(trial)
-            if now < trial.expiry && note.echo == trial.challenge);
+        let proves = matches!(&self.state, State::Unproven(handshake)
+            if now < handshake.expiry && note.echo == handshake.challenge);
         if proves {
-            self.standing = Standing::Proven {
+            self.state = State::Proven {
                 address: hello.address,
-                windows: [counter, hello.unicast_counter].map(Window::starting_at),
+                windows: [counter, hello.unicast_counter].map(ReplayWindow::starting_at),
             };
         }
         proves
@@ -98,34 +98,34 @@ impl Session {
 
     pub fn needs_note(&self, now: Time) -> bool {
         self.owed_echo.is_some()
-            || matches!(&self.standing, Standing::Unproven(trial) if now >= trial.next_challenge)
+            || matches!(&self.state, State::Unproven(handshake) if now >= handshake.next_challenge)
     }
 
-    /// The note that is due for this session, if any. `challenges_set` is shared by all sessions.
-    pub fn note(&mut self, to: SessionId, challenges_set: &mut u64, now: Time) -> Option<Note> {
+    /// The note that is due for this session, if any. `challenge_count` is shared by all sessions.
+    pub fn note(&mut self, to: SessionId, challenge_count: &mut u64, now: Time) -> Option<Note> {
         self.needs_note(now).then(|| Note {
             to,
-            challenge: match &mut self.standing {
-                Standing::Unproven(trial) => trial.pose(challenges_set, now),
-                Standing::Proven { .. } => None,
+            challenge: match &mut self.state {
+                State::Unproven(handshake) => handshake.challenge_if_due(challenge_count, now),
+                State::Proven { .. } => None,
             },
             echo: self.owed_echo.take(),
         })
     }
 }
 
-impl Trial {
-    fn pose(&mut self, challenges_set: &mut u64, now: Time) -> Option<Challenge> {
+impl Handshake {
+    fn challenge_if_due(&mut self, challenge_count: &mut u64, now: Time) -> Option<Challenge> {
         if now < self.next_challenge {
             return None;
         }
         if now >= self.expiry {
-            *challenges_set += 1;
-            self.challenge = Challenge::new(*challenges_set);
+            *challenge_count += 1;
+            self.challenge = Challenge::new(*challenge_count);
             self.expiry = now + CHALLENGE_LIFETIME;
         }
-        self.pause = (2 * self.pause).clamp(FIRST_PAUSE, LONGEST_PAUSE);
-        self.next_challenge = now + self.pause;
+        self.backoff = (2 * self.backoff).clamp(FIRST_BACKOFF, MAX_BACKOFF);
+        self.next_challenge = now + self.backoff;
         self.challenge
     }
 }

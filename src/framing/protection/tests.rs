@@ -4,12 +4,12 @@ use crate::wire::seal::EPOCH_FRAMES;
 
 const PORT: u16 = 5405;
 
-struct Party {
+struct Node {
     protector: Protector,
     address: IpAddr,
 }
 
-fn party(host: u8, start: u16) -> Party {
+fn node(host: u8, start: u16) -> Node {
     let mut session = [host; 16];
     session[..2].copy_from_slice(&start.to_be_bytes());
     with_keys(
@@ -21,9 +21,9 @@ fn party(host: u8, start: u16) -> Party {
     )
 }
 
-fn with_keys(host: u8, keys: Keys) -> Party {
+fn with_keys(host: u8, keys: Keys) -> Node {
     let [key, _] = SessionSource::new(keys, 0).start_session();
-    Party {
+    Node {
         protector: Protector::new(key, PORT).unwrap(),
         address: [10, 0, 0, host].into(),
     }
@@ -33,7 +33,7 @@ fn at(ms: u64) -> Time {
     Time::from_millis(ms)
 }
 
-impl Party {
+impl Node {
     fn seal(&mut self, stream: Stream) -> Vec<u8> {
         let frame = self.protector.seal(stream, [b"", b"data"]);
         frame.unwrap().to_vec()
@@ -65,7 +65,7 @@ impl Party {
     }
 
     /// Makes `sender` prove itself, and returns its echo.
-    fn meet(&mut self, sender: &mut Party, ms: u64) -> Vec<u8> {
+    fn handshake(&mut self, sender: &mut Node, ms: u64) -> Vec<u8> {
         let first = sender.seal(Stream::Multicast);
         assert_eq!(self.hear(&first, ms), Err(DropCause::Unproven));
         let _ = sender.hear(&self.hello(ms), ms);
@@ -77,9 +77,9 @@ impl Party {
 
 #[test]
 fn only_frames_from_after_the_echo_pass_and_each_once() {
-    let (mut a, mut b) = (party(1, 0), party(2, 0));
+    let (mut a, mut b) = (node(1, 0), node(2, 0));
     let early = [Stream::Multicast, a.unicast()].map(|stream| (b.seal(stream), stream));
-    a.meet(&mut b, 0);
+    a.handshake(&mut b, 0);
     for (frame, stream) in early {
         assert_eq!(a.open(&frame, stream, 1), Err(DropCause::Replayed));
         let frame = b.seal(stream);
@@ -90,8 +90,8 @@ fn only_frames_from_after_the_echo_pass_and_each_once() {
 
 #[test]
 fn two_new_sessions_prove_each_other_in_three_hellos_and_fall_silent() {
-    let (mut a, mut b) = (party(1, 0), party(2, 0));
-    a.meet(&mut b, 0);
+    let (mut a, mut b) = (node(1, 0), node(2, 0));
+    a.handshake(&mut b, 0);
     assert_eq!(a.protector.deadline(), Some(HELLO_INTERVAL));
     assert!(a.protector.hello(a.address, at(4)).is_none());
     assert_eq!(b.hear(&a.hello(5), 5), Ok(None));
@@ -101,8 +101,8 @@ fn two_new_sessions_prove_each_other_in_three_hellos_and_fall_silent() {
 
 #[test]
 fn a_reflected_or_redirected_frame_is_dropped() {
-    let (mut a, mut b, mut c) = (party(1, 0), party(2, 0), party(3, 0));
-    c.meet(&mut b, 0);
+    let (mut a, mut b, mut c) = (node(1, 0), node(2, 0), node(3, 0));
+    c.handshake(&mut b, 0);
     let own = a.seal(Stream::Multicast);
     assert_eq!(a.hear(&own, 0), Err(DropCause::Replayed));
     for frame in [b.seal(a.unicast()), b.seal(Stream::Multicast)] {
@@ -112,10 +112,10 @@ fn a_reflected_or_redirected_frame_is_dropped() {
 
 #[test]
 fn a_recording_cannot_prove_itself_to_a_restarted_node() {
-    let (mut a, mut b) = (party(1, 0), party(2, 0));
-    let echo = a.meet(&mut b, 0);
+    let (mut a, mut b) = (node(1, 0), node(2, 0));
+    let echo = a.handshake(&mut b, 0);
     let data = b.seal(Stream::Multicast);
-    let mut restarted = party(1, 1);
+    let mut restarted = node(1, 1);
     for ms in [100, 200] {
         assert_eq!(restarted.hear(&echo, ms), Err(DropCause::Unproven));
         assert_eq!(restarted.hear(&data, ms), Err(DropCause::Unproven));
@@ -125,9 +125,9 @@ fn a_recording_cannot_prove_itself_to_a_restarted_node() {
 
 #[test]
 fn a_restart_replaces_the_old_session_whose_echo_is_then_void() {
-    let (mut a, mut old, mut new) = (party(1, 0), party(2, 0), party(2, 1));
-    let old_echo = a.meet(&mut old, 0);
-    a.meet(&mut new, 100);
+    let (mut a, mut old, mut new) = (node(1, 0), node(2, 0), node(2, 1));
+    let old_echo = a.handshake(&mut old, 0);
+    a.handshake(&mut new, 100);
     assert_eq!(a.protector.sessions.len(), 1);
     for ms in [200, 300] {
         assert_eq!(a.hear(&old_echo, ms), Err(DropCause::Unproven));
@@ -139,7 +139,7 @@ fn a_restart_replaces_the_old_session_whose_echo_is_then_void() {
 
 #[test]
 fn an_echo_that_was_held_back_proves_nothing() {
-    let (mut a, mut b) = (party(1, 0), party(2, 0));
+    let (mut a, mut b) = (node(1, 0), node(2, 0));
     let _ = a.hear(&b.seal(Stream::Multicast), 0);
     let _ = b.hear(&a.hello(0), 0);
     assert_eq!(a.hear(&b.hello(0), 2000), Err(DropCause::Unproven));
@@ -147,10 +147,10 @@ fn an_echo_that_was_held_back_proves_nothing() {
 
 #[test]
 fn recordings_of_many_sessions_push_out_no_proven_one() {
-    let (mut a, mut b) = (party(1, 0), party(2, 0));
-    a.meet(&mut b, 0);
+    let (mut a, mut b) = (node(1, 0), node(2, 0));
+    a.handshake(&mut b, 0);
     for start in 0..MAX_SESSIONS as u16 + 5 {
-        let recording = party(3, start).seal(Stream::Multicast);
+        let recording = node(3, start).seal(Stream::Multicast);
         assert_eq!(a.hear(&recording, 10), Err(DropCause::Unproven));
     }
     assert_eq!(a.protector.sessions.len(), MAX_SESSIONS);
@@ -160,8 +160,8 @@ fn recordings_of_many_sessions_push_out_no_proven_one() {
 
 #[test]
 fn a_flood_of_one_recording_is_answered_once_and_challenged_rarely() {
-    let (mut a, mut dead, mut bystander) = (party(1, 0), party(2, 0), party(3, 0));
-    bystander.meet(&mut a, 0);
+    let (mut a, mut dead, mut bystander) = (node(1, 0), node(2, 0), node(3, 0));
+    bystander.handshake(&mut a, 0);
     a.hear(&bystander.hello(5), 5).unwrap();
     let _ = dead.hear(&a.seal(Stream::Multicast), 5);
     let recorded_challenge = dead.hello(5);
@@ -179,11 +179,11 @@ fn a_flood_of_one_recording_is_answered_once_and_challenged_rarely() {
 
 #[test]
 fn nodes_that_restart_together_are_proven_by_one_hello() {
-    let mut a = party(1, 0);
+    let mut a = node(1, 0);
     for (start, ms) in [(0, 0), (1, 100)] {
         let mut peers: Vec<_> = (2..)
             .take(MAX_NOTES)
-            .map(|host| party(host, start))
+            .map(|host| node(host, start))
             .collect();
         for peer in &mut peers {
             let _ = a.hear(&peer.seal(Stream::Multicast), ms);
@@ -201,8 +201,8 @@ fn nodes_that_restart_together_are_proven_by_one_hello() {
 
 #[test]
 fn frames_pass_in_any_order_across_a_change_of_key_and_old_ones_never_again() {
-    let (mut a, mut b) = (party(1, 0), party(2, 0));
-    a.meet(&mut b, 0);
+    let (mut a, mut b) = (node(1, 0), node(2, 0));
+    a.handshake(&mut b, 0);
     for stream in [Stream::Multicast, a.unicast()] {
         let first = b.seal(stream);
         assert_eq!(a.open(&first, stream, 1), Ok(Some(b.address)));
@@ -219,8 +219,8 @@ fn frames_pass_in_any_order_across_a_change_of_key_and_old_ones_never_again() {
 
 #[test]
 fn forged_sessions_and_epochs_displace_no_key_and_take_bounded_memory() {
-    let (mut a, mut b) = (party(1, 0), party(2, 0));
-    a.meet(&mut b, 0);
+    let (mut a, mut b) = (node(1, 0), node(2, 0));
+    a.handshake(&mut b, 0);
     let frame = b.seal(Stream::Multicast);
     for offset in [8, 27] {
         for change in 1..=100 {
@@ -236,8 +236,8 @@ fn forged_sessions_and_epochs_displace_no_key_and_take_bounded_memory() {
 }
 
 #[test]
-fn a_stranger_costs_one_key_and_is_not_answered() {
-    let mut a = party(1, 0);
+fn a_node_with_another_authkey_costs_one_key_and_is_not_answered() {
+    let mut a = node(1, 0);
     let (authkey, session) = ([8; 128].into(), [9; 16]);
     let mut stranger = with_keys(1, Keys { authkey, session });
     for _ in 0..3 {
@@ -267,12 +267,12 @@ fn whatever_the_fabric_does_a_frame_is_taken_once_unchanged_and_where_it_was_sen
 
 #[test]
 fn a_join_is_followed_by_three_hellos_each_of_which_draws_a_challenge() {
-    let mut a = party(1, 0);
-    a.protector.introduce(at(1000));
+    let mut a = node(1, 0);
+    a.protector.announce(at(1000));
     for due in [1030, 1090, 1210] {
         assert_eq!(a.protector.deadline(), Some(at(due)));
         assert!(a.protector.hello(a.address, at(due - 1)).is_none());
-        let mut b = party(2, 0);
+        let mut b = node(2, 0);
         assert_eq!(b.hear(&a.hello(due), due), Err(DropCause::Unproven));
         assert!(b.protector.deadline().is_some());
     }

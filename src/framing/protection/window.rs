@@ -4,14 +4,14 @@
 const WIDTH: u64 = u128::BITS as u64;
 
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Window {
+pub(super) struct ReplayWindow {
     /// One more than the highest counter seen.
     next: u64,
     /// Bit n stands for `next - 1 - n`.
     seen: u128,
 }
 
-impl Window {
+impl ReplayWindow {
     /// A window in which all counters before `next` count as seen.
     pub fn starting_at(next: u64) -> Self {
         Self {
@@ -50,7 +50,7 @@ mod tests {
 
     #[test]
     fn each_counter_from_the_start_on_passes_once_while_it_is_in_the_window() {
-        let mut window = Window::starting_at(10);
+        let mut window = ReplayWindow::starting_at(10);
         for (counter, is_new) in [
             (9, false),
             (10, true),

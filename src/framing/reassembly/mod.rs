@@ -12,14 +12,14 @@ use crate::wire::fragment::Fragment;
 use crate::wire::seal::SessionId;
 
 /// The bounds for unicast and for multicast are separate, so that multicast cannot keep out tokens.
-pub(crate) const PLACES: [usize; 2] = [4, 32];
+pub(crate) const MAX_PARTIALS: [usize; 2] = [4, 32];
 /// A sender's fragments follow each other at once. So a partial message has lost one, and can be
 /// evicted, after a gap this long or once its last fragment has come.
-const PAUSE_LIMIT: Duration = Duration::from_millis(50);
+const GAP_TIMEOUT: Duration = Duration::from_millis(50);
 /// Unless its room is needed, an evictable message waits this long for an overtaken fragment.
-const OVERTAKING_LIMIT: Duration = Duration::from_millis(2);
+const REORDER_GRACE: Duration = Duration::from_millis(2);
 /// After this long a message is never finished, even if it has not been evicted.
-const TIME_LIMIT: Duration = Duration::from_secs(1);
+const MESSAGE_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// Which sender a fragment belongs to.
 #[derive(Clone, Copy)]
@@ -46,7 +46,7 @@ struct Partial<S> {
     arrived: [bool; 255],
     missing: u8,
     started: Time,
-    yields_at: Time,
+    evictable_at: Time,
     buffer: Vec<u8>,
 }
 
@@ -59,7 +59,7 @@ pub(crate) struct Reassembly<S> {
 impl<S: Copy + Eq> Reassembly<S> {
     pub fn new(message_bytes_max: usize) -> Self {
         Self {
-            partials: PLACES.map(Vec::with_capacity),
+            partials: MAX_PARTIALS.map(Vec::with_capacity),
             message_bytes_max,
         }
     }
@@ -79,7 +79,7 @@ impl<S: Copy + Eq> Reassembly<S> {
         }
         let partials = &mut self.partials[traffic];
         let (sender, number) = match origin {
-            Origin::Plain(station) => (Sender::SourceAddress(station), fragment.number.into()),
+            Origin::Plain(source) => (Sender::SourceAddress(source), fragment.number.into()),
             Origin::Sealed { session, counter } => (
                 Sender::Session(session),
                 counter.wrapping_sub(fragment.index.into()),
@@ -88,7 +88,7 @@ impl<S: Copy + Eq> Reassembly<S> {
         let identity = (number, fragment.message_len, fragment.count);
         let found = partials.iter().position(|partial| {
             (partial.sender, partial.identity) == (sender, identity)
-                && now < partial.started + TIME_LIMIT
+                && now < partial.started + MESSAGE_TIMEOUT
         });
         let index = match found {
             Some(index) => index,
@@ -99,13 +99,13 @@ impl<S: Copy + Eq> Reassembly<S> {
                 };
                 // Giving up a sender's lost messages early reuses buffers, so the pool stays small.
                 let is_lost = |partial: &mut Partial<S>| {
-                    partial.sender == sender && now >= partial.yields_at + OVERTAKING_LIMIT
+                    partial.sender == sender && now >= partial.evictable_at + REORDER_GRACE
                 };
                 partials.extract_if(.., is_lost).for_each(&mut give_up);
-                if partials.len() == PLACES[traffic] {
+                if partials.len() == MAX_PARTIALS[traffic] {
                     let stalest = (0..partials.len())
-                        .min_by_key(|&index| partials[index].yields_at)
-                        .filter(|&index| now >= partials[index].yields_at);
+                        .min_by_key(|&index| partials[index].evictable_at)
+                        .filter(|&index| now >= partials[index].evictable_at);
                     give_up(partials.swap_remove(stalest.ok_or(DropCause::NoBuffer)?));
                 }
                 let buffer = pool.take(fragment.message_len).ok_or(DropCause::NoBuffer)?;
@@ -116,7 +116,7 @@ impl<S: Copy + Eq> Reassembly<S> {
                     arrived,
                     missing,
                     started: now,
-                    yields_at: now,
+                    evictable_at: now,
                     buffer,
                 });
                 partials.len() - 1
@@ -134,10 +134,10 @@ impl<S> Partial<S> {
         }
         self.buffer[fragment.offset()..][..fragment.piece.len()].copy_from_slice(fragment.piece);
         self.missing -= 1;
-        self.yields_at = if self.arrived[usize::from(fragment.count) - 1] {
+        self.evictable_at = if self.arrived[usize::from(fragment.count) - 1] {
             now
         } else {
-            now + PAUSE_LIMIT
+            now + GAP_TIMEOUT
         };
     }
 }

@@ -2,7 +2,7 @@
 //! seeded tests and the fuzzer share this driver.
 
 use crate::framing::pool::Pool;
-use crate::framing::reassembly::{Origin, PLACES, Reassembly};
+use crate::framing::reassembly::{MAX_PARTIALS, Origin, Reassembly};
 use crate::time::Time;
 use crate::wire::fragment::{self, Fragment};
 
@@ -61,10 +61,10 @@ fn datagrams(number: u8) -> Vec<(Source, Vec<u8>)> {
 
 /// Returns how many honest messages were put together.
 pub fn run(script: &[u8]) -> usize {
-    let places: usize = PLACES.iter().sum();
+    let max_partials: usize = MAX_PARTIALS.iter().sum();
     let mut receiver = Receiver {
         reassembly: Reassembly::new(MESSAGE_BYTES_MAX),
-        pool: Pool::new(0, 2 * places, 0),
+        pool: Pool::new(0, 2 * max_partials, 0),
         now: Time::ZERO,
     };
     let mut finished = 0;
@@ -108,6 +108,6 @@ pub fn run(script: &[u8]) -> usize {
         assert_eq!(whole, Some(message(number)), "reassembly stays blocked");
     }
     let spare = std::iter::from_fn(|| receiver.pool.take(0)).count();
-    assert!(spare >= places, "too many buffers are held");
+    assert!(spare >= max_partials, "too many buffers are held");
     finished
 }

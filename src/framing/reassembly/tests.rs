@@ -1,9 +1,9 @@
 use super::*;
 
 /// A reassembly, its pool, and the count of lost messages.
-struct Rig(Reassembly<u8>, Pool, u32);
+struct Fixture(Reassembly<u8>, Pool, u32);
 
-impl Rig {
+impl Fixture {
     fn new() -> Self {
         Self(Reassembly::new(100), Pool::new(0, 100, 0), 0)
     }
@@ -37,43 +37,43 @@ fn sealed(session: u8, counter: u64) -> (usize, Origin<u8>) {
 
 #[test]
 fn authentic_pieces_of_different_messages_are_never_joined() {
-    let mut rig = Rig::new();
-    assert_eq!(rig.add(sealed(1, 10), 0, b'o', 0), Ok(None));
-    assert_eq!(rig.add(sealed(2, 11), 1, b'x', 0), Ok(None));
-    assert_eq!(rig.add(sealed(1, 13), 1, b'y', 0), Ok(None));
-    assert_eq!(rig.add((1, Origin::Plain(1)), 1, b'z', 0), Ok(None));
-    assert_eq!(rig.add(sealed(1, 11), 1, b'k', 0), Ok(Some(*b"ok")));
+    let mut fixture = Fixture::new();
+    assert_eq!(fixture.add(sealed(1, 10), 0, b'o', 0), Ok(None));
+    assert_eq!(fixture.add(sealed(2, 11), 1, b'x', 0), Ok(None));
+    assert_eq!(fixture.add(sealed(1, 13), 1, b'y', 0), Ok(None));
+    assert_eq!(fixture.add((1, Origin::Plain(1)), 1, b'z', 0), Ok(None));
+    assert_eq!(fixture.add(sealed(1, 11), 1, b'k', 0), Ok(Some(*b"ok")));
 }
 
 #[test]
-fn a_full_lane_refuses_new_messages_until_the_old_have_paused_and_spares_the_other() {
-    let mut rig = Rig::new();
-    for station in 0..PLACES[1] as u8 {
-        assert_eq!(rig.add((1, Origin::Plain(station)), 0, 0, 0), Ok(None));
+fn full_multicast_reassembly_refuses_messages_until_one_times_out_but_takes_unicast() {
+    let mut fixture = Fixture::new();
+    for source in 0..MAX_PARTIALS[1] as u8 {
+        assert_eq!(fixture.add((1, Origin::Plain(source)), 0, 0, 0), Ok(None));
     }
-    let refused = rig.add((1, Origin::Plain(99)), 0, 0, 49);
+    let refused = fixture.add((1, Origin::Plain(99)), 0, 0, 49);
     assert_eq!(refused, Err(DropCause::NoBuffer));
-    assert_eq!(rig.add((0, Origin::Plain(99)), 0, 0, 49), Ok(None));
-    assert_eq!(rig.add((1, Origin::Plain(99)), 0, 0, 50), Ok(None));
-    assert_eq!(rig.2, 1);
+    assert_eq!(fixture.add((0, Origin::Plain(99)), 0, 0, 49), Ok(None));
+    assert_eq!(fixture.add((1, Origin::Plain(99)), 0, 0, 50), Ok(None));
+    assert_eq!(fixture.2, 1);
 }
 
 #[test]
 fn an_overtaken_piece_is_waited_for_briefly() {
     for (ms, whole) in [(1, Some(*b"ok")), (2, None)] {
-        let mut rig = Rig::new();
-        assert_eq!(rig.add(sealed(1, 11), 1, b'k', 0), Ok(None));
-        assert_eq!(rig.add(sealed(1, 12), 0, b'x', ms), Ok(None));
-        assert_eq!(rig.add(sealed(1, 10), 0, b'o', ms), Ok(whole));
+        let mut fixture = Fixture::new();
+        assert_eq!(fixture.add(sealed(1, 11), 1, b'k', 0), Ok(None));
+        assert_eq!(fixture.add(sealed(1, 12), 0, b'x', ms), Ok(None));
+        assert_eq!(fixture.add(sealed(1, 10), 0, b'o', ms), Ok(whole));
     }
 }
 
 #[test]
 fn a_message_is_not_finished_after_its_time() {
     for (ms, whole) in [(999, Some(*b"ok")), (1000, None)] {
-        let mut rig = Rig::new();
-        assert_eq!(rig.add((0, Origin::Plain(1)), 0, b'o', 0), Ok(None));
-        assert_eq!(rig.add((0, Origin::Plain(1)), 1, b'k', ms), Ok(whole));
+        let mut fixture = Fixture::new();
+        assert_eq!(fixture.add((0, Origin::Plain(1)), 0, b'o', 0), Ok(None));
+        assert_eq!(fixture.add((0, Origin::Plain(1)), 1, b'k', ms), Ok(whole));
     }
 }
 

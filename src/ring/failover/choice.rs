@@ -3,7 +3,7 @@
 use super::migration::Health;
 use crate::fabric::SourceAddress;
 use crate::report::PathFault;
-use crate::ring::peers::{Peers, Prober};
+use crate::ring::peers::{Peers, ProbingPeer};
 use crate::wire::path_set::{PATHS, PathSet};
 use crate::wire::probe::NodeKey;
 
@@ -20,7 +20,7 @@ pub(super) fn health(
         return Health::Failed(PathFault::Local);
     }
     let mut health = Health::Unknown;
-    for Prober { node, probes, .. } in peers.probers() {
+    for ProbingPeer { node, probes, .. } in peers.probing_peers() {
         if excludes(probes.heard_on()) {
             return Health::Failed(PathFault::NotHeard(node));
         }
@@ -46,21 +46,21 @@ pub(super) fn prefer(active: usize, working: PathSet) -> PathSet {
 /// The paths that each reach every peer that can be reached at all.
 pub(super) fn reaching_all(up: PathSet, peers: &Peers) -> PathSet {
     let reached = peers
-        .probers()
+        .probing_peers()
         .filter_map(|it| (it.probes.reached_on() & up).any());
     reached.fold(up, |all, paths| all & paths)
 }
 
 /// Whether our own port seems to have dropped out of the path's group.
 pub(super) fn is_isolated(path: usize, peers: &Peers) -> bool {
-    let mut peers = peers.probers();
+    let mut peers = peers.probing_peers();
     !peers.any(|it| it.probes.works_on().contains(path))
 }
 
 /// Whether a node other than the one at `source` is heard. A node with two paths has two source
 /// addresses, and only its probes tell that they belong together.
-pub(in crate::ring) fn hears_prober_besides(peers: &Peers, source: SourceAddress) -> bool {
-    peers.probers().any(|it| {
+pub(in crate::ring) fn hears_third_node(peers: &Peers, source: SourceAddress) -> bool {
+    peers.probing_peers().any(|it| {
         let is_heard = it.probes.heard_on() != PathSet::NONE;
         is_heard && it.routes.iter().all(|route| route.source != Some(source))
     })
@@ -73,13 +73,13 @@ pub(super) fn relayed(
     up: PathSet,
     peers: &Peers,
 ) -> impl Iterator<Item = (usize, SourceAddress)> {
-    let outranks_us = |it: Prober<'_>| it.node < us && it.probes.works_on() == PathSet::BOTH;
-    let outranked = peers.probers().any(outranks_us);
+    let outranks_us = |it: ProbingPeer<'_>| it.node < us && it.probes.works_on() == PathSet::BOTH;
+    let outranked = peers.probing_peers().any(outranks_us);
     let needed = PathSet::matching(|path| {
-        let is_only_there = |it: Prober<'_>| it.probes.reached_on() == PathSet::only(path);
-        up == PathSet::BOTH && !outranked && peers.probers().any(is_only_there)
+        let is_only_there = |it: ProbingPeer<'_>| it.probes.reached_on() == PathSet::only(path);
+        up == PathSet::BOTH && !outranked && peers.probing_peers().any(is_only_there)
     });
-    peers.probers().filter_map(move |it| {
+    peers.probing_peers().filter_map(move |it| {
         let path = (0..PATHS).find(|&path| it.probes.heard_on() == PathSet::only(path))?;
         Some((path, it.routes[path].source?)).filter(|_| needed.contains(1 - path))
     })

@@ -10,9 +10,9 @@ mod migration;
 use std::net::IpAddr;
 use std::time::Duration;
 
-pub(super) use self::choice::hears_prober_besides;
+pub(super) use self::choice::hears_third_node;
 use self::migration::Migration;
-use super::peers::{Peers, Prober};
+use super::peers::{Peers, ProbingPeer};
 use crate::config::{FailoverConfig, LinkMode};
 use crate::fabric::{SourceAddress, Traffic};
 use crate::report::{FailoverStatus, Notice, PathFault};
@@ -37,7 +37,7 @@ pub(super) struct TokenRoute {
 }
 
 #[derive(Default)]
-pub(super) struct Verdict {
+pub(super) struct Actions {
     pub probe: bool,
     /// The failed paths to check for faults, and on which to resolve the target again.
     pub retry: PathSet,
@@ -56,7 +56,7 @@ struct TargetNode {
     node: NodeKey,
     since: Time,
     /// Whether the target's probes arrive here or at another peer. If so, it understands tunnels.
-    vouched_for: bool,
+    sends_probes: bool,
     /// The paths on which the target's probes have just changed their source address.
     moved: PathSet,
 }
@@ -73,7 +73,7 @@ pub(super) struct Failover {
     /// Where the next probe's reports start, if they do not all fit.
     first_report: usize,
     /// Whether a probe has shown a change that cannot wait for the next round.
-    has_news: bool,
+    has_changed: bool,
     pub multicast: PathSet,
     pub token: TokenRoute,
     /// The paths and source addresses whose multicast this node repeats on the other path.
@@ -92,7 +92,7 @@ impl Failover {
             round: 0,
             next_round: now,
             first_report: 0,
-            has_news: false,
+            has_changed: false,
             multicast: PathSet::BOTH,
             token: TokenRoute {
                 paths: PathSet::BOTH,
@@ -107,7 +107,7 @@ impl Failover {
             self.target = node.map(|node| TargetNode {
                 node,
                 since: now,
-                vouched_for: false,
+                sends_probes: false,
                 moved: PathSet::NONE,
             });
             self.token = self.token_route(peers, now);
@@ -116,7 +116,7 @@ impl Failover {
 
     /// The target's address on path 1, which only its probes tell.
     pub fn target_alternate(&self, peers: &Peers) -> Option<IpAddr> {
-        peers.prober(self.target.as_ref()?.node)?.routes[1].address
+        peers.probing_peer(self.target.as_ref()?.node)?.routes[1].address
     }
 
     /// Returns false for a probe that is our own, or is the other path's on a shared fabric.
@@ -132,28 +132,28 @@ impl Failover {
             return false;
         }
         let view = |peers: &Peers| {
-            let Prober { probes, routes, .. } = peers.prober(probe.node)?;
+            let ProbingPeer { probes, routes, .. } = peers.probing_peer(probe.node)?;
             Some((probes.reached_on(), probes.unicast_on(), routes[1].address))
         };
         let before = view(peers);
         let last_source = peers
-            .prober(probe.node)
+            .probing_peer(probe.node)
             .and_then(|it| it.routes[path].source);
         peers.on_probe(&probe, (traffic, source), reports.about(self.us), now);
-        self.has_news |= view(peers) != before;
+        self.has_changed |= view(peers) != before;
         if let Some(target) = &mut self.target {
             let is_target = probe.node == target.node;
             if is_target && last_source.is_some_and(|last| last != source) {
                 target.moved = target.moved | PathSet::only(path);
             }
-            target.vouched_for =
-                target.vouched_for || is_target || reports.about(target.node).is_some();
+            target.sends_probes =
+                target.sends_probes || is_target || reports.about(target.node).is_some();
         }
         true
     }
 
     pub fn deadline(&self, up: PathSet) -> Time {
-        if self.has_news || up != self.up {
+        if self.has_changed || up != self.up {
             Time::ZERO
         } else {
             self.next_round
@@ -161,58 +161,61 @@ impl Failover {
     }
 
     /// `up` is the paths that have an active port and a group record.
-    pub fn tick(&mut self, peers: &mut Peers, up: PathSet, now: Time) -> Verdict {
+    pub fn tick(&mut self, peers: &mut Peers, up: PathSet, now: Time) -> Actions {
         if now < self.deadline(up) {
-            return Verdict::default();
+            return Actions::default();
         }
         // A local change is sent at once, under the old round's number: a burst of new rounds would
         // make a path that is merely slower look dead.
-        let mut verdict = Verdict {
+        let mut actions = Actions {
             probe: up != self.up || now >= self.next_round,
-            ..Verdict::default()
+            ..Actions::default()
         };
-        (self.up, self.has_news) = (up, false);
+        (self.up, self.has_changed) = (up, false);
         if now >= self.next_round {
             peers.judge_probes(now, FORGET_ROUNDS * round_time(peers));
-            let first_report = (self.first_report + MAX_REPORTS).checked_rem(peers.prober_count());
+            let first_report = (self.first_report + MAX_REPORTS).checked_rem(peers.probing_count());
             self.first_report = first_report.unwrap_or(0);
             self.round = self.round.wrapping_add(1);
             self.next_round = now + round_time(peers);
         }
-        self.assess(peers, &mut verdict, now);
+        self.assess(peers, &mut actions, now);
         let token = self.token_route(peers, now);
         let new_paths = token.paths & self.token.paths != token.paths;
-        verdict.resend_token = new_paths || token.tunnel.is_some() && self.token.tunnel.is_none();
+        actions.resend_token = new_paths || token.tunnel.is_some() && self.token.tunnel.is_none();
         self.token = token;
         self.multicast = self.multicast_paths(peers);
         self.relayed.clear();
         self.relayed.extend(choice::relayed(self.us, up, peers));
-        verdict
+        actions
     }
 
-    fn assess(&mut self, peers: &Peers, verdict: &mut Verdict, now: Time) {
+    fn assess(&mut self, peers: &Peers, actions: &mut Actions, now: Time) {
         let is_past_grace = |target: &&TargetNode| now >= target.since + RESOLUTION_GRACE;
         let target = self.target.as_ref().filter(is_past_grace);
         let target = target.map(|target| (target.node, self.unicast_paths(peers, now)));
         let health = std::array::from_fn(|path| choice::health(path, self.up, peers, target));
         let steps: [_; PATHS] =
             std::array::from_fn(|path| self.migration.observe(path, health[path], now));
-        verdict.retry = PathSet::matching(|path| steps[path].retry);
-        verdict.rejoin = verdict.retry & PathSet::matching(|path| choice::is_isolated(path, peers));
+        actions.retry = PathSet::matching(|path| steps[path].retry);
+        actions.rejoin = actions.retry & PathSet::matching(|path| choice::is_isolated(path, peers));
         let unreached = PathSet::matching(|path| {
             let notice = &steps[path].notice;
             matches!(notice, Some(Notice::PathFailed(PathFault::NoUnicast(_))))
         });
         let moved = self.target.as_mut().map(|it| std::mem::take(&mut it.moved));
-        verdict.resolve_again = unreached | moved.unwrap_or_default();
-        verdict.notices = steps.map(|step| step.notice);
+        actions.resolve_again = unreached | moved.unwrap_or_default();
+        actions.notices = steps.map(|step| step.notice);
         let notice = self.migration.choose(health, now);
-        verdict.migration = notice.map(|notice| (self.migration.active, notice));
+        actions.migration = notice.map(|notice| (self.migration.active, notice));
     }
 
     /// The paths that are known to carry our unicast to the target.
     fn unicast_paths(&self, peers: &Peers, now: Time) -> PathSet {
-        let peer = self.target.as_ref().and_then(|it| peers.prober(it.node));
+        let peer = self
+            .target
+            .as_ref()
+            .and_then(|it| peers.probing_peer(it.node));
         let peer = peer.filter(|it| now < it.probes.heard_at + FRESH_ROUNDS * round_time(peers));
         peer.map_or(PathSet::NONE, |it| it.probes.unicast_on() & self.up)
     }
@@ -225,7 +228,7 @@ impl Failover {
         };
         let tunnel = self.target.as_ref().filter(|target| {
             let overdue = now >= target.since + FRESH_ROUNDS * round_time(peers);
-            working == PathSet::NONE && target.vouched_for && overdue
+            working == PathSet::NONE && target.sends_probes && overdue
         });
         TokenRoute {
             paths,
@@ -240,7 +243,7 @@ impl Failover {
         let reaching_all = choice::reaching_all(self.up, peers);
         let paths = choice::prefer(self.migration.active, reaching_all);
         // A member that does not probe has path 0 alone.
-        let all_probe = peers.prober_count() + 1 >= self.ring_size as usize;
+        let all_probe = peers.probing_count() + 1 >= self.ring_size as usize;
         if all_probe {
             paths
         } else {
@@ -264,7 +267,7 @@ impl Failover {
             alternate,
         };
         let reports = peers.reports().cycle().skip(self.first_report);
-        probe.encode(port, reports.take(peers.prober_count()), frame);
+        probe.encode(port, reports.take(peers.probing_count()), frame);
     }
 
     /// Whether a multicast that came from `source` on `path` is to be repeated on the other.
@@ -274,7 +277,7 @@ impl Failover {
 
     /// The paths that work in both directions between us and `node`.
     pub fn paths_to(&self, peers: &Peers, node: NodeKey) -> PathSet {
-        let peer = peers.prober(node);
+        let peer = peers.probing_peer(node);
         peer.map_or(PathSet::NONE, |it| it.probes.works_on() & self.up)
     }
 
@@ -284,7 +287,7 @@ impl Failover {
 }
 
 fn round_time(peers: &Peers) -> Duration {
-    MIN_ROUND.max(ROUND_PER_PEER * peers.prober_count() as u32)
+    MIN_ROUND.max(ROUND_PER_PEER * peers.probing_count() as u32)
 }
 
 #[cfg(test)]

@@ -18,7 +18,7 @@ fn source(node: u32, path: usize) -> SourceAddress {
 }
 
 #[derive(Clone, Copy)]
-struct Other {
+struct FakePeer {
     node: u32,
     up: PathSet,
     /// The paths on which its probes arrive here.
@@ -30,8 +30,8 @@ struct Other {
     knows: u32,
 }
 
-fn healthy(node: u32) -> Other {
-    Other {
+fn healthy(node: u32) -> FakePeer {
+    FakePeer {
         node,
         up: BOTH,
         heard: BOTH,
@@ -41,9 +41,9 @@ fn healthy(node: u32) -> Other {
     }
 }
 
-fn only_on(node: u32, path: usize) -> Other {
+fn only_on(node: u32, path: usize) -> FakePeer {
     let path = only(path);
-    Other {
+    FakePeer {
         node,
         up: path,
         heard: path,
@@ -53,21 +53,21 @@ fn only_on(node: u32, path: usize) -> Other {
     }
 }
 
-fn heard_on(node: u32, path: usize) -> Other {
-    Other {
+fn heard_on(node: u32, path: usize) -> FakePeer {
+    FakePeer {
         heard: only(path),
         ..healthy(node)
     }
 }
 
-fn hearing_us_on(node: u32, hears: PathSet) -> Other {
-    Other {
+fn hearing_us_on(node: u32, hears: PathSet) -> FakePeer {
+    FakePeer {
         hears,
         ..healthy(node)
     }
 }
 
-struct Bench {
+struct Fixture {
     failover: Failover,
     peers: Peers,
     up: PathSet,
@@ -75,7 +75,7 @@ struct Bench {
     round: u32,
 }
 
-impl Bench {
+impl Fixture {
     fn new() -> Self {
         let config = FailoverConfig {
             mode: LinkMode::Passive,
@@ -91,17 +91,17 @@ impl Bench {
         }
     }
 
-    fn after(rounds: usize, others: &[Other]) -> Self {
-        let mut bench = Self::new();
-        bench.rounds(rounds, others);
-        bench
+    fn after(rounds: usize, others: &[FakePeer]) -> Self {
+        let mut fixture = Self::new();
+        fixture.rounds(rounds, others);
+        fixture
     }
 
-    fn hear(&mut self, other: Other, path: usize) -> bool {
+    fn hear(&mut self, other: FakePeer, path: usize) -> bool {
         self.hear_by(Traffic::Multicast, other, path)
     }
 
-    fn hear_by(&mut self, traffic: Traffic, other: Other, path: usize) -> bool {
+    fn hear_by(&mut self, traffic: Traffic, other: FakePeer, path: usize) -> bool {
         let probe = Probe {
             path,
             up: other.up,
@@ -121,13 +121,13 @@ impl Bench {
         self.failover.on_probe(peers, path, from, probe, self.now)
     }
 
-    fn tick(&mut self) -> Verdict {
+    fn tick(&mut self) -> Actions {
         self.failover.tick(&mut self.peers, self.up, self.now)
     }
 
     /// Returns the actions of the last round.
-    fn rounds(&mut self, count: usize, others: &[Other]) -> Verdict {
-        let mut verdict = Verdict::default();
+    fn rounds(&mut self, count: usize, others: &[FakePeer]) -> Actions {
+        let mut actions = Actions::default();
         for _ in 0..count {
             (self.now, self.round) = (self.now + ROUND, self.round + 1);
             for &other in others {
@@ -135,12 +135,12 @@ impl Bench {
                     self.hear(other, path);
                 }
             }
-            verdict = self.tick();
+            actions = self.tick();
         }
-        verdict
+        actions
     }
 
-    fn aim_at(&mut self, node: u32) {
+    fn set_target(&mut self, node: u32) {
         self.failover
             .set_target(&self.peers, Some(NodeKey(node)), self.now);
     }
@@ -159,54 +159,54 @@ impl Bench {
 
 #[test]
 fn our_own_probe_does_not_count() {
-    let mut bench = Bench::new();
-    let counts = [5, 6].map(|node| bench.hear(healthy(node), 0));
+    let mut fixture = Fixture::new();
+    let counts = [5, 6].map(|node| fixture.hear(healthy(node), 0));
     assert_eq!(counts, [false, true]);
 }
 
 #[test]
-fn only_news_is_acted_on_before_the_next_round_and_only_our_own_is_told() {
-    let mut bench = Bench::after(5, &[healthy(1)]);
-    let next_round = bench.now + ROUND;
-    bench.hear(healthy(1), 0);
-    assert_eq!(bench.failover.deadline(BOTH), next_round);
-    bench.hear(only_on(1, 1), 1);
-    bench.hear(only_on(1, 1), 1);
-    assert_eq!(bench.failover.deadline(BOTH), Time::ZERO);
-    let verdict = bench.tick();
-    assert!(verdict.migration.is_some() && !verdict.probe);
-    bench.up = only(1);
-    assert!(bench.tick().probe);
-    assert_eq!(bench.failover.deadline(bench.up), next_round);
+fn only_a_change_is_acted_on_before_the_next_round_and_only_a_local_one_sends_a_probe() {
+    let mut fixture = Fixture::after(5, &[healthy(1)]);
+    let next_round = fixture.now + ROUND;
+    fixture.hear(healthy(1), 0);
+    assert_eq!(fixture.failover.deadline(BOTH), next_round);
+    fixture.hear(only_on(1, 1), 1);
+    fixture.hear(only_on(1, 1), 1);
+    assert_eq!(fixture.failover.deadline(BOTH), Time::ZERO);
+    let actions = fixture.tick();
+    assert!(actions.migration.is_some() && !actions.probe);
+    fixture.up = only(1);
+    assert!(fixture.tick().probe);
+    assert_eq!(fixture.failover.deadline(fixture.up), next_round);
 }
 
 #[test]
 fn a_path_fails_when_it_is_three_rounds_behind_and_one_more_has_passed() {
-    let mut bench = Bench::after(5, &[healthy(1)]);
+    let mut fixture = Fixture::after(5, &[healthy(1)]);
     let half_heard = [heard_on(1, 1)];
-    bench.rounds(3, &half_heard);
-    assert_eq!(bench.paths_to(1), BOTH);
-    bench.rounds(1, &half_heard);
-    assert_eq!(bench.paths_to(1), only(1));
+    fixture.rounds(3, &half_heard);
+    assert_eq!(fixture.paths_to(1), BOTH);
+    fixture.rounds(1, &half_heard);
+    assert_eq!(fixture.paths_to(1), only(1));
 }
 
 #[test]
 fn a_path_is_armed_only_when_both_directions_are_confirmed() {
     for (hears, state) in [(BOTH, PathState::Armed), (NONE, PathState::Rearming)] {
-        let bench = Bench::after(20, &[hearing_us_on(1, hears)]);
-        assert_eq!(bench.failover.status().states, [state; 2]);
-        assert_eq!(bench.paths_to(1), hears);
+        let fixture = Fixture::after(20, &[hearing_us_on(1, hears)]);
+        assert_eq!(fixture.failover.status().states, [state; 2]);
+        assert_eq!(fixture.paths_to(1), hears);
     }
 }
 
 #[test]
 fn a_path_that_a_peer_calls_down_is_not_believed_to_work_in_any_way() {
-    let mut bench = Bench::new();
-    bench.aim_at(1);
+    let mut fixture = Fixture::new();
+    fixture.set_target(1);
     let mut other = healthy(1);
     other.up = only(1);
-    bench.rounds(2, &[other]);
-    let peer = bench.peers.prober(NodeKey(1)).unwrap().probes;
+    fixture.rounds(2, &[other]);
+    let peer = fixture.peers.probing_peer(NodeKey(1)).unwrap().probes;
     let believed = [peer.heard_on(), peer.reached_on(), peer.unicast_on()];
     assert_eq!(believed, [only(1); 3]);
 }
@@ -214,11 +214,11 @@ fn a_path_that_a_peer_calls_down_is_not_believed_to_work_in_any_way() {
 #[test]
 fn a_late_probe_changes_nothing_but_a_restarted_peers_does() {
     for (behind, paths) in [(1, BOTH), (16, BOTH), (17, only(1))] {
-        let mut bench = Bench::after(5, &[healthy(1)]);
-        bench.round -= behind;
-        bench.hear(only_on(1, 1), 1);
-        bench.peers.judge_probes(bench.now, ROUND);
-        assert_eq!(bench.paths_to(1), paths, "{behind} behind");
+        let mut fixture = Fixture::after(5, &[healthy(1)]);
+        fixture.round -= behind;
+        fixture.hear(only_on(1, 1), 1);
+        fixture.peers.judge_probes(fixture.now, ROUND);
+        assert_eq!(fixture.paths_to(1), paths, "{behind} behind");
     }
 }
 
@@ -226,61 +226,61 @@ fn a_late_probe_changes_nothing_but_a_restarted_peers_does() {
 fn probes_that_a_path_has_held_back_are_no_restart() {
     let half_heard = heard_on(1, 0);
     for traffic in Traffic::BOTH {
-        let mut bench = Bench::after(5, &[healthy(1)]);
-        bench.rounds(25, &[half_heard]);
-        let before = bench.reports();
-        bench.round -= 24;
-        bench.hear_by(traffic, only_on(1, 1), 1);
-        assert_eq!(bench.reports(), before, "{traffic:?}");
-        assert_eq!(bench.paths_to(1), only(0), "{traffic:?}");
+        let mut fixture = Fixture::after(5, &[healthy(1)]);
+        fixture.rounds(25, &[half_heard]);
+        let before = fixture.reports();
+        fixture.round -= 24;
+        fixture.hear_by(traffic, only_on(1, 1), 1);
+        assert_eq!(fixture.reports(), before, "{traffic:?}");
+        assert_eq!(fixture.paths_to(1), only(0), "{traffic:?}");
     }
 }
 
 #[test]
 fn unicast_from_before_a_peer_was_known_is_no_restart() {
-    let mut bench = Bench::after(5, &[healthy(1)]);
-    bench.round -= 50;
-    bench.hear_by(Traffic::Unicast, only_on(1, 1), 1);
-    assert_eq!(bench.paths_to(1), BOTH);
+    let mut fixture = Fixture::after(5, &[healthy(1)]);
+    fixture.round -= 50;
+    fixture.hear_by(Traffic::Unicast, only_on(1, 1), 1);
+    assert_eq!(fixture.paths_to(1), BOTH);
 }
 
 #[test]
 fn a_path_that_is_silent_for_years_stays_failed_until_it_is_heard() {
     let half_heard = heard_on(1, 0);
-    let mut bench = Bench::after(5, &[healthy(1)]);
+    let mut fixture = Fixture::after(5, &[healthy(1)]);
     for _ in 0..6 {
-        bench.round += 1 << 29;
-        bench.rounds(2, &[half_heard]);
-        assert_eq!(bench.paths_to(1), only(0), "in round {}", bench.round);
+        fixture.round += 1 << 29;
+        fixture.rounds(2, &[half_heard]);
+        assert_eq!(fixture.paths_to(1), only(0), "in round {}", fixture.round);
     }
-    bench.rounds(1, &[healthy(1)]);
-    assert_eq!(bench.paths_to(1), BOTH);
+    fixture.rounds(1, &[healthy(1)]);
+    assert_eq!(fixture.paths_to(1), BOTH);
 }
 
 #[test]
 fn a_silent_peer_is_forgotten_after_25_rounds() {
-    let mut bench = Bench::after(5, &[healthy(1)]);
-    bench.rounds(24, &[]);
-    assert_eq!(bench.paths_to(1), BOTH);
-    bench.rounds(1, &[]);
-    assert_eq!(bench.paths_to(1), NONE);
+    let mut fixture = Fixture::after(5, &[healthy(1)]);
+    fixture.rounds(24, &[]);
+    assert_eq!(fixture.paths_to(1), BOTH);
+    fixture.rounds(1, &[]);
+    assert_eq!(fixture.paths_to(1), NONE);
 }
 
 #[test]
 fn at_most_384_peers_are_kept_and_reported_on_in_turn() {
-    let mut bench = Bench::after(1, &[]);
-    (10..400).for_each(|node| _ = bench.hear(healthy(node), 0));
-    bench.hear(only_on(10, 1), 1);
-    assert_eq!(bench.peers.prober_count(), 384);
+    let mut fixture = Fixture::after(1, &[]);
+    (10..400).for_each(|node| _ = fixture.hear(healthy(node), 0));
+    fixture.hear(only_on(10, 1), 1);
+    assert_eq!(fixture.peers.probing_count(), 384);
     for first in [MAX_REPORTS, 2 * MAX_REPORTS, 3 * MAX_REPORTS - 384] {
-        bench.now += round_time(&bench.peers);
-        bench.tick();
-        let frame = bench.reports();
+        fixture.now += round_time(&fixture.peers);
+        fixture.tick();
+        let frame = fixture.reports();
         let reports = Probe::decode(&frame, 1).unwrap().1;
         let is_reported = |index: usize| reports.about(NodeKey(10 + index as u32)).is_some();
         assert!(is_reported(first) && !is_reported(first - 1));
     }
-    assert_eq!(bench.paths_to(10), only(1));
+    assert_eq!(fixture.paths_to(10), only(1));
 }
 
 #[test]
@@ -293,60 +293,60 @@ fn multicast_takes_one_path_that_reaches_all_or_else_both() {
         ([only_on(1, 0), deaf_on_0], BOTH, 3, BOTH),
         ([healthy(1), deaf_on_0], only(0), 3, only(0)),
     ] {
-        let mut bench = Bench::new();
-        (bench.up, bench.failover.ring_size) = (up, ring_size);
-        bench.rounds(5, &others);
-        assert_eq!(bench.failover.multicast, paths);
+        let mut fixture = Fixture::new();
+        (fixture.up, fixture.failover.ring_size) = (up, ring_size);
+        fixture.rounds(5, &others);
+        assert_eq!(fixture.failover.multicast, paths);
     }
 }
 
 #[test]
-fn the_token_is_sent_again_only_on_a_way_that_it_has_not_taken() {
-    let mut bench = Bench::new();
-    bench.aim_at(1);
-    assert!(!bench.rounds(1, &[healthy(1)]).resend_token);
-    assert_eq!(bench.failover.token.paths, only(0));
+fn the_token_is_sent_again_only_on_a_route_that_it_has_not_taken() {
+    let mut fixture = Fixture::new();
+    fixture.set_target(1);
+    assert!(!fixture.rounds(1, &[healthy(1)]).resend_token);
+    assert_eq!(fixture.failover.token.paths, only(0));
     let unreached = |hears_unicast| {
-        [Other {
+        [FakePeer {
             hears_unicast,
             ..healthy(1)
         }]
     };
-    assert!(bench.rounds(1, &unreached(only(1))).resend_token);
-    assert!(bench.rounds(1, &unreached(NONE)).resend_token);
-    assert!(!bench.rounds(2, &unreached(NONE)).resend_token);
+    assert!(fixture.rounds(1, &unreached(only(1))).resend_token);
+    assert!(fixture.rounds(1, &unreached(NONE)).resend_token);
+    assert!(!fixture.rounds(2, &unreached(NONE)).resend_token);
     let unicast = |paths| TokenRoute {
         paths,
         tunnel: None,
     };
-    assert_eq!(bench.failover.token, unicast(BOTH));
-    assert!(bench.rounds(1, &unreached(NONE)).resend_token);
-    assert_eq!(bench.failover.token.tunnel, Some(NodeKey(1)));
-    assert!(!bench.rounds(1, &unreached(NONE)).resend_token);
-    bench.rounds(1, &[healthy(1)]);
-    assert_eq!(bench.failover.token, unicast(only(0)));
+    assert_eq!(fixture.failover.token, unicast(BOTH));
+    assert!(fixture.rounds(1, &unreached(NONE)).resend_token);
+    assert_eq!(fixture.failover.token.tunnel, Some(NodeKey(1)));
+    assert!(!fixture.rounds(1, &unreached(NONE)).resend_token);
+    fixture.rounds(1, &[healthy(1)]);
+    assert_eq!(fixture.failover.token, unicast(only(0)));
 }
 
 #[test]
-fn a_targets_word_on_our_unicast_holds_for_six_rounds() {
-    let mut bench = Bench::new();
-    bench.aim_at(1);
-    bench.rounds(1, &[healthy(1)]);
-    bench.rounds(5, &[]);
-    assert_eq!(bench.failover.token.paths, only(0));
-    bench.rounds(1, &[]);
-    assert_eq!(bench.failover.token.paths, BOTH);
+fn a_targets_report_on_our_unicast_holds_for_six_rounds() {
+    let mut fixture = Fixture::new();
+    fixture.set_target(1);
+    fixture.rounds(1, &[healthy(1)]);
+    fixture.rounds(5, &[]);
+    assert_eq!(fixture.failover.token.paths, only(0));
+    fixture.rounds(1, &[]);
+    assert_eq!(fixture.failover.token.paths, BOTH);
 }
 
 #[test]
 fn a_token_is_tunnelled_only_to_a_node_that_someone_has_heard_probe() {
     for (knows, tunnel) in [(1, Some(NodeKey(1))), (3, None)] {
-        let mut bench = Bench::new();
-        bench.aim_at(1);
+        let mut fixture = Fixture::new();
+        fixture.set_target(1);
         let mut reporter = healthy(2);
         reporter.knows = knows;
-        bench.rounds(10, &[reporter, healthy(4)]);
-        assert_eq!(bench.failover.token.tunnel, tunnel);
+        fixture.rounds(10, &[reporter, healthy(4)]);
+        assert_eq!(fixture.failover.token.tunnel, tunnel);
     }
 }
 
@@ -361,42 +361,42 @@ fn the_lowest_node_with_both_paths_relays_between_nodes_that_have_one() {
         (&[left, right], only(0), false),
         (&[left, healthy(6)], BOTH, false),
     ] {
-        let mut bench = Bench::new();
-        bench.up = up;
-        bench.rounds(5, others);
-        let relayed = |node, path| bench.failover.relays(path, source(node, path));
+        let mut fixture = Fixture::new();
+        fixture.up = up;
+        fixture.rounds(5, others);
+        let relayed = |node, path| fixture.failover.relays(path, source(node, path));
         assert_eq!([relayed(1, 0), relayed(2, 1)], [relays; 2]);
         assert!(!relayed(6, 0));
     }
 }
 
 #[test]
-fn a_failed_path_is_registered_again_only_if_no_peer_works_on_it() {
+fn a_failed_path_rejoins_its_group_only_if_no_peer_works_on_it() {
     let deaf_on_0 = |node| hearing_us_on(node, only(1));
     for (second, rejoin) in [(deaf_on_0(2), only(0)), (healthy(2), NONE)] {
-        let mut bench = Bench::after(20, &[healthy(1), healthy(2)]);
-        assert_eq!(bench.rounds(50, &[deaf_on_0(1), second]).retry, NONE);
-        let verdict = bench.rounds(1, &[deaf_on_0(1), second]);
-        assert_eq!((verdict.retry, verdict.rejoin), (only(0), rejoin));
+        let mut fixture = Fixture::after(20, &[healthy(1), healthy(2)]);
+        assert_eq!(fixture.rounds(50, &[deaf_on_0(1), second]).retry, NONE);
+        let actions = fixture.rounds(1, &[deaf_on_0(1), second]);
+        assert_eq!((actions.retry, actions.rejoin), (only(0), rejoin));
     }
 }
 
 #[test]
 fn an_asker_is_no_third_node_on_either_of_its_paths() {
-    let mut bench = Bench::after(5, &[healthy(1)]);
-    assert!(!hears_prober_besides(&bench.peers, source(1, 0)));
-    assert!(!hears_prober_besides(&bench.peers, source(1, 1)));
-    bench.rounds(5, &[healthy(1), healthy(2)]);
-    assert!(hears_prober_besides(&bench.peers, source(1, 0)));
+    let mut fixture = Fixture::after(5, &[healthy(1)]);
+    assert!(!hears_third_node(&fixture.peers, source(1, 0)));
+    assert!(!hears_third_node(&fixture.peers, source(1, 1)));
+    fixture.rounds(5, &[healthy(1), healthy(2)]);
+    assert!(hears_third_node(&fixture.peers, source(1, 0)));
 }
 
 #[test]
 fn a_path_is_armed_after_500_ms_and_stays_so_until_it_fails() {
-    let mut bench = Bench::after(30, &[healthy(1)]);
-    assert_eq!(bench.rounds(1, &[healthy(1)]).notices, [None, None]);
+    let mut fixture = Fixture::after(30, &[healthy(1)]);
+    assert_eq!(fixture.rounds(1, &[healthy(1)]).notices, [None, None]);
     let mut states = |rounds, other| {
-        bench.rounds(rounds, &[other]);
-        bench.failover.status().states[1]
+        fixture.rounds(rounds, &[other]);
+        fixture.failover.status().states[1]
     };
     assert_eq!(states(1, healthy(1)), PathState::Armed);
     assert_eq!(states(50, only_on(1, 0)), PathState::Migrated);
@@ -407,15 +407,15 @@ fn a_path_is_armed_after_500_ms_and_stays_so_until_it_fails() {
 
 #[test]
 fn a_relapse_within_a_minute_doubles_the_failback_delay() {
-    let mut bench = Bench::after(20, &[healthy(1)]);
+    let mut fixture = Fixture::after(20, &[healthy(1)]);
     // In rounds, `rest` is the time since the last failback, and `delay` from arming to the next.
     for (rest, delay) in [(0, 50), (0, 100), (1398, 200), (1299, 50)] {
-        bench.rounds(rest, &[healthy(1)]);
-        bench.rounds(1, &[only_on(1, 1)]);
-        bench.rounds(13 + delay, &[healthy(1)]);
-        assert_eq!(bench.failover.status().active, 1, "after {rest}");
-        bench.rounds(1, &[healthy(1)]);
-        assert_eq!(bench.failover.status().active, 0, "after {rest}");
+        fixture.rounds(rest, &[healthy(1)]);
+        fixture.rounds(1, &[only_on(1, 1)]);
+        fixture.rounds(13 + delay, &[healthy(1)]);
+        assert_eq!(fixture.failover.status().active, 1, "after {rest}");
+        fixture.rounds(1, &[healthy(1)]);
+        assert_eq!(fixture.failover.status().active, 0, "after {rest}");
     }
-    assert_eq!(bench.failover.status().migrations, 8);
+    assert_eq!(fixture.failover.status().migrations, 8);
 }

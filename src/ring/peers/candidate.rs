@@ -20,7 +20,7 @@ pub(crate) struct Candidate {
     pub joins: Option<(Time, Time)>,
     /// Whether the peer sent no join in a whole membership round, and so ignores this node.
     pub ignores_us: bool,
-    pub standing: Standing,
+    pub state: Reachability,
     /// The peer's latest message, while its messages are kept from the host.
     pub held: Option<Vec<u8>>,
     pub needs_request: bool,
@@ -30,7 +30,7 @@ pub(crate) struct Candidate {
 
 /// What has come of the SIDR requests to a candidate.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Standing {
+pub(crate) enum Reachability {
     Unknown,
     /// The candidate's messages wait for its answer, until this time at the latest.
     Awaited(Time),
@@ -50,7 +50,7 @@ impl Candidate {
             last_heard: now,
             joins: None,
             ignores_us: false,
-            standing: Standing::Unknown,
+            state: Reachability::Unknown,
             held: None,
             needs_request: false,
             not_before: now,
@@ -58,15 +58,15 @@ impl Candidate {
     }
 
     pub fn is_refusing(&self) -> bool {
-        matches!(self.standing, Standing::Refusing { .. })
+        matches!(self.state, Reachability::Refusing { .. })
     }
 
     /// When the host may have the candidate's messages.
     pub fn release_time(&self) -> Option<Time> {
-        match self.standing {
-            Standing::Unknown | Standing::Answered => Some(Time::ZERO),
-            Standing::Awaited(until) => Some(until),
-            Standing::Refusing { .. } => None,
+        match self.state {
+            Reachability::Unknown | Reachability::Answered => Some(Time::ZERO),
+            Reachability::Awaited(until) => Some(until),
+            Reachability::Refusing { .. } => None,
         }
     }
 

@@ -11,7 +11,7 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::time::Duration;
 
-pub(super) use self::candidate::{Candidate, Standing};
+pub(super) use self::candidate::{Candidate, Reachability};
 pub(super) use self::nodelist::Nodelist;
 pub(super) use self::probes::ProbeRecord;
 use crate::fabric::{SourceAddress, Traffic};
@@ -46,7 +46,7 @@ pub(super) struct Route {
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Prober<'a> {
+pub(super) struct ProbingPeer<'a> {
     pub node: NodeKey,
     pub probes: &'a ProbeRecord,
     pub routes: &'a [Route; PATHS],
@@ -57,7 +57,7 @@ pub(super) struct Peers {
     pub nodelists: [Nodelist; PATHS],
     rows: BTreeMap<Key, Peer>,
     /// How many rows have probes, and how many a candidate. Counting spares each turn a table walk.
-    probers: usize,
+    probing_count: usize,
     candidates: usize,
     /// The last two sources of multicast, the latest first. On InfiniBand they match no row's key.
     last_multicasts: [Option<(SourceAddress, Time)>; 2],
@@ -65,12 +65,12 @@ pub(super) struct Peers {
 
 impl Peers {
     /// Drops the empty rows, and counts the others.
-    fn tidy(&mut self) {
+    fn prune(&mut self) {
         self.rows.retain(|_, peer| {
             let has_join = peer.routes.iter().any(|route| route.join_qpn.is_some());
             has_join || peer.probes.is_some() || peer.candidate.is_some()
         });
-        self.probers = self.rows.values().flat_map(|it| &it.probes).count();
+        self.probing_count = self.rows.values().flat_map(|it| &it.probes).count();
         self.candidates = self.rows.values().flat_map(|it| &it.candidate).count();
     }
 
@@ -106,7 +106,7 @@ impl Peers {
         if is_new && joins.count() > NODES_MAX {
             let others = self.rows.iter_mut().filter(|(other, _)| **other != key);
             others.for_each(|(_, peer)| peer.routes[path].join_qpn = None);
-            self.tidy();
+            self.prune();
         }
     }
 
@@ -115,7 +115,7 @@ impl Peers {
     pub fn take_join_qpn(&mut self, path: usize, address: IpAddr) -> Option<u32> {
         let route = &mut self.rows.get_mut(&self.key(path, address))?.routes[path];
         let qpn = route.join_qpn.take_if(|_| route.address == Some(address));
-        self.tidy();
+        self.prune();
         qpn
     }
 
@@ -127,13 +127,13 @@ impl Peers {
         report: Option<Reception>,
         now: Time,
     ) {
-        let known = self.prober(probe.node);
+        let known = self.probing_peer(probe.node);
         let alternate = known.and_then(|it| it.routes[1].address);
         let is_new = known.is_none();
-        if is_new && self.probers >= NODES_MAX {
+        if is_new && self.probing_count >= NODES_MAX {
             return;
         }
-        self.probers += usize::from(is_new);
+        self.probing_count += usize::from(is_new);
         let Peer { routes, probes, .. } = self.rows.entry(Key::Node(probe.node)).or_default();
         if probes
             .as_ref()
@@ -162,28 +162,28 @@ impl Peers {
             probes.take_if(|it| now >= it.heard_at + forget_after);
             probes.iter_mut().for_each(ProbeRecord::judge);
         }
-        self.tidy();
+        self.prune();
     }
 
-    pub fn prober(&self, node: NodeKey) -> Option<Prober<'_>> {
-        self.rows.get(&Key::Node(node))?.as_prober(node)
+    pub fn probing_peer(&self, node: NodeKey) -> Option<ProbingPeer<'_>> {
+        self.rows.get(&Key::Node(node))?.as_probing(node)
     }
 
     /// The peers that send probes, in the order of their keys.
-    pub fn probers(&self) -> impl Iterator<Item = Prober<'_>> + Clone {
+    pub fn probing_peers(&self) -> impl Iterator<Item = ProbingPeer<'_>> + Clone {
         self.rows.iter().filter_map(|(key, peer)| match key {
-            Key::Node(node) => peer.as_prober(*node),
+            Key::Node(node) => peer.as_probing(*node),
             Key::Unclaimed(_) => None,
         })
     }
 
-    pub fn prober_count(&self) -> usize {
-        self.probers
+    pub fn probing_count(&self) -> usize {
+        self.probing_count
     }
 
     /// On which paths each peer's probes arrive here.
     pub fn reports(&self) -> impl Iterator<Item = (NodeKey, Reception)> + Clone {
-        self.probers().map(|it| (it.node, it.probes.ours))
+        self.probing_peers().map(|it| (it.node, it.probes.ours))
     }
 
     pub fn candidate(&mut self, address: IpAddr) -> Option<&mut Candidate> {
@@ -202,7 +202,7 @@ impl Peers {
         if self.candidates < NODES_MAX {
             let peer = self.rows.entry(self.key(0, candidate.address));
             peer.or_default().candidate = Some(candidate);
-            self.tidy();
+            self.prune();
         }
     }
 
@@ -210,7 +210,7 @@ impl Peers {
         if self.candidates > 0 {
             let rows = self.rows.values_mut();
             rows.for_each(|peer| _ = peer.candidate.take_if(|it| !keep(it)));
-            self.tidy();
+            self.prune();
         }
     }
 
@@ -224,9 +224,9 @@ impl Peers {
 }
 
 impl Peer {
-    fn as_prober(&self, node: NodeKey) -> Option<Prober<'_>> {
+    fn as_probing(&self, node: NodeKey) -> Option<ProbingPeer<'_>> {
         let (probes, routes) = (self.probes.as_ref()?, &self.routes);
-        Some(Prober {
+        Some(ProbingPeer {
             node,
             probes,
             routes,

@@ -26,7 +26,7 @@ fn a_join_leads_to_its_sender_once_and_a_flood_of_joins_displaces_no_probes() {
         assert_eq!(peers.rows.len(), (number as usize - 1) % NODES_MAX + 2);
     }
     let taken = [0, 0].map(|path| peers.take_join_qpn(path, address(1000)));
-    assert_eq!((taken, peers.prober_count()), ([Some(1001), None], 1));
+    assert_eq!((taken, peers.probing_count()), ([Some(1001), None], 1));
 }
 
 #[test]
@@ -37,7 +37,7 @@ fn a_join_on_path_1_ends_in_the_row_of_the_node_that_claims_its_address() {
     assert_eq!(peers.rows.len(), 1);
     // Where both paths share a group, path 1 also hears the node's address on path 0.
     peers.on_join(1, address(1), 8);
-    let alternate = peers.prober(NodeKey(1)).unwrap().routes[1].address;
+    let alternate = peers.probing_peer(NodeKey(1)).unwrap().routes[1].address;
     assert_eq!(alternate, Some(address(101)));
     assert_eq!(peers.take_join_qpn(1, address(101)), Some(7));
 }

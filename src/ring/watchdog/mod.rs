@@ -23,8 +23,8 @@ const VISITS_BEFORE_PACING: u32 = 32;
 const PACED_ROTATION: Duration = Duration::from_millis(40);
 const SIGNAL_INTERVAL: Duration = Duration::from_millis(100);
 /// The backoff between rejoins doubles while they do not help.
-const FIRST_REJOIN_PAUSE: Duration = Duration::from_secs(2);
-const MAX_REJOIN_PAUSE: Duration = Duration::from_secs(32);
+const FIRST_REJOIN_BACKOFF: Duration = Duration::from_secs(2);
+const MAX_REJOIN_BACKOFF: Duration = Duration::from_secs(32);
 
 struct Stall {
     aru: u32,
@@ -52,14 +52,14 @@ pub(super) struct Watchdog {
     last_token: Time,
     stall: Option<Stall>,
     /// Until when to stand aside, on the next node's answer that it hears a third.
-    confirmed_until: Time,
+    aside_until: Time,
     /// When the node first sent a beacon in place of a multicast, if it has heard nobody since.
     quiet_since: Option<Time>,
     withdrawn: bool,
-    complained: bool,
+    logged_deafness: bool,
     next_signal: Time,
     next_rejoin: Time,
-    rejoin_pause: Duration,
+    rejoin_backoff: Duration,
 }
 
 impl Watchdog {
@@ -70,24 +70,24 @@ impl Watchdog {
             last_multicast: now,
             last_token: now,
             stall: None,
-            confirmed_until: Time::ZERO,
+            aside_until: Time::ZERO,
             quiet_since: None,
             withdrawn: false,
-            complained: false,
+            logged_deafness: false,
             next_signal: now,
             next_rejoin: now,
-            rejoin_pause: FIRST_REJOIN_PAUSE,
+            rejoin_backoff: FIRST_REJOIN_BACKOFF,
         }
     }
 
     pub fn on_multicast(&mut self, now: Time) -> Option<Notice> {
         self.last_multicast = now;
-        self.confirmed_until = Time::ZERO;
+        self.aside_until = Time::ZERO;
         self.quiet_since = None;
         self.withdrawn = false;
         self.next_rejoin = now;
-        self.rejoin_pause = FIRST_REJOIN_PAUSE;
-        std::mem::take(&mut self.complained).then_some(Notice::MulticastReturned)
+        self.rejoin_backoff = FIRST_REJOIN_BACKOFF;
+        std::mem::take(&mut self.logged_deafness).then_some(Notice::MulticastReturned)
     }
 
     pub fn on_token_arrival(&mut self, Progress { seq, aru }: Progress, now: Time) {
@@ -116,7 +116,7 @@ impl Watchdog {
     pub fn on_ring_end(&mut self, now: Time) {
         self.withdrawn |= self.stands_aside(now);
         self.stall = None;
-        self.confirmed_until = Time::ZERO;
+        self.aside_until = Time::ZERO;
     }
 
     /// Whether a multicast that came at `heard_at` still shows that multicast arrives.
@@ -126,7 +126,7 @@ impl Watchdog {
 
     pub fn on_answer(&mut self, hears_third: bool, now: Time) -> Option<Notice> {
         let confirmed = hears_third && self.may_stand_aside(now);
-        self.confirmed_until = if confirmed {
+        self.aside_until = if confirmed {
             now + self.token_timeout / 2
         } else {
             Time::ZERO
@@ -135,7 +135,7 @@ impl Watchdog {
     }
 
     pub fn stands_aside(&self, now: Time) -> bool {
-        now < self.confirmed_until
+        now < self.aside_until
     }
 
     /// Whether the node has stood aside until its host lost the token, and is still deaf.
@@ -145,7 +145,7 @@ impl Watchdog {
 
     /// A node that is merely alone hears nothing either, but has no evidence of a fault.
     pub fn is_known_deaf(&self) -> bool {
-        self.complained || self.withdrawn
+        self.logged_deafness || self.withdrawn
     }
 
     /// When the host may have the next token from another node.
@@ -159,7 +159,7 @@ impl Watchdog {
         } else {
             Duration::ZERO
         };
-        (self.last_token + pause).max(self.confirmed_until)
+        (self.last_token + pause).max(self.aside_until)
     }
 
     /// Whether this node hears nobody. That is so just before the host's own token timeout, so that
@@ -176,8 +176,8 @@ impl Watchdog {
         let quiet_since = *self.quiet_since.get_or_insert(now);
         let is_deaf = self.withdrawn || now >= quiet_since + self.token_timeout / 2;
         Actions {
-            beacon: self.take_signal_turn(now),
-            rejoin: is_deaf && self.take_rejoin_turn(now),
+            beacon: self.try_signal(now),
+            rejoin: is_deaf && self.try_rejoin(now),
             ..Actions::default()
         }
     }
@@ -191,17 +191,17 @@ impl Watchdog {
     }
 
     pub fn tick(&mut self, now: Time) -> Option<Actions> {
-        if !self.stalled_for(self.token_timeout / 4) || !self.take_signal_turn(now) {
+        if !self.stalled_for(self.token_timeout / 4) || !self.try_signal(now) {
             return None;
         }
-        let complain = self.deaf_for(self.token_timeout, now) && !self.complained;
-        self.complained |= complain;
+        let logs_deafness = self.deaf_for(self.token_timeout, now) && !self.logged_deafness;
+        self.logged_deafness |= logs_deafness;
         Some(Actions {
             beacon: true,
             inspect: true,
             question: self.may_stand_aside(now),
-            rejoin: self.deaf_for(self.token_timeout / 2, now) && self.take_rejoin_turn(now),
-            notice: complain.then_some(Notice::NoMulticast),
+            rejoin: self.deaf_for(self.token_timeout / 2, now) && self.try_rejoin(now),
+            notice: logs_deafness.then_some(Notice::NoMulticast),
         })
     }
 
@@ -220,7 +220,7 @@ impl Watchdog {
         self.stalled_for(duration) && now >= self.last_multicast + duration
     }
 
-    fn take_signal_turn(&mut self, now: Time) -> bool {
+    fn try_signal(&mut self, now: Time) -> bool {
         let due = now >= self.next_signal;
         if due {
             self.next_signal = now + SIGNAL_INTERVAL;
@@ -228,11 +228,11 @@ impl Watchdog {
         due
     }
 
-    fn take_rejoin_turn(&mut self, now: Time) -> bool {
+    fn try_rejoin(&mut self, now: Time) -> bool {
         let due = now >= self.next_rejoin;
         if due {
-            self.next_rejoin = now + self.rejoin_pause;
-            self.rejoin_pause = (2 * self.rejoin_pause).min(MAX_REJOIN_PAUSE);
+            self.next_rejoin = now + self.rejoin_backoff;
+            self.rejoin_backoff = (2 * self.rejoin_backoff).min(MAX_REJOIN_BACKOFF);
         }
         due
     }

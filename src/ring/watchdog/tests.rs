@@ -25,7 +25,7 @@ fn stalled_until(ms: u64) -> Watchdog {
 }
 
 #[test]
-fn a_stall_brings_beacons_then_a_new_registration_then_questions() {
+fn a_stall_brings_beacons_then_a_rejoin_then_questions() {
     for (ms, expected) in [
         (249, (false, false, false)),
         (250, (true, false, false)),
