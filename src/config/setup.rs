@@ -107,8 +107,7 @@ impl HostConfig {
         }
     }
 
-    /// Upstream's nodes know only plaintext, so only corosync 3, which has none, protects by
-    /// default.
+    /// Upstream's nodes know only plaintext, so protection is a default only on corosync 3.
     fn protection(&self) -> Result<Protection, String> {
         let by_host = self.protection_requested && self.dialect == Dialect::V3;
         let protection = self.settings.protection.unwrap_or(if by_host {

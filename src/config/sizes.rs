@@ -42,8 +42,7 @@ impl Sizes {
         let mtu = port_mtus
             .map(|mtu| mtu.unwrap_or(ASSUMED_MTU))
             .fold(config.mtu_limit, u16::min);
-        // The overhead is reserved even while frames go in plaintext, as the size cannot change
-        // later.
+        // Sealing's overhead is reserved even for plaintext, as the size cannot change later.
         let overhead = if config.protection == Protection::Off {
             0
         } else {
@@ -69,8 +68,7 @@ impl Sizes {
                 .saturating_add(SPARE_SLOTS)
                 .min(MAX_SLOTS) as u16
         };
-        // Receives must hold the others' whole window, and our own visit, which the fabric may
-        // echo.
+        // Room for the others' whole window, and for our own visit, which the fabric may echo.
         let multicast_slots = slots(config.window_size.saturating_add(config.max_messages));
         Self {
             net_mtu: frame_bytes.saturating_sub(headers),

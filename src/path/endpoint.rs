@@ -116,8 +116,7 @@ impl<F: Fabric> Endpoint<F> {
         self.requests.tick(jobs);
     }
 
-    /// Remakes the address handles: they die with their source GID, even if it returns at its
-    /// index.
+    /// An address handle dies with its source GID, even if the same GID is back at the same index.
     pub fn renew_handles(&mut self, jobs: &mut impl Jobs<F>) {
         self.reply.forget();
         for to in [To::Group, To::Target] {

@@ -91,8 +91,7 @@ impl<F: Fabric> SendQueue<F> {
         self.release_retired(jobs);
     }
 
-    /// Also drops all that is staged from the first datagram for `to` on, as slots are used in
-    /// turn.
+    /// Slots are used in turn, so this drops all that is staged from the first for `to` onward.
     pub fn clear_destination(&mut self, jobs: &mut impl Jobs<F>, to: To, drops: &mut Drops) {
         if let Some(first) = self.staged.iter().position(|staged| staged.0 == to) {
             drops.add(DropCause::NoRoute, self.staged.drain(first..).count());

@@ -64,8 +64,7 @@ pub(super) enum Start {
 }
 
 impl<W: Worker> Ring<W> {
-    /// `ports` has each path's worker and local address. Fails if the configured protection cannot
-    /// be provided.
+    /// `ports` has each path's worker and local address. Fails if protection cannot be provided.
     pub fn new(
         mut config: Config,
         alternate: Option<Alternate>,

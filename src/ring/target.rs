@@ -218,9 +218,8 @@ impl Target {
     }
 
     fn on_answer<W: Worker>(&mut self, path: &mut Path<W>, peer: IpAddr, answer: Answer) {
-        // Anyone can answer a request, and a peer that a forged reply passed off as upstream's
-        // would not be asked again. A node changes its transport only by a restart and a new
-        // membership.
+        // Anyone can answer a request, and a peer that a forgery passed off as upstream's would not
+        // be asked again. A node changes its transport only by a restart and a new membership.
         let was_ours = self.is_ours && self.answered || self.all_peers_are_ours;
         self.is_ours = answer.greeting.is_some() || was_ours;
         (self.met_upstream, self.answered) = (!self.is_ours, true);

@@ -22,7 +22,7 @@ use crate::wire::seal::{Envelope, KeyId, Opener, Scope, Sealer, SessionId, Strea
 
 /// Room for each of corosync's 384 nodes to be restarting.
 const MAX_SESSIONS: usize = 1024;
-/// Deriving a key costs more than using it, so keys that fail to open a frame are cached too.
+/// Deriving a key costs more than using it, so keys are cached even for nodes with another authkey.
 const MAX_UNCONFIRMED_KEYS: usize = 64;
 const HELLO_INTERVAL: Duration = Duration::from_millis(5);
 /// The delays before the hellos that follow a group join. Switches may not forward the first yet.

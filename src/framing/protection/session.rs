@@ -44,8 +44,7 @@ impl Default for State {
 
 #[derive(Default)]
 struct Handshake {
-    /// No other handshake uses this challenge, so an echo counts once even if the session is
-    /// evicted.
+    /// The challenge is unique, so an echo counts only once, even if the session is evicted.
     challenge: Option<Challenge>,
     expiry: Time,
     backoff: Duration,

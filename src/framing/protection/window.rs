@@ -27,8 +27,7 @@ impl ReplayWindow {
         })
     }
 
-    /// Marks the counter as seen, and returns whether it was new. Call it only for authentic
-    /// frames.
+    /// Marks an authentic frame's counter as seen, and returns whether it was new.
     pub fn admit(&mut self, counter: u64) -> bool {
         if !self.is_new(counter) {
             return false;

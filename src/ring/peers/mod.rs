@@ -110,8 +110,7 @@ impl Peers {
         }
     }
 
-    /// Returns each join's queue pair only once, so that a peer that has died is not tried for
-    /// ever.
+    /// Returns each join's queue pair only once, so that a dead peer is not tried for ever.
     pub fn take_join_qpn(&mut self, path: usize, address: IpAddr) -> Option<u32> {
         let route = &mut self.rows.get_mut(&self.key(path, address))?.routes[path];
         let qpn = route.join_qpn.take_if(|_| route.address == Some(address));

@@ -67,8 +67,7 @@ impl ProbeRecord {
     }
 
     /// Compares multicast with multicast on one path. A path can hold probes back for seconds, and
-    /// the kernel keeps a unicast until the neighbour answers, so other lags are no sign of a
-    /// restart.
+    /// the kernel keeps a unicast until the neighbour answers, so other lags show no restart.
     pub(super) fn shows_restart(&self, probe: &Probe, traffic: Traffic) -> bool {
         let latest = self.rounds[traffic as usize][probe.path];
         traffic == Traffic::Multicast && lead(latest, probe.round) > RESTART_ROUNDS
