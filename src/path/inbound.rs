@@ -81,7 +81,7 @@ impl<F: Fabric> Endpoint<F> {
         self.device.port.link_layer == LinkLayer::Ethernet
     }
 
-    /// The result is junk if the datagram has no route header.
+    /// The sender's GID, which is meaningless if the datagram has no route header.
     fn source_gid(&self, origin: &Origin) -> u128 {
         u128::from_be_bytes(grh::source_gid(&origin.grh, self.is_on_ethernet()))
     }
@@ -110,7 +110,7 @@ impl<F: Fabric> Endpoint<F> {
     }
 }
 
-/// Does what `Ipv6Addr::to_canonical` does, which is slower as it works byte by byte.
+/// Gives the result of `Ipv6Addr::to_canonical`, which is slower as it works byte by byte.
 fn ip_of(gid: u128) -> IpAddr {
     if gid >> 32 == 0xFFFF {
         Ipv4Addr::from_bits(gid as u32).into()

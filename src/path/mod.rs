@@ -50,7 +50,7 @@ pub(crate) struct Path<W: Worker> {
     pub config: PathConfig,
     pub log: LogLimiter,
     pub counters: Counters,
-    /// The local IP address. Peers know the node by it, so once found it never changes.
+    /// The local IP address. Peers know the node by that, so once found it never changes.
     pub local: Option<IpAddr>,
     worker: W,
     endpoint: Option<Box<Endpoint<W::Fabric>>>,
@@ -82,7 +82,7 @@ impl<W: Worker> Path<W> {
         }
     }
 
-    /// The time that the caller gave last.
+    /// The time of the last [`Self::set_time`].
     pub fn now(&self) -> Time {
         self.now
     }
@@ -184,7 +184,7 @@ impl<W: Worker> Path<W> {
         }
     }
 
-    /// A node without peers sees no sign of trouble in its traffic, so it checks its port regularly.
+    /// A node without peers sees no sign of trouble in its traffic, so it polls its port.
     pub fn set_alone(&mut self, alone: bool) {
         self.alone = alone;
         if let Some(endpoint) = &mut self.endpoint {
@@ -231,7 +231,7 @@ impl<W: Worker> Path<W> {
         }
     }
 
-    /// The caller adds what it knows, such as the slots that it holds.
+    /// The caller adds what only the ring knows, such as the slots that the inbox holds.
     pub fn status(&self) -> Status {
         let (mut buffers, mut last_deadline) = (Buffers::default(), self.deadline());
         if let Some(endpoint) = &self.endpoint {

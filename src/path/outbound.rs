@@ -8,8 +8,8 @@ use super::types::To;
 use super::worker::Worker;
 
 impl<W: Worker> Path<W> {
-    /// The IP address that `to` stands for, and the largest datagram that may be sent there. There
-    /// is none without a link, since on Soft-RoCE such a send would fail the whole queue pair.
+    /// The IP address that `to` stands for, and the largest datagram that may be sent there. `None`
+    /// while the port is down, since on Soft-RoCE such a send would fail the whole queue pair.
     pub fn route(&self, to: To) -> Option<(IpAddr, u16)> {
         let Endpoint { sends, device, .. } = self.endpoint.as_deref()?;
         let address = sends.address(to).filter(|_| device.port.active)?;
@@ -38,7 +38,7 @@ impl<W: Worker> Path<W> {
             .then_some(move |parts: [&[u8]; 2]| sends.stage(fabric, slab, to, parts))
     }
 
-    /// Posts what is staged. Most calls find nothing, and should cost no more than that test.
+    /// Posts what is staged. Most calls find nothing, so only the test for that is inlined.
     #[inline]
     pub fn post(&mut self) {
         if self.endpoint.as_ref().is_some_and(|it| it.sends.can_post()) {
@@ -48,7 +48,7 @@ impl<W: Worker> Path<W> {
 
     #[inline(never)]
     fn post_staged(&mut self) {
-        // Send completions wake nobody, so this is where a failed send comes to light.
+        // Send completions wake nobody, so this is where a failed send is noticed.
         self.reap();
         if let Some(Endpoint { sends, slab, .. }) = self.endpoint.as_deref_mut() {
             sends.post(self.worker.fabric(), slab, &mut self.counters);

@@ -22,7 +22,7 @@ use crate::wire::path_set::PathSet;
 
 /// How many multicasts one turn delivers, beside one token, before the host's other work runs.
 const MULTICAST_BUDGET: usize = 256;
-/// A steady stream of completions keeps other events waiting for at most this many turns.
+/// Fast turns poll only for messages. FakePeer events wait for at most this many in a row.
 const MAX_FAST_TURNS: u8 = 8;
 /// Finalizing waits this long, this many times, for the leave message to be on the wire.
 const LINGER_STEP: Duration = Duration::from_millis(1);
@@ -31,7 +31,7 @@ const LINGER_STEPS: u32 = 250;
 /// Methods that return `bool` give false once the ring is finalized.
 pub struct Driver<W: Worker, H> {
     state: Mutex<Option<Box<State<W>>>>,
-    /// Whether the loop is inside a turn of ours, whose end will see to whatever is due.
+    /// Whether the loop is inside one of our turns. The turn's end then does whatever is due.
     in_turn: AtomicBool,
     net_mtu: u32,
     redundant: bool,
@@ -49,15 +49,15 @@ struct State<W: Worker> {
 
 /// What a fast turn has found.
 enum Found {
-    /// Messages, which are now in the inbox. Their notification, if any, is still to be taken.
+    /// Messages are now in the inbox. Their notification, if any, has not been taken yet.
     Messages,
-    /// A notification, which has been taken, and which brought nothing for the host.
+    /// A completion notification was taken, but no message came for the host.
     Notification,
 }
 
 impl<W: Worker, H: Host> Driver<W, H> {
-    /// Settles `net_mtu`, which can block, and leaves the rest to the loop. Fails with the reason
-    /// if frames cannot be protected as asked.
+    /// Reads the ports' MTUs to fix `net_mtu`, which can block, and leaves the rest to the loop.
+    /// Fails with the reason if frames cannot be protected as asked.
     pub fn new(
         config: Config,
         worker: W,
@@ -144,16 +144,16 @@ impl<W: Worker, H: Host> Driver<W, H> {
         })
     }
 
-    /// The host's configuration has been read again.
+    /// Call this when the host has read its configuration again.
     pub fn reload(&self) -> bool {
         self.call(Ring::invalidate_nodelists).is_some()
     }
 
-    /// The loop has been woken, and `ask` tells by what, at the price of a system call.
+    /// Runs a turn when the loop has been woken. `ask` tells what woke it, by a system call.
     ///
-    /// It is nearly always frames, so they are looked for first, and the token is on its way before
-    /// any system call. Whatever else is pending keeps the descriptor readable, and the loop calls
-    /// again.
+    /// The cause is nearly always a frame, so frames are polled for first, and the token is on its
+    /// way before any system call. Whatever else is pending keeps the descriptor readable, and the
+    /// loop calls again.
     pub fn on_readable(&self, ask: impl FnOnce() -> Ready) {
         let now = self.enter_turn();
         match self.step(|state| state.try_fast_turn(now)).flatten() {
@@ -178,8 +178,8 @@ impl<W: Worker, H: Host> Driver<W, H> {
         self.call(|ring| ring.send(kind, frame)).unwrap_or(false)
     }
 
-    /// Inside our own callback the token follows at once, and takes the batch along in one post.
-    /// With two rings it may take the other.
+    /// Posts the batched multicasts. Inside our own callback the token follows at once and takes
+    /// them along in one post, unless there are two rings: the token may then take the other.
     pub fn send_flush(&self) -> bool {
         let defer = self.inside_turn() && !self.redundant;
         self.call(|ring| {
@@ -202,7 +202,7 @@ impl<W: Worker, H: Host> Driver<W, H> {
         self.call(|ring| ring.routing.repost()).is_some()
     }
 
-    /// Returns whether there were any.
+    /// Drops the multicasts that wait for the host. Returns whether there were any.
     pub fn discard_multicasts(&self) -> bool {
         self.call(Ring::discard_multicasts).unwrap_or(false)
     }
@@ -343,7 +343,7 @@ impl<W: Worker, H: Host> Driver<W, H> {
         }
     }
 
-    /// A call from the host. It may be on any thread, so it leaves the host's timer to the loop.
+    /// Runs a call from the host. That may come on any thread, so the timer is left to the loop.
     fn call<T>(&self, action: impl FnOnce(&mut Ring<W>) -> T) -> Option<T> {
         let now = (!self.inside_turn()).then(|| self.host.now());
         let (result, wake) = self.step(|state| {
@@ -361,7 +361,7 @@ impl<W: Worker, H: Host> Driver<W, H> {
         Some(result)
     }
 
-    /// Runs `action` under the lock, and then logs what it had to say.
+    /// Runs `action` under the lock, and then logs its lines without the lock.
     fn step<T>(&self, action: impl FnOnce(&mut State<W>) -> T) -> Option<T> {
         let mut guard = self.lock();
         let state = guard.as_mut()?;

@@ -1,4 +1,4 @@
-//! Which of the Totem messages that arrive the host may be given.
+//! Decides which received Totem messages the host may be given.
 
 use std::net::IpAddr;
 
@@ -62,7 +62,7 @@ impl<W: Worker> Ring<W> {
         Ok(self.check_listed(datagram, origin)? && self.screen(index, datagram, origin, message))
     }
 
-    /// Whether the host may now have a message that could draw its sender into a membership.
+    /// Runs the misconfiguration check. Returns whether the host may have the message now.
     fn screen(&mut self, index: usize, datagram: &Datagram, node: Member, message: &[u8]) -> bool {
         let Some(address) = self.address_to_screen(index, datagram, node) else {
             return true;
@@ -91,7 +91,7 @@ impl<W: Worker> Ring<W> {
                 listed.or(datagram.ip.filter(|_| index == 0))?
             }
         };
-        // Sealed frames and probes name their port, so their senders have the right one.
+        // Sealed frames and probes name their `mcastport`, so their senders have the right one.
         let has_our_port = self.config.protection == Protection::Require
             || Some(address) == self.identity()
             || self.routing.failover.is_some() && self.paths_to(address) != PathSet::NONE;
@@ -99,7 +99,7 @@ impl<W: Worker> Ring<W> {
         (has_ring_to_lose && !has_our_port && !address.is_unspecified()).then_some(address)
     }
 
-    /// Queues the messages that have waited for their sender's answer.
+    /// Queues the messages that screening has held, and that the host may now have.
     pub fn release_screened(&mut self) {
         while let Some((time, from)) = self.peers.next_release(self.now)
             && time <= self.now
@@ -138,8 +138,8 @@ impl<W: Worker> Ring<W> {
         }
     }
 
-    /// A datagram's IP address has been checked already. InfiniBand gives none, so there the sender
-    /// that the message names is checked.
+    /// Checks the sender that the message names, for InfiniBand, where a datagram has no IP
+    /// address. A datagram that has one was checked when it was unpacked.
     fn check_listed(&mut self, datagram: &Datagram, sender: Member) -> Passes {
         let nodelist = &mut self.peers.nodelists[0];
         if datagram.ip.is_some() || nodelist.admits(sender.name, self.now) {

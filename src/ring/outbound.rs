@@ -7,7 +7,7 @@ use crate::report::{DropCause, Notice};
 use crate::wire::own;
 use crate::wire::seal::Stream;
 
-/// Stages the message for the path's next post. The caller counts a drop.
+/// Stages the message for the path's next post. The caller must count a drop.
 #[inline]
 pub(super) fn stage<W: Worker>(
     path: &mut Path<W>,

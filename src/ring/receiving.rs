@@ -1,4 +1,4 @@
-//! From the paths into the inbox. The transport's own frames end here.
+//! Moves received messages from the paths into the inbox, and handles totemiba's own frames.
 
 use std::net::Ipv4Addr;
 
@@ -16,7 +16,6 @@ use crate::wire::signal::Signal;
 use crate::wire::{totem, tunnel};
 
 impl<W: Worker> Ring<W> {
-    /// Moves what has arrived into the inbox.
     pub fn receive(&mut self) {
         for index in 0..self.routing.paths.len() {
             while let Some(mut datagram) = self.routing.paths[index].path.next_datagram() {
@@ -132,7 +131,7 @@ impl<W: Worker> Ring<W> {
         }
     }
 
-    /// Tells a peer that hears no multicast whether this node hears a third one's.
+    /// Tells a peer that hears no multicast whether this node hears a third node's.
     fn answer(&mut self, index: usize, question: &Datagram) {
         // A sealed answer must name its recipient, and a plaintext question may not tell it.
         let anyone = (!self.config.seals()).then_some(Ipv4Addr::UNSPECIFIED.into());
@@ -149,7 +148,7 @@ impl<W: Worker> Ring<W> {
         self.routing.signal(PathSet::only(index), To::Reply, answer);
     }
 
-    /// Returns whether there were any.
+    /// Returns whether there were any multicasts to discard.
     pub fn discard_multicasts(&mut self) -> bool {
         self.receive();
         let any = !self.inbox.multicasts.is_empty();

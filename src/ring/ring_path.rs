@@ -19,7 +19,7 @@ pub(super) struct RingPath<W: Worker> {
 }
 
 impl<W: Worker> RingPath<W> {
-    /// Stages a message for the next post. Returns false if it is dropped, and counted.
+    /// Stages a message for the next post. Returns false, and counts it, if it is dropped.
     pub fn stage(&mut self, to: To, message: &[u8]) -> bool {
         let result = stage(&mut self.path, &mut self.framing, to, message);
         (result.inspect_err(|&cause| self.path.counters.drops.count(cause))).is_ok()
@@ -63,8 +63,8 @@ impl<W: Worker> RingPath<W> {
         has_closed
     }
 
-    /// The message that the datagram holds or completes. A sealed datagram gets its sender's
-    /// authentic address.
+    /// The message that the datagram holds or completes. A sealed datagram's `ip` is set to its
+    /// sender's authentic address.
     pub fn unpack(
         &mut self,
         datagram: &mut Datagram,
@@ -83,7 +83,7 @@ impl<W: Worker> RingPath<W> {
         } else if self.framing.is_bare(message.bytes()) {
             return Received::Message(message);
         } else {
-            // The fabric names no sender on InfiniBand, and its word is authentic nowhere.
+            // InfiniBand gives no IP address and RoCE's can be forged, so a session's replaces it.
             let from = (datagram.traffic, datagram.source);
             let is_listed = |ip| datagram.ip.replace(ip) == Some(ip) || is_listed(ip);
             let drops = &mut self.path.counters.drops;
@@ -98,7 +98,7 @@ impl<W: Worker> RingPath<W> {
             }
             Ok(Unpacked::Hello) => received = Received::Hello,
             Ok(Unpacked::Partial) => {}
-            // A reload may just have added the sender, so the log waits until the list is read again.
+            // A reload may just have added the sender, so the log waits for a fresh list.
             Err(cause @ DropCause::Unlisted) if nodelist.stale => {
                 self.path.counters.drops.count(cause)
             }
@@ -108,7 +108,7 @@ impl<W: Worker> RingPath<W> {
         received
     }
 
-    /// Counts a received frame that goes no further, and logs it if an operator can act on it.
+    /// Counts a received frame as dropped, and logs it if an operator can act on it.
     pub fn refuse(&mut self, cause: DropCause, from: Option<IpAddr>) {
         self.path.counters.drops.count(cause);
         if let Some(notice) = Notice::refusal(cause, from) {

@@ -15,9 +15,9 @@ use crate::wire::{probe, tunnel};
 
 pub(super) struct Routing<W: Worker> {
     pub paths: Vec<RingPath<W>>,
-    /// Present once the ring has started, if it has two paths.
+    /// `None` with one path, and until the host has been started.
     pub failover: Option<Failover>,
-    /// The host's last token, kept only with two paths. It is empty while the host has no ring.
+    /// The host's last token, kept only with two paths, and empty while the host has no ring.
     last_token: Vec<u8>,
     /// A buffer for probes and tunnels.
     scratch: Vec<u8>,
@@ -147,7 +147,7 @@ impl<W: Worker> Routing<W> {
         }
     }
 
-    /// The host has given up its token.
+    /// Stops sending tokens on all paths, as the host has given up its token.
     pub fn suspend_target(&mut self) {
         self.last_token.clear();
         (self.paths.iter_mut()).for_each(|it| it.target.suspend(&mut it.path));
@@ -176,7 +176,7 @@ impl<W: Worker> Routing<W> {
         };
     }
 
-    /// A target that may run upstream's transport is sent nothing but tokens.
+    /// Stages a watchdog signal, except to a target that may run upstream's transport.
     pub fn signal(&mut self, paths: PathSet, to: To, signal: Signal) {
         let paths = self.among(paths);
         for it in paths.filter(|it| to != To::Target || it.target.is_ours) {

@@ -14,7 +14,7 @@ use crate::time::{Time, earliest};
 use crate::wire::path_set::PathSet;
 use crate::wire::signal::Signal;
 
-/// How long the path that joins first waits for the other, so that a start is no migration.
+/// How long the path that joins first waits for the other, so that a start causes no migration.
 const START_GRACE: Duration = Duration::from_millis(500);
 
 impl<W: Worker> Ring<W> {
@@ -30,8 +30,8 @@ impl<W: Worker> Ring<W> {
         identity
     }
 
-    /// Leaves nothing unposted, and has the next arrival wake the loop. If only a solicited one
-    /// will, it may return a delay after which to wake the loop anyway.
+    /// Leaves nothing unposted, and has the next arrival wake the loop. If only a solicited arrival
+    /// will do that, this may return a delay after which to wake the loop anyway.
     pub fn end_turn(&mut self) -> Option<Duration> {
         self.tick();
         let (wake, alarm) = self.moderation.tick(self.now);
@@ -103,7 +103,7 @@ impl<W: Worker> Ring<W> {
         self.routing.post();
     }
 
-    /// When the loop is needed next. That is now or earlier if there is work already.
+    /// When the loop is needed next, which is now or earlier if there is work already.
     pub fn deadline(&self) -> Option<Time> {
         let token = self.inbox.tokens.front();
         if !self.inbox.multicasts.is_empty() || token.is_some_and(Delivery::is_own) {
