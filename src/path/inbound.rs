@@ -37,8 +37,8 @@ impl<W: Worker> Path<W> {
 
     /// Whether the datagram is this path's own multicast.
     pub fn has_sent(&self, datagram: &Datagram) -> bool {
-        let Datagram { origin, .. } = datagram;
-        (self.endpoint.as_ref()).is_some_and(|it| it.is_own(origin.sender, it.source_gid(origin)))
+        let (origin, endpoint) = (&datagram.origin, self.endpoint.as_ref());
+        endpoint.is_some_and(|it| it.is_own(origin.sender, it.source_gid(origin)))
     }
 
     /// Gives a datagram's slot back, for the next [`Self::repost`].

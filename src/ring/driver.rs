@@ -22,7 +22,7 @@ use crate::wire::path_set::PathSet;
 
 /// How many multicasts one turn delivers, beside one token, before the host's other work runs.
 const MULTICAST_BUDGET: usize = 256;
-/// Fast turns poll only for messages. FakePeer events wait for at most this many in a row.
+/// Fast turns poll only for messages. Other events wait for at most this many in a row.
 const MAX_FAST_TURNS: u8 = 8;
 /// Finalizing waits this long, this many times, for the leave message to be on the wire.
 const LINGER_STEP: Duration = Duration::from_millis(1);
@@ -40,8 +40,9 @@ pub struct Driver<W: Worker, H> {
 
 struct State<W: Worker> {
     ring: Ring<W>,
-    /// When the loop will call next, by the host's timer or because it was woken.
+    /// When the host's timer will fire.
     timer: Option<Time>,
+    /// Whether the loop has been asked to wake, and has not had a full turn since.
     woken: bool,
     /// The turns in a row that have polled for messages without asking what woke the loop.
     fast_turns: u8,
@@ -67,7 +68,8 @@ impl<W: Worker, H: Host> Driver<W, H> {
         let (alternate, second_worker) = alternate.unzip();
         let workers = [worker].into_iter().chain(second_worker);
         let ports = Vec::from_iter(workers.zip((0..).map(|path| host.local_address(path))));
-        let mtus = (ports.iter()).map(|(worker, local)| probe_mtu(worker.fabric(), (*local)?));
+        let mtu_of = |(worker, local): &(W, Option<IpAddr>)| probe_mtu(worker.fabric(), (*local)?);
+        let mtus = ports.iter().map(mtu_of);
         let (sizes, redundant) = (Sizes::settle(&config, mtus), config.limits.redundant);
         let now = host.now();
         let mut ring = Ring::new(config, alternate, &sizes, ports, host.token_timeout(), now)?;
@@ -106,15 +108,8 @@ impl<W: Worker, H: Host> Driver<W, H> {
 
     /// `None` with one path, and until the host has been started.
     pub fn failover_status(&self) -> Option<FailoverStatus> {
-        Some(
-            self.lock()
-                .as_ref()?
-                .ring
-                .routing
-                .failover
-                .as_ref()?
-                .status(),
-        )
+        let guard = self.lock();
+        Some(guard.as_ref()?.ring.routing.failover.as_ref()?.status())
     }
 
     /// The paths that work between this node and the one that has `peer` on path 0. With one
@@ -127,9 +122,7 @@ impl<W: Worker, H: Host> Driver<W, H> {
 
     /// Multicasts in a row that no path could take.
     pub fn multicast_failures(&self) -> Option<u32> {
-        self.lock()
-            .as_ref()
-            .map(|state| state.ring.multicast_failures)
+        Some(self.lock().as_ref()?.ring.multicast_failures)
     }
 
     /// `None` once the ring is finalized.

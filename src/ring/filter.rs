@@ -74,8 +74,8 @@ impl<W: Worker> Ring<W> {
             is_join: self.config.dialect.kind(message) == Kind::Join,
             message,
         };
-        let peers = &mut self.peers;
-        let is_admitted = (self.screening).admit(peers, &arrival, &mut self.drops, self.now);
+        let (peers, drops) = (&mut self.peers, &mut self.drops);
+        let is_admitted = self.screening.admit(peers, &arrival, drops, self.now);
         if !is_admitted && !peers.candidate(address).is_some_and(|it| it.is_refusing()) {
             self.on_multicast(datagram.source);
         }

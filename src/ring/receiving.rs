@@ -110,8 +110,8 @@ impl<W: Worker> Ring<W> {
         let Some(probe) = probe else { return };
         let from = (datagram.traffic, datagram.source);
         // To a node with one path, a probe still shows that multicast arrives.
-        let counts = (self.routing.failover.as_mut())
-            .is_none_or(|it| it.on_probe(&mut self.peers, index, from, probe, self.now));
+        let (failover, peers) = (self.routing.failover.as_mut(), &mut self.peers);
+        let counts = failover.is_none_or(|it| it.on_probe(peers, index, from, probe, self.now));
         if counts && datagram.traffic == Traffic::Multicast {
             self.on_multicast(datagram.source);
         }
@@ -136,13 +136,14 @@ impl<W: Worker> Ring<W> {
         // A sealed answer must name its recipient, and a plaintext question may not tell it.
         let anyone = (!self.config.seals()).then_some(Ipv4Addr::UNSPECIFIED.into());
         let (path, asker) = (&mut self.routing.paths[index].path, question.source);
-        if !(question.ip.or(anyone)).is_some_and(|ip| path.prepare_reply(question, ip)) {
+        let ip = question.ip.or(anyone);
+        if !ip.is_some_and(|ip| path.prepare_reply(question, ip)) {
             return;
         }
+        let heard_at = self.peers.last_multicast_besides(asker);
         let hears_third = match self.routing.failover {
             Some(_) => hears_third_node(&self.peers, asker),
-            None => (self.peers.last_multicast_besides(asker))
-                .is_some_and(|heard_at| self.watchdog.is_recent(heard_at, self.now)),
+            None => heard_at.is_some_and(|time| self.watchdog.is_recent(time, self.now)),
         };
         let answer = Signal::Answer { hears_third };
         self.routing.signal(PathSet::only(index), To::Reply, answer);

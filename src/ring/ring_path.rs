@@ -22,7 +22,8 @@ impl<W: Worker> RingPath<W> {
     /// Stages a message for the next post. Returns false, and counts it, if it is dropped.
     pub fn stage(&mut self, to: To, message: &[u8]) -> bool {
         let result = stage(&mut self.path, &mut self.framing, to, message);
-        (result.inspect_err(|&cause| self.path.counters.drops.count(cause))).is_ok()
+        let drops = &mut self.path.counters.drops;
+        result.inspect_err(|&cause| drops.count(cause)).is_ok()
     }
 
     pub fn send_token(&mut self, token: &[u8]) -> bool {
@@ -86,8 +87,8 @@ impl<W: Worker> RingPath<W> {
             // InfiniBand gives no IP address and RoCE's can be forged, so a session's replaces it.
             let from = (datagram.traffic, datagram.source);
             let is_listed = |ip| datagram.ip.replace(ip) == Some(ip) || is_listed(ip);
-            let drops = &mut self.path.counters.drops;
-            (self.framing).unpack(message.bytes(), from, is_listed, drops, now)
+            let (framing, drops) = (&mut self.framing, &mut self.path.counters.drops);
+            framing.unpack(message.bytes(), from, is_listed, drops, now)
         };
         let mut received = Received::Nothing;
         match unpacked {
@@ -119,7 +120,8 @@ impl<W: Worker> RingPath<W> {
     /// A copy of the message in one of the framing's buffers. A failure is counted.
     pub fn copy(&mut self, message: &[u8]) -> Option<Message<Slots<W>>> {
         let copy = Message::copy(message, &mut self.framing.pool);
-        (self.path.counters.drops).add(DropCause::NoBuffer, copy.is_none().into());
+        let drops = &mut self.path.counters.drops;
+        drops.add(DropCause::NoBuffer, copy.is_none().into());
         copy
     }
 

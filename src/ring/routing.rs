@@ -35,7 +35,8 @@ impl<W: Worker> Routing<W> {
     }
 
     pub fn each_path(&mut self, action: impl FnMut(&mut Path<W>)) {
-        (self.paths.iter_mut().map(|it| &mut it.path)).for_each(action);
+        let paths = self.paths.iter_mut();
+        paths.map(|it| &mut it.path).for_each(action);
     }
 
     fn among(&mut self, set: PathSet) -> impl Iterator<Item = &mut RingPath<W>> {
@@ -75,7 +76,8 @@ impl<W: Worker> Routing<W> {
             path.inspect();
             target.refresh();
         }
-        (self.among(actions.resolve_again)).for_each(|it| it.target.resolve_again());
+        let stale = self.among(actions.resolve_again);
+        stale.for_each(|it| it.target.resolve_again());
         self.among(actions.rejoin).for_each(|it| it.path.rejoin());
         let Some(failover) = &self.failover else {
             return;
@@ -150,7 +152,8 @@ impl<W: Worker> Routing<W> {
     /// Stops sending tokens on all paths, as the host has given up its token.
     pub fn suspend_target(&mut self) {
         self.last_token.clear();
-        (self.paths.iter_mut()).for_each(|it| it.target.suspend(&mut it.path));
+        let paths = self.paths.iter_mut();
+        paths.for_each(|it| it.target.suspend(&mut it.path));
     }
 
     pub fn set_ring_size(&mut self, size: u32) {
@@ -162,7 +165,8 @@ impl<W: Worker> Routing<W> {
 
     /// Repeats a peer's multicast on the other path, if some peer can hear it only there.
     pub fn relay(&mut self, index: usize, source: SourceAddress, frame: &[u8]) {
-        if !(self.failover.as_ref()).is_some_and(|it| it.relays(index, source)) {
+        let failover = self.failover.as_ref();
+        if !failover.is_some_and(|it| it.relays(index, source)) {
             return;
         }
         let port = self.paths[index].path.config.port;

@@ -113,10 +113,11 @@ impl<W: Worker> Ring<W> {
             Start::By(deadline) => Some(deadline),
             _ => None,
         };
+        let (path_0, peers) = (&self.routing.paths[0].path, &self.peers);
         earliest([
             start,
             self.routing.deadline(),
-            (self.screening).deadline(&self.routing.paths[0].path, &self.peers),
+            self.screening.deadline(path_0, peers),
             self.peers.next_release(self.now).map(|(time, _)| time),
             self.watchdog.deadline(token.is_some()),
             self.moderation.deadline(self.now),
@@ -126,17 +127,18 @@ impl<W: Worker> Ring<W> {
     /// Does what the multicast watchdog asks for.
     pub fn perform(&mut self, actions: Actions) {
         self.log.report(actions.notice, self.now);
+        let routing = &mut self.routing;
         if actions.beacon {
-            (self.routing).signal(PathSet::BOTH, To::Group, Signal::Beacon);
+            routing.signal(PathSet::BOTH, To::Group, Signal::Beacon);
         }
         if actions.question {
-            (self.routing).signal(PathSet::BOTH, To::Target, Signal::Question);
+            routing.signal(PathSet::BOTH, To::Target, Signal::Question);
         }
         if actions.inspect {
-            self.routing.each_path(Path::inspect);
+            routing.each_path(Path::inspect);
         }
         if actions.rejoin {
-            self.routing.each_path(Path::rejoin);
+            routing.each_path(Path::rejoin);
         }
     }
 
