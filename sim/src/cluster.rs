@@ -210,7 +210,7 @@ impl Cluster {
             .filter(|it| it.stalled_until <= now)
         {
             action(process.host());
-            process.rest();
+            process.finish_call();
         }
     }
 

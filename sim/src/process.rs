@@ -66,7 +66,7 @@ impl Process {
             })
         });
         driver.host().start_loop();
-        driver.host().rest();
+        driver.host().finish_call();
         let (stalled_until, idle_since) = (Time::ZERO, Time::ZERO);
         Self {
             driver,
@@ -122,12 +122,12 @@ impl Process {
             _ => self.host().on_alarm(&self.driver),
         }
         self.turns += 1;
-        self.rest();
+        self.finish_call();
     }
 
     /// Checks the invariants. It must follow every call into the driver.
-    pub fn rest(&mut self) {
-        self.host().rest();
+    pub fn finish_call(&mut self) {
+        self.host().finish_call();
         let mut frames = self.host().frames.get();
         for (index, status) in self.statuses().enumerate() {
             frames += status.counters.frames_received;

@@ -167,40 +167,40 @@ pub fn draw_only_link(rng: &mut Rng, setup: &Setup) -> Option<LinkId> {
 
 /// Draws the acts in time order. After the last, every fault is healed and every member runs.
 pub fn draw_acts(rng: &mut Rng, cluster: &Cluster, only_link: Option<LinkId>) -> Vec<(Time, Act)> {
-    let mut author = Author {
+    let mut generator = Generator {
         rng,
         cluster,
         only_link,
         acts: Vec::new(),
     };
-    author.cast();
+    generator.draw_starts();
     let mut start = only_link.map_or(Time::ZERO, |_| SETTLING_TIME);
-    for _ in 0..author.rng.u8(1..=4) {
+    for _ in 0..generator.rng.u8(1..=4) {
         // Episodes often start close together, to hit the library in the middle of a recovery.
-        start += author.duration(&[0, 3, 30, 300, 600]);
-        let end = start + author.duration(&[5, 100, 600, 1500, 3500]);
-        author.trouble(start, end);
+        start += generator.duration(&[0, 3, 30, 300, 600]);
+        let end = start + generator.duration(&[5, 100, 600, 1500, 3500]);
+        generator.draw_fault(start, end);
     }
-    let mut acts = author.acts;
+    let mut acts = generator.acts;
     acts.sort_by_key(|(time, _)| *time);
     acts
 }
 
-struct Author<'a> {
+struct Generator<'a> {
     rng: &'a mut Rng,
     cluster: &'a Cluster,
     only_link: Option<LinkId>,
     acts: Vec<(Time, Act)>,
 }
 
-impl Author<'_> {
+impl Generator<'_> {
     /// A random duration, up to one of `scales` in milliseconds.
     fn duration(&mut self, scales: &[u64]) -> Duration {
         let scale = pick(self.rng, scales);
         us(self.rng.u64(..=1000 * scale))
     }
 
-    fn cast(&mut self) {
+    fn draw_starts(&mut self) {
         let busy_percent = pick(self.rng, &[0, 30, 100]);
         for id in self.cluster.everyone() {
             let start = us(1) + self.duration(&[0, 10, 100]);
@@ -216,7 +216,7 @@ impl Author<'_> {
         }
     }
 
-    fn trouble(&mut self, start: Time, end: Time) {
+    fn draw_fault(&mut self, start: Time, end: Time) {
         let victim = self.rng.usize(self.cluster.everyone());
         let ring = self.cluster.members[victim].ring;
         let hits_all = self.rng.u8(..4) == 0;
@@ -227,7 +227,7 @@ impl Author<'_> {
         }
         for id in self.cluster.everyone() {
             if id == victim || hits_all && self.cluster.members[id].ring == ring {
-                let (begin, finish) = self.episode(&mut Rng::with_seed(kind), id, end - start);
+                let (begin, finish) = self.draw_episode(&mut Rng::with_seed(kind), id, end - start);
                 self.acts.extend(begin.into_iter().map(|act| (start, act)));
                 self.acts.extend(finish.into_iter().map(|act| (end, act)));
             }
@@ -236,7 +236,7 @@ impl Author<'_> {
 
     fn stays_on_its_path(&self, kind: u64, id: MemberId) -> bool {
         let cabling = self.cluster.setup.cabling();
-        let (begin, _) = self.episode(&mut Rng::with_seed(kind), id, Duration::ZERO);
+        let (begin, _) = self.draw_episode(&mut Rng::with_seed(kind), id, Duration::ZERO);
         begin.iter().all(|act| match act {
             Act::Inject(Fault::DeviceRemoved(_)) => cabling != Some(Cabling::OneAdapter),
             Act::Inject(
@@ -262,7 +262,7 @@ impl Author<'_> {
     }
 
     /// Draws one episode: the acts at its start, and those at its end.
-    fn episode(&self, rng: &mut Rng, id: MemberId, length: Duration) -> (Vec<Act>, Vec<Act>) {
+    fn draw_episode(&self, rng: &mut Rng, id: MemberId, length: Duration) -> (Vec<Act>, Vec<Act>) {
         let (member, setup) = (&self.cluster.members[id], &self.cluster.setup);
         let path = self.only_link.unwrap_or(rng.usize(..2));
         let on_path = |id: MemberId| {

@@ -14,7 +14,7 @@ use crate::agenda::{Time, ms};
 use crate::fabric::{Caller, Event, SimFabric, violation};
 
 /// How long shutting down waits for blocked calls.
-const PATIENCE: Duration = ms(2000);
+const SHUTDOWN_TIMEOUT: Duration = ms(2000);
 /// A ring that has more jobs waiting than this is piling them up.
 const BACKLOG_MAX: usize = 32;
 
@@ -120,6 +120,6 @@ impl Worker for SimWorker {
                 .into_iter()
                 .for_each(|job| drop(job.run(&self.fabric)));
         });
-        busy_until.saturating_sub(self.fabric.world().now) + blocked < PATIENCE
+        busy_until.saturating_sub(self.fabric.world().now) + blocked < SHUTDOWN_TIMEOUT
     }
 }

@@ -179,7 +179,7 @@ impl Fabric for SimFabric {
     }
 
     fn watch(&self, id: &Self::Id) -> Result<Self::Watch> {
-        let context = self.world().slow_on(id.key, Call::Watch)?.context;
+        let context = self.world().begin_blocking_on(id.key, Call::Watch)?.context;
         let subscriber = self.world().subscribe(context, self.path);
         Ok(self.own(
             (context, subscriber),

@@ -30,7 +30,7 @@ pub(super) struct Id {
     pub channel: ChannelKey,
     pub tag: Tag,
     pub space: PortSpace,
-    pub place: Option<Place>,
+    pub bound: Option<BoundAddress>,
     pub listening: bool,
     pub membership: Option<Membership>,
     pub joins: u32,
@@ -39,7 +39,7 @@ pub(super) struct Id {
 
 /// What an id is bound to. The binding stays, even if the address moves.
 #[derive(Clone, Copy)]
-pub struct Place {
+pub struct BoundAddress {
     pub(super) local: SocketAddr,
     pub(super) port: PortId,
     pub(super) context: ContextId,
@@ -47,7 +47,7 @@ pub struct Place {
 
 impl World {
     pub(super) fn open_channel(&mut self, path: PathId) -> Result<ChannelKey> {
-        self.slow(path, Call::OpenChannel)?;
+        self.begin_blocking(path, Call::OpenChannel)?;
         let machine = self.paths[path].machine;
         if self.has(Fault::ModuleMissing(machine)) {
             return Err(Call::OpenChannel.failed(libc::ENOENT));
@@ -73,13 +73,13 @@ impl World {
         tag: Tag,
         space: PortSpace,
     ) -> Result<IdKey> {
-        self.quick(path, Call::CreateId)?;
+        self.begin_call(path, Call::CreateId)?;
         Ok(self.ids.insert(Id {
             path,
             channel,
             tag,
             space,
-            place: None,
+            bound: None,
             listening: false,
             membership: None,
             joins: 0,
@@ -104,13 +104,18 @@ impl World {
             .collect()
     }
 
-    pub(super) fn bind(&mut self, id: IdKey, local: SocketAddr, call: Call) -> Result<Place> {
+    pub(super) fn bind(
+        &mut self,
+        id: IdKey,
+        local: SocketAddr,
+        call: Call,
+    ) -> Result<BoundAddress> {
         let path = self.ids[id].path;
-        if self.ids[id].place.is_some() {
+        if self.ids[id].bound.is_some() {
             violation!(self, "{} binds an id twice", self.paths[path].name);
             return Err(call.failed(libc::EINVAL));
         }
-        self.slow(path, call)?;
+        self.begin_blocking(path, call)?;
         let interface = self
             .interface_with(local.ip())
             .ok_or(call.failed(libc::EADDRNOTAVAIL))?;
@@ -118,22 +123,22 @@ impl World {
         let context = self.devices[self.ports[port].device].context;
         let context = context.ok_or(call.failed(libc::ENODEV))?;
         self.gid_index(port).ok_or(call.failed(libc::ENETDOWN))?;
-        let taken = |other: &Id| other.place.is_some_and(|place| place.local == local);
+        let taken = |other: &Id| other.bound.is_some_and(|bound| bound.local == local);
         if local.port() != 0 && self.ids.values().any(taken) {
             return Err(call.failed(libc::EADDRINUSE));
         }
-        let place = Place {
+        let bound = BoundAddress {
             local,
             port,
             context,
         };
-        self.ids[id].place = Some(place);
-        Ok(place)
+        self.ids[id].bound = Some(bound);
+        Ok(bound)
     }
 
     /// Where the id is bound, if its device is still there.
-    pub(super) fn place(&mut self, id: IdKey, call: Call) -> Result<Place> {
-        let Some(place) = self.ids[id].place else {
+    pub(super) fn bound(&mut self, id: IdKey, call: Call) -> Result<BoundAddress> {
+        let Some(bound) = self.ids[id].bound else {
             violation!(
                 self,
                 "{} calls {call:?} on an unbound id",
@@ -141,24 +146,24 @@ impl World {
             );
             return Err(call.failed(libc::EINVAL));
         };
-        if self.contexts[place.context].removed {
+        if self.contexts[bound.context].removed {
             return Err(call.failed(libc::ENXIO));
         }
-        Ok(place)
+        Ok(bound)
     }
 
     /// Begins a blocking call on a bound id.
-    pub(super) fn slow_on(&mut self, id: IdKey, call: Call) -> Result<Place> {
-        self.slow(self.ids[id].path, call)?;
-        self.place(id, call)
+    pub(super) fn begin_blocking_on(&mut self, id: IdKey, call: Call) -> Result<BoundAddress> {
+        self.begin_blocking(self.ids[id].path, call)?;
+        self.bound(id, call)
     }
 
     pub(super) fn query_port(&mut self, id: IdKey) -> Result<fabric::Port> {
-        let Place {
+        let BoundAddress {
             local,
             port,
             context,
-        } = self.slow_on(id, Call::QueryPort)?;
+        } = self.begin_blocking_on(id, Call::QueryPort)?;
         let missing = Call::QueryPort.failed(libc::EADDRNOTAVAIL);
         let (state, infiniband) = (&self.ports[port], self.is_infiniband(port));
         Ok(fabric::Port {
@@ -183,7 +188,7 @@ impl World {
     }
 
     pub(super) fn listen(&mut self, id: IdKey) -> Result<()> {
-        self.slow_on(id, Call::Listen)?;
+        self.begin_blocking_on(id, Call::Listen)?;
         self.ids[id].listening = true;
         Ok(())
     }
@@ -207,7 +212,7 @@ impl World {
         path: PathId,
         channel: ChannelKey,
     ) -> Result<Option<(Tag, CmEvent<SidrRequest>)>> {
-        self.quick(path, Call::GetCmEvent)?;
+        self.begin_call(path, Call::GetCmEvent)?;
         if self.channels[channel].poisoned {
             return Ok(None);
         }

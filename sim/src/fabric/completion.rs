@@ -19,7 +19,7 @@ pub(super) const LENGTH_ERROR: u32 = 1;
 pub(super) const OPERATION_ERROR: u32 = 2;
 pub(super) const FLUSHED: u32 = 5;
 
-const REPEATS: usize = 4;
+const REPEATABLE_ENTRIES: usize = 4;
 
 pub(super) struct Cq {
     pub path: PathId,
@@ -32,7 +32,7 @@ pub(super) struct Cq {
     armed: Option<Wake>,
     pub notifications: u32,
     /// Whether the queue has failed, and yields no more completions.
-    pub ruined: bool,
+    pub broken: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -69,17 +69,17 @@ impl World {
         entries: u32,
         notifies: bool,
     ) -> Result<CqKey> {
-        self.slow_in(domain, Call::CreateCq)?;
+        self.begin_blocking_in(domain, Call::CreateCq)?;
         Ok(self.cqs.insert(Cq {
             path: domain.path,
             entries: VecDeque::new(),
             earliest: Vec::new(),
-            context: domain.place.context,
+            context: domain.bound.context,
             capacity: entries as usize,
             notifies,
             armed: None,
             notifications: 0,
-            ruined: false,
+            broken: false,
         }))
     }
 
@@ -101,7 +101,7 @@ impl World {
     pub(super) fn complete(&mut self, cq: CqKey, entry: Entry) {
         let cq = &mut self.cqs[cq];
         let path = cq.path;
-        if cq.ruined {
+        if cq.broken {
             return cq.entries.push_back(entry);
         }
         if cq.entries.len() == cq.capacity {
@@ -141,8 +141,8 @@ impl World {
         }
     }
 
-    pub(super) fn ruin_cq(&mut self, cq: CqKey) {
-        self.cqs[cq].ruined = true;
+    pub(super) fn break_cq(&mut self, cq: CqKey) {
+        self.cqs[cq].broken = true;
         self.raise(
             self.cqs[cq].context,
             AsyncEvent::CqError {
@@ -151,9 +151,9 @@ impl World {
         );
     }
 
-    fn quick_on_cq(&mut self, cq: CqKey, call: Call) -> Result<()> {
+    fn begin_call_on_cq(&mut self, cq: CqKey, call: Call) -> Result<()> {
         let Cq { path, context, .. } = self.cqs[cq];
-        self.quick(path, call)?;
+        self.begin_call(path, call)?;
         if self.contexts[context].revoked {
             Err(call.failed(libc::EIO))
         } else {
@@ -163,8 +163,8 @@ impl World {
 
     pub(super) fn poll(&mut self, cq: CqKey, completions: &mut Vec<Completion>) -> Result<()> {
         // Polling reads memory, so it does not notice that the device has gone.
-        self.quick(self.cqs[cq].path, Call::Poll)?;
-        let batch = if self.cqs[cq].ruined { 0 } else { POLL_BATCH };
+        self.begin_call(self.cqs[cq].path, Call::Poll)?;
+        let batch = if self.cqs[cq].broken { 0 } else { POLL_BATCH };
         for _ in 0..batch {
             let Some(entry) = self.cqs[cq].entries.pop_front() else {
                 break;
@@ -172,7 +172,7 @@ impl World {
             self.retire(&entry);
             completions.push(entry.completion);
             let earliest = &mut self.cqs[cq].earliest;
-            if earliest.len() < REPEATS {
+            if earliest.len() < REPEATABLE_ENTRIES {
                 earliest.push(entry);
             }
         }
@@ -181,7 +181,7 @@ impl World {
 
     /// Returns whether there was a notification.
     pub(super) fn next_cq_event(&mut self, cq: CqKey) -> Result<bool> {
-        self.quick_on_cq(cq, Call::GetCqEvent)?;
+        self.begin_call_on_cq(cq, Call::GetCqEvent)?;
         let cq = &mut self.cqs[cq];
         let found = cq.notifications > 0;
         cq.notifications -= u32::from(found);
@@ -189,7 +189,7 @@ impl World {
     }
 
     pub(super) fn arm(&mut self, cq: CqKey, wake: Wake) -> Result<()> {
-        self.quick_on_cq(cq, Call::Arm)?;
+        self.begin_call_on_cq(cq, Call::Arm)?;
         let cq = &mut self.cqs[cq];
         // Arming for solicited completions does not narrow an earlier request for all.
         if cq.armed != Some(Wake::Any) {

@@ -44,7 +44,7 @@ impl World {
         }
         // On Soft-RoCE, the removal event can be stuck behind the deletion that awaits the context.
         if !(soft && self.chance(50)) {
-            for id in self.ids_where(|id| id.place.is_some_and(|it| it.context == context)) {
+            for id in self.ids_where(|id| id.bound.is_some_and(|it| it.context == context)) {
                 self.report(id, CmEvent::DeviceRemoval);
             }
         }
@@ -61,7 +61,7 @@ impl World {
             device.lingering = device.lingering.filter(|context| {
                 self.ids
                     .values()
-                    .any(|id| id.place.is_some_and(|it| it.context == *context))
+                    .any(|id| id.bound.is_some_and(|it| it.context == *context))
             });
         }
         self.return_devices();

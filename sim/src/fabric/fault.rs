@@ -98,7 +98,7 @@ impl World {
         let is_new = !self.has(fault);
         self.faults.push(fault);
         if is_new {
-            self.follow(fault, true);
+            self.apply_fault(fault, true);
         }
     }
 
@@ -107,12 +107,12 @@ impl World {
         if let Some(index) = self.faults.iter().position(|other| *other == fault) {
             self.faults.remove(index);
             if !self.has(fault) {
-                self.follow(fault, false);
+                self.apply_fault(fault, false);
             }
         }
     }
 
-    fn follow(&mut self, fault: Fault, begins: bool) {
+    fn apply_fault(&mut self, fault: Fault, begins: bool) {
         match fault {
             Fault::InterfaceDown(interface) | Fault::AddressRemoved(interface) => {
                 let port = self.interfaces[interface].port;
@@ -156,7 +156,7 @@ impl World {
         };
         self.interfaces[interface].standby = Some(standby);
         self.interfaces[interface].port = new;
-        for id in self.ids_where(|id| id.place.is_some_and(|place| place.port == old)) {
+        for id in self.ids_where(|id| id.bound.is_some_and(|bound| bound.port == old)) {
             self.report(id, CmEvent::AddressChange);
         }
     }
@@ -264,7 +264,7 @@ impl World {
                     } else {
                         parts.receive_cq
                     };
-                    self.ruin_cq(cq);
+                    self.break_cq(cq);
                 }
             }
         }

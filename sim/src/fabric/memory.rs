@@ -205,7 +205,7 @@ impl World {
     }
 
     pub(super) fn register_slab(&mut self, domain: &Domain, layout: SlabLayout) -> Result<SlabKey> {
-        self.slow_in(domain, Call::Register)?;
+        self.begin_blocking_in(domain, Call::Register)?;
         let limit = self.locked_memory_limit(domain.path).unwrap_or(u64::MAX);
         let locked = &mut self.machines[self.paths[domain.path].machine].locked_bytes;
         if *locked + layout.bytes() as u64 > limit {

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use totemiba::fabric::{Call, CmEvent, Gid, PortSpace, Remote, Result, Route};
 use totemiba::wire::address_bytes;
 
-use super::cm::{Id, IdKey, Place};
+use super::cm::{BoundAddress, Id, IdKey};
 use super::fault::Fault;
 use super::ipoib::{BROADCAST_MGID, Record};
 use super::topology::{InterfaceId, PortId};
@@ -18,11 +18,11 @@ const ENOTSUPP: i32 = 524;
 #[derive(Clone, Copy)]
 pub(super) struct Membership {
     pub mgid: Gid,
-    standing: Standing,
+    state: JoinState,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Standing {
+enum JoinState {
     Waiting,
     Member,
     /// The membership has failed, and stays so until the id leaves.
@@ -37,7 +37,7 @@ pub(super) struct KernelGroup {
 
 impl World {
     pub(super) fn join(&mut self, id: IdKey, group: IpAddr) -> Result<()> {
-        let Place { port, .. } = self.slow_on(id, Call::Join)?;
+        let BoundAddress { port, .. } = self.begin_blocking_on(id, Call::Join)?;
         let mut mgid = address_bytes(group);
         if !self.is_infiniband(port) {
             if group.is_ipv6() && !self.traits(port).always_grh {
@@ -51,7 +51,7 @@ impl World {
     }
 
     pub(super) fn join_broadcast(&mut self, id: IdKey) -> Result<()> {
-        let Place { port, .. } = self.slow_on(id, Call::Join)?;
+        let BoundAddress { port, .. } = self.begin_blocking_on(id, Call::Join)?;
         if self.ids[id].space != PortSpace::Ipoib || !self.is_infiniband(port) {
             violation!(
                 self,
@@ -85,13 +85,13 @@ impl World {
         }
         self.ids[id].membership = Some(Membership {
             mgid,
-            standing: Standing::Waiting,
+            state: JoinState::Waiting,
         });
         self.ids[id].joins += 1;
         if record == Record::Blank {
             self.conclude_join(id, Err(-libc::EINVAL));
         } else {
-            self.tend_group_soon(port, mgid);
+            self.update_group_soon(port, mgid);
         }
         Ok(())
     }
@@ -108,7 +108,7 @@ impl World {
             self.block(path, &Call::Leave);
             return Ok(());
         }
-        if let Err(error) = self.slow_on(id, Call::Leave) {
+        if let Err(error) = self.begin_blocking_on(id, Call::Leave) {
             self.channels[channel].poisoned = true;
             return Err(error);
         }
@@ -120,33 +120,31 @@ impl World {
     }
 
     pub(super) fn drop_membership(&mut self, id: IdKey) {
-        if let (Some(membership), Some(place)) =
-            (self.ids[id].membership.take(), self.ids[id].place)
+        if let (Some(membership), Some(bound)) =
+            (self.ids[id].membership.take(), self.ids[id].bound)
         {
-            self.tend_group_soon(place.port, membership.mgid);
+            self.update_group_soon(bound.port, membership.mgid);
         }
     }
 
     /// Defers the update as the kernel's work queue does, so a leave and an immediate rejoin never
     /// reach the subnet.
-    fn tend_group_soon(&mut self, port: PortId, mgid: Gid) {
+    fn update_group_soon(&mut self, port: PortId, mgid: Gid) {
         let delay = self.between(10, 2000);
-        self.after(delay, Step::TendGroup(port, mgid));
+        self.after(delay, Step::UpdateGroup(port, mgid));
     }
 
     fn users(&self, port: PortId, wanted: impl Fn(Membership) -> bool) -> Vec<IdKey> {
         self.ids_where(|id| {
             id.membership.is_some_and(&wanted)
                 && id
-                    .place
+                    .bound
                     .is_some_and(|it| it.port == port && !self.contexts[it.context].removed)
         })
     }
 
     fn waiting(&self, port: PortId, mgid: Gid) -> Vec<IdKey> {
-        self.users(port, |it| {
-            it.mgid == mgid && it.standing == Standing::Waiting
-        })
+        self.users(port, |it| it.mgid == mgid && it.state == JoinState::Waiting)
     }
 
     /// Whether any id refers to the group, even one whose membership has failed.
@@ -154,7 +152,7 @@ impl World {
         !self.users(port, |it| it.mgid == mgid).is_empty()
     }
 
-    pub(super) fn tend_group(&mut self, port: PortId, mgid: Gid) {
+    pub(super) fn update_group(&mut self, port: PortId, mgid: Gid) {
         let known = self.ports[port]
             .groups
             .iter()
@@ -180,9 +178,7 @@ impl World {
                     .into_iter()
                     .for_each(|id| self.conclude_join(id, Ok(mlid)));
                 if self
-                    .users(port, |it| {
-                        it.mgid == mgid && it.standing == Standing::Member
-                    })
+                    .users(port, |it| it.mgid == mgid && it.state == JoinState::Member)
                     .is_empty()
                 {
                     self.ports[port].groups.retain(|it| it.mgid != mgid);
@@ -214,7 +210,7 @@ impl World {
                 }
             }
         }
-        self.tend_group(port, mgid);
+        self.update_group(port, mgid);
     }
 
     /// Whether the kernel believes in a membership for which the switches have no entry.
@@ -229,7 +225,7 @@ impl World {
     /// The kernel forgets the port's memberships, and tells their users.
     pub(super) fn void_memberships(&mut self, port: PortId) {
         self.ports[port].groups.retain(|it| it.mlid.is_none());
-        for id in self.users(port, |it| it.standing == Standing::Member) {
+        for id in self.users(port, |it| it.state == JoinState::Member) {
             self.conclude_join(id, Err(-libc::ENETRESET));
         }
     }
@@ -243,34 +239,34 @@ impl World {
     fn conclude_join(&mut self, id: IdKey, result: Result<u16, i32>) {
         let Id {
             membership: Some(Membership { mgid, .. }),
-            place: Some(place),
+            bound: Some(bound),
             joins,
             ..
         } = self.ids[id]
         else {
             return;
         };
-        let standing = if result.is_ok() {
-            Standing::Member
+        let state = if result.is_ok() {
+            JoinState::Member
         } else {
-            Standing::Failed
+            JoinState::Failed
         };
-        self.ids[id].membership = Some(Membership { mgid, standing });
-        if result.is_ok() && self.has(Fault::JoinsUnanswered(self.ports[place.port].interface)) {
+        self.ids[id].membership = Some(Membership { mgid, state });
+        if result.is_ok() && self.has(Fault::JoinsUnanswered(self.ports[bound.port].interface)) {
             return;
         }
         // A source GID that is not found is reported with a status of zero.
         let result = result.and_then(|mlid| {
-            let record = self.group_record(place.port, mlid);
+            let record = self.group_record(bound.port, mlid);
             let route = Route {
                 service_level: record.map_or(0, |it| it.service_level),
                 static_rate: record.map_or(0, |it| it.rate as u8),
                 dgid: mgid,
                 dlid: mlid,
-                sgid_index: self.gid_index(place.port).ok_or(0)?,
+                sgid_index: self.gid_index(bound.port).ok_or(0)?,
                 hop_limit: 1,
                 is_global: true,
-                port: self.ports[place.port].number,
+                port: self.ports[bound.port].number,
                 ..Route::default()
             };
             Ok(Remote {

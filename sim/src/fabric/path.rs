@@ -162,7 +162,7 @@ impl World {
     }
 
     /// Begins a call that does not block.
-    pub(super) fn quick(&mut self, path: PathId, call: Call) -> Result<()> {
+    pub(super) fn begin_call(&mut self, path: PathId, call: Call) -> Result<()> {
         self.count_call();
         if self.faults.is_empty() {
             return Ok(());
@@ -176,7 +176,7 @@ impl World {
     }
 
     /// Begins a call that can block.
-    pub(super) fn slow(&mut self, path: PathId, call: Call) -> Result<()> {
+    pub(super) fn begin_blocking(&mut self, path: PathId, call: Call) -> Result<()> {
         trace!(self, "{} calls {call:?}", self.paths[path].name);
         self.block(path, &call);
         self.note(path, call);
@@ -187,7 +187,7 @@ impl World {
         }) {
             self.charge(delay);
         }
-        self.quick(path, call)
+        self.begin_call(path, call)
     }
 
     pub(super) fn note(&mut self, path: PathId, call: Call) {

@@ -71,7 +71,7 @@ impl Qp {
 
 impl World {
     pub(super) fn create_qp(&mut self, domain: &Domain, parts: Parts) -> Result<QpKey> {
-        self.slow_in(domain, Call::CreateQp)?;
+        self.begin_blocking_in(domain, Call::CreateQp)?;
         let number = self.next_qpn(domain);
         let qp = self.qps.insert(Qp {
             domain: *domain,
@@ -87,12 +87,12 @@ impl World {
             transmit_due: false,
             receives: VecDeque::with_capacity(parts.receive_depth),
         });
-        self.ports[domain.place.port].qps.push(qp);
+        self.ports[domain.bound.port].qps.push(qp);
         Ok(qp)
     }
 
     fn next_qpn(&mut self, domain: &Domain) -> u32 {
-        let port = domain.place.port;
+        let port = domain.bound.port;
         let (device, numbers) = (self.ports[port].device, self.traits(port).qp_numbers);
         self.devices[device].last_qpn += 1;
         let Device {
@@ -100,7 +100,7 @@ impl World {
         } = self.devices[device];
         let is_free = |qpn: &u32| {
             !self.qps.values().any(|qp| {
-                self.ports[qp.domain.place.port].device == device
+                self.ports[qp.domain.bound.port].device == device
                     && [qp.number, qp.reached_as].contains(qpn)
             })
         };
@@ -127,16 +127,16 @@ impl World {
     pub(super) fn destroy_qp(&mut self, qp: QpKey) {
         self.reset(qp);
         if let Some(state) = self.qps.remove(qp) {
-            self.ports[state.domain.place.port]
+            self.ports[state.domain.bound.port]
                 .qps
                 .retain(|other| *other != qp);
         }
     }
 
-    fn quick_on_qp(&mut self, qp: QpKey, call: Call) -> Result<()> {
-        let Domain { path, place, .. } = self.qps[qp].domain;
-        self.quick(path, call)?;
-        if self.contexts[place.context].revoked {
+    fn begin_call_on_qp(&mut self, qp: QpKey, call: Call) -> Result<()> {
+        let Domain { path, bound, .. } = self.qps[qp].domain;
+        self.begin_call(path, call)?;
+        if self.contexts[bound.context].revoked {
             Err(call.failed(libc::EIO))
         } else {
             Ok(())
@@ -144,9 +144,9 @@ impl World {
     }
 
     /// Begins a blocking call on a queue pair. Such calls are firmware commands.
-    fn slow_on_qp(&mut self, qp: QpKey, call: Call) -> Result<()> {
-        self.slow(self.qps[qp].domain.path, call)?;
-        self.quick_on_qp(qp, call)
+    fn begin_blocking_on_qp(&mut self, qp: QpKey, call: Call) -> Result<()> {
+        self.begin_blocking(self.qps[qp].domain.path, call)?;
+        self.begin_call_on_qp(qp, call)
     }
 
     fn misuse(&mut self, qp: QpKey, what: &str) {
@@ -154,13 +154,13 @@ impl World {
     }
 
     pub(super) fn qp_state(&mut self, qp: QpKey) -> Result<QpState> {
-        self.slow_on_qp(qp, Call::QueryQp)?;
+        self.begin_blocking_on_qp(qp, Call::QueryQp)?;
         Ok(self.qps[qp].state)
     }
 
     pub(super) fn modify_qp(&mut self, qp: QpKey, from: QpState, to: QpState) -> Result<()> {
         use QpState::{Error, Init, ReadyToReceive, ReadyToSend, Reset, SendError};
-        self.slow_on_qp(qp, Call::ModifyQp)?;
+        self.begin_blocking_on_qp(qp, Call::ModifyQp)?;
         let Qp {
             state,
             number,
@@ -189,7 +189,7 @@ impl World {
 
     /// Resets the queue pair. Its work requests vanish without completions.
     fn reset(&mut self, key: QpKey) {
-        let purges = self.traits(self.qps[key].domain.place.port).reset_purges;
+        let purges = self.traits(self.qps[key].domain.bound.port).reset_purges;
         let qp = &mut self.qps[key];
         let slab = &mut self.slabs[qp.parts.slab];
         for send in qp.sends.drain(..) {
@@ -222,7 +222,7 @@ impl World {
     pub(super) fn kill_qp(&mut self, qp: QpKey) {
         let Qp { number, domain, .. } = self.qps[qp];
         self.break_qp(qp);
-        self.raise(domain.place.context, AsyncEvent::QpError { qpn: number });
+        self.raise(domain.bound.context, AsyncEvent::QpError { qpn: number });
     }
 
     pub(super) fn flush_sends(&mut self, qp: QpKey) {
@@ -312,7 +312,7 @@ impl World {
 
     /// Accepts one work request. A fault refuses some at random, so chains are posted in part.
     fn admit_request(&mut self, qp: QpKey, call: Call) -> Result<()> {
-        match self.quick_on_qp(qp, call) {
+        match self.begin_call_on_qp(qp, call) {
             Err(error) if error.errno == libc::ENOMEM && self.chance(70) => Ok(()),
             result => result,
         }
@@ -369,7 +369,7 @@ impl World {
 
     pub(super) fn attach(&mut self, qp: QpKey, route: &Route) -> Result<()> {
         let domain = self.qps[qp].domain;
-        self.slow_in(&domain, Call::Attach)?;
+        self.begin_blocking_in(&domain, Call::Attach)?;
         if self.qps[qp]
             .groups
             .iter()

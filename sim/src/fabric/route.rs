@@ -5,7 +5,7 @@ use std::time::Duration;
 use slotmap::new_key_type;
 use totemiba::fabric::{Call, Gid, Origin, Result, Route};
 
-use super::cm::{IdKey, Place};
+use super::cm::{BoundAddress, IdKey};
 use super::header;
 use super::path::{Caller, PathId};
 use super::topology::address_of;
@@ -20,7 +20,7 @@ new_key_type! { pub struct AhKey; }
 pub struct Domain {
     pub(super) id: IdKey,
     pub(super) path: PathId,
-    pub(super) place: Place,
+    pub(super) bound: BoundAddress,
     pub(super) pkey_index: Option<u16>,
 }
 
@@ -44,19 +44,19 @@ pub(super) fn is_multicast(gid: &Gid) -> bool {
 
 impl World {
     pub(super) fn create_domain(&mut self, id: IdKey) -> Result<Domain> {
-        let place = self.slow_on(id, Call::CreateDomain)?;
+        let bound = self.begin_blocking_on(id, Call::CreateDomain)?;
         Ok(Domain {
             id,
             path: self.ids[id].path,
-            place,
-            pkey_index: self.pkey_index(place.port),
+            bound,
+            pkey_index: self.pkey_index(bound.port),
         })
     }
 
     /// Begins a blocking call that creates an object in the protection domain.
-    pub(super) fn slow_in(&mut self, domain: &Domain, call: Call) -> Result<()> {
-        self.slow(domain.path, call)?;
-        if self.contexts[domain.place.context].removed {
+    pub(super) fn begin_blocking_in(&mut self, domain: &Domain, call: Call) -> Result<()> {
+        self.begin_blocking(domain.path, call)?;
+        if self.contexts[domain.bound.context].removed {
             Err(call.failed(libc::EIO))
         } else {
             Ok(())
@@ -64,8 +64,8 @@ impl World {
     }
 
     pub(super) fn create_ah(&mut self, domain: &Domain, route: &Route) -> Result<AhKey> {
-        self.slow_in(domain, Call::CreateAh)?;
-        let port = domain.place.port;
+        self.begin_blocking_in(domain, Call::CreateAh)?;
+        let port = domain.bound.port;
         if route.port != self.ports[port].number || Some(route.sgid_index) != self.gid_index(port) {
             return Err(Call::CreateAh.failed(libc::EINVAL));
         }
@@ -97,8 +97,8 @@ impl World {
     }
 
     pub(super) fn create_reply_ah(&mut self, domain: &Domain, origin: &Origin) -> Result<AhKey> {
-        let port = domain.place.port;
-        let source = header::source(self.traits(port), domain.place.local.is_ipv4(), &origin.grh);
+        let port = domain.bound.port;
+        let source = header::source(self.traits(port), domain.bound.local.is_ipv4(), &origin.grh);
         let route = Route {
             dgid: if origin.sender.has_grh {
                 source

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use totemiba::fabric::{Call, CmEvent, Remote, Result, Route};
 
-use super::cm::{Id, IdKey, Place};
+use super::cm::{BoundAddress, Id, IdKey};
 use super::fault::Fault;
 use super::path::PathId;
 use super::topology::PortId;
@@ -58,7 +58,7 @@ impl World {
         peer: SocketAddr,
         timeout: Duration,
     ) -> Result<()> {
-        let Place { port, .. } = self.bind(id, (local, 0).into(), Call::ResolveAddress)?;
+        let BoundAddress { port, .. } = self.bind(id, (local, 0).into(), Call::ResolveAddress)?;
         if self.has(Fault::InterfaceDown(self.ports[port].interface)) {
             return Err(Call::ResolveAddress.failed(libc::ENETUNREACH));
         }
@@ -77,7 +77,7 @@ impl World {
     }
 
     pub(super) fn resolve_route(&mut self, id: IdKey, timeout: Duration) -> Result<()> {
-        let Place { port, .. } = self.slow_on(id, Call::ResolveRoute)?;
+        let BoundAddress { port, .. } = self.begin_blocking_on(id, Call::ResolveRoute)?;
         let peer_port = self.step(
             id,
             Stage::HasAddress,
@@ -95,8 +95,8 @@ impl World {
     }
 
     fn conclude(&mut self, id: IdKey, success: Option<CmEvent<SidrRequest>>, timeout: Duration) {
-        let place = self.ids[id].place;
-        if place
+        let bound = self.ids[id].bound;
+        if bound
             .is_some_and(|it| self.has(Fault::ResolutionsUnanswered(self.ports[it.port].interface)))
         {
             return;
@@ -168,9 +168,9 @@ impl World {
 
     pub(super) fn connect(&mut self, id: IdKey, private_data: &[u8]) -> Result<()> {
         let path = self.ids[id].path;
-        self.quick(path, Call::Connect)?;
+        self.begin_call(path, Call::Connect)?;
         self.note(path, Call::Connect);
-        self.place(id, Call::Connect)?;
+        self.bound(id, Call::Connect)?;
         let peer_port = self.step(id, Stage::HasRoute, Stage::Connecting, Call::Connect)?;
         let private_data = self.pad(path, private_data, REQUEST_BYTES);
         let Some(resolution) = &mut self.ids[id].resolution else {
@@ -233,7 +233,7 @@ impl World {
     pub(super) fn send_sidr(&mut self, id: IdKey, sent: u8) {
         let Some(Id {
             resolution: Some(resolution),
-            place: Some(place),
+            bound: Some(bound),
             ..
         }) = self.ids.get(id)
         else {
@@ -250,7 +250,7 @@ impl World {
                 },
             );
         }
-        let (from, to) = (place.port, resolution.peer_port);
+        let (from, to) = (bound.port, resolution.peer_port);
         let request = SidrRequest {
             requester: id,
             from,
@@ -302,27 +302,27 @@ impl World {
 
     pub(super) fn ask_as_stranger(&mut self, port: PortId) {
         let listeners = self.ids.values().filter(|id| id.listening);
-        let places: Vec<_> = listeners.filter_map(|id| id.place).collect();
-        for place in places.into_iter().filter(|place| place.port == port) {
+        let addresses: Vec<_> = listeners.filter_map(|id| id.bound).collect();
+        for bound in addresses.into_iter().filter(|bound| bound.port == port) {
             let request = SidrRequest {
                 requester: IdKey::default(),
                 from: port,
                 to: port,
-                service: place.local,
+                service: bound.local,
             };
             self.receive_sidr(port, request);
         }
     }
 
     pub(super) fn receive_sidr(&mut self, port: PortId, request: SidrRequest) {
-        let listens = |place: Place| {
-            (place.local, place.port) == (request.service, port)
-                && !self.contexts[place.context].removed
+        let listens = |bound: BoundAddress| {
+            (bound.local, bound.port) == (request.service, port)
+                && !self.contexts[bound.context].removed
         };
         let listener = self
             .ids
             .iter()
-            .find(|(_, id)| id.listening && id.place.is_some_and(listens));
+            .find(|(_, id)| id.listening && id.bound.is_some_and(listens));
         let Some((listener, &Id { path, .. })) = listener else {
             if let Some(requester) = self.ids.get(request.requester) {
                 self.paths[requester.path].refused_by.push(port);
@@ -379,7 +379,7 @@ impl World {
         mut qpn: u32,
         private_data: &[u8],
     ) -> Result<()> {
-        self.quick(path, Call::Accept)?;
+        self.begin_call(path, Call::Accept)?;
         self.note(path, Call::Accept);
         let SidrRequest {
             requester,

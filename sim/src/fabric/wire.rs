@@ -96,12 +96,12 @@ impl World {
             return;
         };
         state.transmit_due = false;
-        let place = state.domain.place;
-        if self.contexts[place.context].revoked {
+        let bound = state.domain.bound;
+        if self.contexts[bound.context].revoked {
             return;
         }
-        let stalled = self.has(Fault::SendsStalled(self.ports[place.port].interface))
-            || self.traits(place.port).stalls_when_down && !self.ports[place.port].active;
+        let stalled = self.has(Fault::SendsStalled(self.ports[bound.port].interface))
+            || self.traits(bound.port).stalls_when_down && !self.ports[bound.port].active;
         while let Some(&send) = self.qps[qp].sends.get(self.qps[qp].executed) {
             if self.qps[qp].state != QpState::ReadyToSend {
                 return self.flush_sends(qp);
@@ -111,7 +111,7 @@ impl World {
             }
             let status = self.emit(qp, send);
             self.finish_send(qp, status);
-            if status != 0 && self.is_soft(place.port) {
+            if status != 0 && self.is_soft(bound.port) {
                 self.break_qp(qp);
             } else if status != 0 {
                 self.qps[qp].state = QpState::SendError;
@@ -125,7 +125,7 @@ impl World {
             domain:
                 Domain {
                     path,
-                    place,
+                    bound,
                     pkey_index,
                     ..
                 },
@@ -133,7 +133,7 @@ impl World {
             parts,
             ..
         } = self.qps[qp];
-        let (port, soft) = (place.port, self.is_soft(place.port));
+        let (port, soft) = (bound.port, self.is_soft(bound.port));
         let slot = &self.slabs[parts.slab].send[usize::from(send.slot)].bytes;
         let (Some(&ah), Some(payload)) = (self.ahs.get(send.ah), slot.get(..send.len.into()))
         else {
@@ -148,7 +148,7 @@ impl World {
         self.observe(path, Observed::Datagram, &payload);
         let has_source = self.gid_index(port) == Some(ah.sgid_index)
             && self.ports[port].gid_generation == ah.gid_generation;
-        let unroutable = soft && (!has_source || self.contexts[place.context].removed);
+        let unroutable = soft && (!has_source || self.contexts[bound.context].removed);
         if unroutable || self.has(Fault::SendsFail(self.ports[port].interface)) {
             trace!(self, "{} fails a send", self.paths[path].name);
             return OPERATION_ERROR;
@@ -168,7 +168,7 @@ impl World {
             }
             self.launch(
                 port,
-                self.gid(port, place.local.ip()),
+                self.gid(port, bound.local.ip()),
                 number,
                 &ah,
                 send,
@@ -272,7 +272,7 @@ impl World {
             if addressed
                 && qp.receives_frames()
                 && qp.domain.pkey_index == self.pkey_index(port)
-                && !self.contexts[qp.domain.place.context].removed
+                && !self.contexts[qp.domain.bound.context].removed
             {
                 self.receive(key, packet);
             }

@@ -64,7 +64,7 @@ pub enum Step {
     Report(IdKey, Box<CmEvent<SidrRequest>>),
     /// Reports a join's result. The number distinguishes successive joins on one id.
     ReportJoin(IdKey, u32, Box<Result<Remote, i32>>),
-    TendGroup(PortId, Gid),
+    UpdateGroup(PortId, Gid),
     AnswerJoin(PortId, Gid),
     JoinBroadcast(PortId, u32),
     AnswerBroadcast(PortId, u32),
@@ -175,7 +175,7 @@ impl World {
             Step::Raise(context, event) => self.raise_now(context, event),
             Step::Report(id, event) => self.report_now(id, *event),
             Step::ReportJoin(id, attempt, result) => self.report_join(id, attempt, *result),
-            Step::TendGroup(port, mgid) => self.tend_group(port, mgid),
+            Step::UpdateGroup(port, mgid) => self.update_group(port, mgid),
             Step::AnswerJoin(port, mgid) => self.answer_join(port, mgid),
             Step::JoinBroadcast(port, round) => self.ipoib_join(port, round),
             Step::AnswerBroadcast(port, round) => self.ipoib_answer(port, round),

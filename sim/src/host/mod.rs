@@ -148,7 +148,7 @@ impl SimHost {
 
     /// Gives the process no CPU time until `end`.
     pub fn stall_until(&self, end: Time) {
-        self.rules.borrow_mut().excuse_until(end);
+        self.rules.borrow_mut().restart_limits_at(end);
         self.was_stalled
             .set(end - self.time() > self.setup.tuning.token / 2);
     }
@@ -241,8 +241,8 @@ impl SimHost {
     }
 
     /// Checks what must hold between two turns, and sets the alarm for the next.
-    pub fn rest(&self) {
-        let verdict = self.rules.borrow().at_rest(self.time());
+    pub fn finish_call(&self) {
+        let verdict = self.rules.borrow().check_between_turns(self.time());
         self.judge(verdict);
         let load = self.load.get().map(|(due, _)| due);
         let due = [

@@ -84,7 +84,7 @@ impl Rules {
     }
 
     /// Restarts the time limits of the multicasts that a stalled loop could not deliver.
-    pub fn excuse_until(&mut self, time: Time) {
+    pub fn restart_limits_at(&mut self, time: Time) {
         self.awaited.iter_mut().for_each(|(sent, _)| *sent = time);
     }
 
@@ -115,7 +115,7 @@ impl Rules {
     }
 
     /// Checks the rules that hold between two turns of the loop.
-    pub fn at_rest(&self, now: Time) -> Verdict {
+    pub fn check_between_turns(&self, now: Time) -> Verdict {
         require(!self.target_pending, "has not completed a target")?;
         let is_late = self
             .awaited

@@ -7,7 +7,7 @@ const REQUESTS_MAX: usize = 30;
 const LEAD_MAX: u32 = 15_000;
 
 #[derive(Clone, Copy)]
-enum Place {
+enum Slot {
     Missed { times: u32 },
     Received(Data),
 }
@@ -16,7 +16,7 @@ enum Place {
 #[derive(Default)]
 pub(super) struct Order {
     /// Message `seq` is at `seq - 1`.
-    places: Vec<Place>,
+    slots: Vec<Slot>,
     /// "All received up to".
     aru: u32,
     /// The sequence number of the last token that was accepted.
@@ -30,11 +30,11 @@ pub(super) struct Order {
 }
 
 impl Order {
-    fn place(&mut self, seq: u32) -> &mut Place {
-        if self.places.len() < seq as usize {
-            self.places.resize(seq as usize, Place::Missed { times: 0 });
+    fn slot(&mut self, seq: u32) -> &mut Slot {
+        if self.slots.len() < seq as usize {
+            self.slots.resize(seq as usize, Slot::Missed { times: 0 });
         }
-        &mut self.places[seq as usize - 1]
+        &mut self.slots[seq as usize - 1]
     }
 }
 
@@ -60,8 +60,8 @@ impl Totem {
     }
 
     pub(super) fn on_data(&mut self, data: Data) {
-        *self.order.place(data.seq) = Place::Received(data);
-        while let Some(Place::Received(data)) = self.order.places.get(self.order.aru as usize) {
+        *self.order.slot(data.seq) = Slot::Received(data);
+        while let Some(Slot::Received(data)) = self.order.slots.get(self.order.aru as usize) {
             self.deliveries.push(Delivery {
                 time: self.now,
                 origin: data.origin,
@@ -120,8 +120,8 @@ impl Totem {
 
     fn answer_requests(&mut self, token: &mut Token, allowed: u32) -> u32 {
         let mut sent = 0;
-        token.requests.retain(|seq| match *self.order.place(*seq) {
-            Place::Received(data) if sent < allowed => {
+        token.requests.retain(|seq| match *self.order.slot(*seq) {
+            Slot::Received(data) if sent < allowed => {
                 self.actions
                     .push_back(Action::BatchedMulticast(Body::Data(data)));
                 sent += 1;
@@ -137,7 +137,7 @@ impl Totem {
             if token.requests.len() == REQUESTS_MAX {
                 break;
             }
-            if let Place::Missed { times } = self.order.place(seq) {
+            if let Slot::Missed { times } = self.order.slot(seq) {
                 *times += 1;
                 if *times >= self.tuning.miss_count_const && !token.requests.contains(&seq) {
                     token.requests.push(seq);
