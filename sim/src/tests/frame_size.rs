@@ -198,13 +198,13 @@ fn a_message_is_not_finished_after_a_second() {
 }
 
 #[test]
-fn unfinished_messages_have_a_fixed_number_of_places_which_they_yield_after_50_ms() {
+fn partial_messages_are_bounded_in_number_and_can_be_evicted_after_50_ms() {
     let mut story = Story::idle(scripted(Setup::new(Roce, 2)));
     let pieces = fragments(&mut story, 41);
     for message in pieces.chunks(2).take(40) {
         arrives(&mut story, &message[0]);
     }
-    // Tokens have 4 places, and multicasts 32.
+    // There is room for 4 partial tokens and 32 partial multicasts.
     assert_eq!(story.drops(B, DropCause::NoBuffer), (40 - 4) + (40 - 32));
     assert_eq!(arrives(&mut story, &pieces[1]), 2);
     story.run(50);
