@@ -3,10 +3,10 @@
 #[path = "../../tests/wire/checks/mod.rs"]
 pub mod checks;
 pub mod ctl;
+pub mod framing;
 #[allow(dead_code, reason = "the tool's parsers need only some of it")]
 #[path = "../../ctl/src/outcome.rs"]
 mod outcome;
-pub mod framing;
 
 // What the framing sources import. All of it is public in `ring`.
 use totemiba::{fabric, ring as config, ring as report, ring as time, wire};
