@@ -1,5 +1,5 @@
 /*
- * Process 1 of a guest. It runs shell commands for the lab and streams their output back over one
+ * The agent in a guest. It runs shell commands for the lab and streams their output back over one
  * serial port. src/machine/agent.rs is the other end.
  */
 #define _GNU_SOURCE
@@ -10,18 +10,22 @@
 #include <signal.h>
 #include <stdint.h>
 #include <stdlib.h>
+#include <sys/prctl.h>
 #include <sys/signalfd.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #define MAX_JOBS 64
 #define CHUNK_BYTES 16384
+/* The serial port, which `init` has opened. */
+#define PORT 3
 
 enum kind {
 	/* From the lab. */
 	KIND_RUN = 1,
 	KIND_INPUT = 2,
 	KIND_SIGNAL = 3,
+	KIND_RESET = 8,
 	/* To the lab. */
 	KIND_READY = 4,
 	KIND_STARTED = 5,
@@ -44,12 +48,11 @@ struct job {
 };
 
 static struct job jobs[MAX_JOBS];
-static int port;
 
 static void read_exactly(void *buffer, size_t length)
 {
 	for (size_t done = 0; done < length;) {
-		ssize_t count = read(port, (char *)buffer + done, length - done);
+		ssize_t count = read(PORT, (char *)buffer + done, length - done);
 
 		if (count <= 0)
 			err(1, "reading from the lab");
@@ -74,8 +77,8 @@ static void tell(enum kind kind, uint32_t job, uint32_t value, const void *data,
 {
 	struct header header = { kind, job, value, length };
 
-	write_exactly(port, &header, sizeof(header));
-	write_exactly(port, data, length);
+	write_exactly(PORT, &header, sizeof(header));
+	write_exactly(PORT, data, length);
 }
 
 static struct job *unused_job(void)
@@ -134,6 +137,15 @@ static void start_job(uint32_t id, const char *script)
 	tell(KIND_STARTED, id, job->pid, NULL, 0);
 }
 
+/* Kills every process but `init`, and exits once they have all gone. */
+static void end_session(void)
+{
+	kill(-1, SIGKILL);
+	while (wait(NULL) > 0)
+		;
+	exit(0);
+}
+
 static void serve_request(void)
 {
 	struct header header;
@@ -151,6 +163,8 @@ static void serve_request(void)
 		write_exactly(job->fd[STDIN_FILENO], data, header.length);
 	else if (header.kind == KIND_SIGNAL && job)
 		kill(job->pid, header.value);
+	else if (header.kind == KIND_RESET)
+		end_session();
 	free(data);
 }
 
@@ -198,7 +212,7 @@ static void reap_children(int signals)
 
 static void serve_once(int signals)
 {
-	struct pollfd fds[2 + 2 * MAX_JOBS] = { { port, POLLIN, 0 }, { signals, POLLIN, 0 } };
+	struct pollfd fds[2 + 2 * MAX_JOBS] = { { PORT, POLLIN, 0 }, { signals, POLLIN, 0 } };
 	struct pollfd *outputs = fds + 2;
 
 	for (int i = 0; i < 2 * MAX_JOBS; i++)
@@ -214,15 +228,13 @@ static void serve_once(int signals)
 		serve_request();
 }
 
-int main(int argc, char **argv)
+int main(void)
 {
 	sigset_t child;
 
-	if (argc != 2)
-		errx(2, "usage: agent PORT");
-	port = open(argv[1], O_RDWR | O_CLOEXEC);
-	if (port < 0)
-		err(1, "%s", argv[1]);
+	/* As a subreaper it inherits orphans, so that end_session() can wait for them too. */
+	if (fcntl(PORT, F_SETFD, FD_CLOEXEC) < 0 || prctl(PR_SET_CHILD_SUBREAPER, 1) < 0)
+		err(1, "starting the agent");
 	setenv("PATH", "/usr/sbin:/usr/bin:/sbin:/bin", 1);
 	signal(SIGPIPE, SIG_IGN);
 	sigemptyset(&child);

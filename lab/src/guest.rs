@@ -4,18 +4,17 @@ use std::fs::{self, File};
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::UNIX_EPOCH;
 
 use anyhow::{Context, Result};
-use serde_json::json;
 
 use crate::infiniband::Switch;
-use crate::machine::agent::Agent;
-use crate::machine::monitor;
+use crate::machine::Vm;
 use crate::machine::qemu::{SHARE_TAG, Template};
 use crate::network::{Link, LinkLayer};
+use crate::paths;
 use crate::port::Port;
 use crate::process::{Output, Process};
-use crate::sandbox::Sandbox;
 use crate::shell::quote;
 
 /// Something that RDMA needs, and that a guest can boot without and be given later.
@@ -31,65 +30,59 @@ pub enum Piece {
     Carrier,
 }
 
+/// Unloads the RDMA modules that an earlier lab has loaded, users first.
+const UNLOAD_RDMA_MODULES: &str = "while [ -d /sys/module/ib_core ]; do
+    rmmod $(busybox awk '/^(ib_|iw_|rdma)/ && $3 == 0 { print $1 }' /proc/modules)
+done";
+
 /// A guest's part of the InfiniBand fabrics.
 pub(crate) struct InfiniBand {
     pub load_adapter: String,
-    /// By fabric.
+    /// One switch for each fabric.
     pub switches: Vec<Arc<Switch>>,
 }
 
-/// It sees the machine's files at their own paths. What it writes stays in its memory, except
+/// A guest sees the machine's files at their own paths. What it writes stays in its memory, except
 /// under [`Lab::dir`](crate::Lab::dir).
 pub struct Guest {
     number: u8,
     dir: PathBuf,
     links: Vec<Link>,
     infiniband: Option<InfiniBand>,
-    agent: Arc<Agent>,
+    pub(crate) vm: Arc<Vm>,
 }
 
 impl Guest {
-    /// Powers it on, without waiting for it to boot.
-    pub(crate) fn launch(
-        sandbox: &Sandbox,
-        template: &Template,
+    pub(crate) fn new(
+        vm: Arc<Vm>,
         number: u8,
+        dir: PathBuf,
         fabrics: u8,
         infiniband: Option<InfiniBand>,
-    ) -> Result<Self> {
-        let dir = template.share.join(format!("node{number}"));
-        fs::create_dir(&dir)?;
-        let link = |fabric| Link {
-            guest: number,
-            fabric,
-        };
-        let links: Vec<_> = (0..fabrics).map(link).collect();
-        let agent = Arc::new(Agent::attach(
-            template.launch(sandbox, &dir, &links)?,
-            &dir,
-        )?);
-        Ok(Self {
+    ) -> Self {
+        Self {
             number,
             dir,
-            links,
+            links: Link::all_of(number).take(fabrics.into()).collect(),
             infiniband,
-            agent,
-        })
+            vm,
+        }
     }
 
-    /// Waits for the boot, then sets up everything but the `missing` pieces.
+    /// Sets up everything but the `missing` pieces.
     pub(crate) fn set_up(&self, template: &Template, mtu: u32, missing: &[Piece]) -> Result<()> {
-        self.agent.wait_until_ready()?;
         if missing.contains(&Piece::Carrier) {
             self.ports().try_for_each(Port::pull_cable)?;
         }
-        let share = quote(&template.share);
+        let share = quote(paths::runs());
         let (provider, pieces) = match self.link_layer() {
             LinkLayer::Roce => ("rxe", [Piece::Address, Piece::Module, Piece::Device]),
             LinkLayer::InfiniBand => ("ipathverbs", [Piece::Module, Piece::Device, Piece::Address]),
         };
         let mut script = vec![
             format!("echo {} > /proc/sys/kernel/hostname", self.name()),
+            // The guest's clock stood still while it was paused.
+            format!("date --set @{:.3}", UNIX_EPOCH.elapsed()?.as_secs_f64()),
             // The usual mount is set-uid, and seen from a user namespace its owner is not root.
             format!("busybox mount -t 9p -o trans=virtio,version=9p2000.L {SHARE_TAG} {share}"),
             "mkdir -p /lib/modules".to_owned(),
@@ -109,6 +102,9 @@ impl Guest {
                 .map(|p| format!("ip link set {} mtu {mtu} up", p.link.ethernet())),
         );
         let lacks = |piece| missing.contains(&piece);
+        if lacks(Piece::Module) {
+            script.push(UNLOAD_RDMA_MODULES.to_owned());
+        }
         let lacks_device = lacks(Piece::Module) || lacks(Piece::Device);
         let is_present = |&piece: &Piece| match piece {
             Piece::Device => !lacks_device,
@@ -132,22 +128,22 @@ impl Guest {
         Some(&self.infiniband.as_ref()?.switches[usize::from(fabric)])
     }
 
-    /// Its number, from 1.
+    /// The guest's number, from 1.
     pub fn number(&self) -> u8 {
         self.number
     }
 
-    /// Its host name.
+    /// The guest's host name.
     pub fn name(&self) -> String {
         format!("node{}", self.number)
     }
 
-    /// Its logs. The guest can write here too, by the same path.
+    /// The guest's log directory, to which it can write too, by the same path.
     pub fn dir(&self) -> &Path {
         &self.dir
     }
 
-    /// Its port on a fabric, counted from 0.
+    /// The guest's port on a fabric, counted from 0.
     pub fn port(&self, fabric: u8) -> Port<'_> {
         self.ports()
             .nth(fabric.into())
@@ -158,7 +154,7 @@ impl Guest {
         self.links.iter().map(|&link| Port { link, guest: self })
     }
 
-    /// Adds a piece that it booted without.
+    /// Adds a piece that the guest started without.
     pub fn supply(&self, piece: Piece) -> Result<()> {
         match piece {
             Piece::Carrier => self.ports().try_for_each(Port::plug_cable),
@@ -185,7 +181,7 @@ impl Guest {
         let path = self.dir.join(format!("{log_name}.log"));
         let mut log = File::options().create(true).append(true).open(path)?;
         writeln!(log, "$ {}", script.replace('\n', "\n> "))?;
-        Process::start(&self.agent, script, log)
+        Process::start(&self.vm.agent, script, log)
     }
 
     /// Writes a file, and the directories above it, for this guest alone.
@@ -203,9 +199,9 @@ impl Guest {
         .map(drop)
     }
 
-    /// Stops it dead for good. To the others it is a node that has crashed or been fenced.
+    /// Stops the guest for the rest of the lab. To the others it is a node that has crashed or been fenced.
     pub fn halt(&self) -> Result<()> {
-        monitor::execute(&self.dir, "stop", json!({}))
+        self.vm.pause()
     }
 
     fn commands_for(&self, piece: Piece) -> Vec<String> {

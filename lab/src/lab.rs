@@ -1,8 +1,8 @@
 //! A set of guests and the fabrics between them.
 
 use std::collections::BTreeMap;
+use std::fs;
 use std::path::{Path, PathBuf};
-use std::process::Command;
 use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
@@ -13,13 +13,11 @@ use crate::fault::{self, Fault};
 use crate::guest::{self, Guest, Piece};
 use crate::infiniband::{self, Adapter, Fabric, OpenSm, Subnet, Switch};
 use crate::lock::MachineLock;
-use crate::machine::Kernel;
-use crate::machine::qemu::Template;
-use crate::network::{Link, LinkLayer};
-use crate::process::Output;
+use crate::machine::{Kernel, Lease, Pool};
+use crate::network::{Link, LinkLayer, MAX_FABRICS};
 use crate::sandbox::Sandbox;
 use crate::wait::{self, Check};
-use crate::{network, paths, tool};
+use crate::{network, parallel, paths, tool};
 
 /// Describes a lab. By default it has one guest on one RoCE fabric.
 #[must_use]
@@ -31,7 +29,6 @@ pub struct LabBuilder {
     adapters: BTreeMap<u8, Adapter>,
     opensm: Option<OpenSm>,
     link_mtu: u32,
-    memory_mib: u32,
     kernel: Option<Kernel>,
     missing: Vec<(u8, Piece)>,
 }
@@ -75,10 +72,6 @@ impl LabBuilder {
         Self { link_mtu, ..self }
     }
 
-    pub fn memory_mib(self, memory_mib: u32) -> Self {
-        Self { memory_mib, ..self }
-    }
-
     /// Overrides `TOTEMIBA_LAB_KERNEL`.
     pub fn kernel(self, kernel: Kernel) -> Self {
         Self {
@@ -93,44 +86,46 @@ impl LabBuilder {
         self
     }
 
-    /// Waits until no other lab runs on this machine, then boots the guests.
+    /// Waits until no other lab runs on this machine, then provides the guests. Those that this
+    /// process has booted for an earlier lab are reset and used again.
     pub fn boot(self) -> Result<Lab> {
         ensure!((1..255).contains(&self.guests), "a lab has 1 to 254 guests");
+        ensure!(
+            self.fabrics <= MAX_FABRICS,
+            "a lab has at most {MAX_FABRICS} fabrics"
+        );
         let kernel = self.kernel.map_or_else(Kernel::from_env, Ok)?;
         let layer = self.link_layer.map_or_else(LinkLayer::from_env, Ok)?;
         let lock = MachineLock::acquire()?;
-        let dir = paths::run(&format!("{}-linux-{}", self.name, kernel.series()));
+        let dir = paths::runs().join(format!("{}-linux-{}", self.name, kernel.series()));
         tool::fresh_dir(&dir)?;
-        let sandbox = Sandbox::create()?;
-        network::create(&sandbox, layer, self.guests, self.fabrics, self.link_mtu)?;
-        let template = Template::prepare(&sandbox, kernel, self.memory_mib, &dir)?;
-        eprintln!(
-            "lab: {}; logs are in {}",
-            template.describe(),
-            dir.display()
-        );
+        let guest_dirs = Vec::from_iter((1..=self.guests).map(|n| dir.join(format!("node{n}"))));
+        guest_dirs.iter().try_for_each(fs::create_dir)?;
 
-        let (subnets, module) = match layer {
-            LinkLayer::Roce => (Vec::new(), None),
-            LinkLayer::InfiniBand => (
-                self.start_switches(&sandbox, &dir)?,
-                Some(infiniband::build_module(&template.kernel)?),
-            ),
+        let lease = Lease::take(kernel, &guest_dirs)?;
+        let pool = lease.pool();
+        let description = pool.template.describe();
+        eprintln!("lab: {description}; logs are in {}", dir.display());
+        network::connect(
+            &pool.sandbox,
+            layer,
+            self.guests,
+            self.fabrics,
+            self.link_mtu,
+        )?;
+        let subnets = match layer {
+            LinkLayer::Roce => fault::clear(&pool.sandbox).map(|()| Vec::new())?,
+            LinkLayer::InfiniBand => self.start_switches(&pool.sandbox, &dir)?,
         };
-        let launch = |number| {
-            let infiniband = module.as_ref().map(|module| guest::InfiniBand {
-                load_adapter: self.load_adapter(number, module),
-                switches: subnets.iter().map(|s| Arc::clone(&s.switch)).collect(),
-            });
-            Guest::launch(&sandbox, &template, number, self.fabrics, infiniband)
-        };
-        let guests = (1..=self.guests).map(launch).collect::<Result<Vec<_>>>()?;
-        self.set_up_together(&guests, &template)?;
+        let guests = (1..).zip(guest_dirs);
+        let guests = guests.map(|(number, dir)| self.guest(pool, &subnets, number, dir));
+        let guests = guests.collect::<Result<Vec<_>>>()?;
+        parallel::map(&guests, |guest| self.set_up(guest, pool))?;
         let lab = Lab {
             guests,
             subnets,
             dir,
-            sandbox,
+            lease,
             _lock: lock,
         };
         if let (LinkLayer::InfiniBand, Some(opensm)) = (layer, &self.opensm) {
@@ -140,14 +135,21 @@ impl LabBuilder {
     }
 
     fn start_switches(&self, sandbox: &Sandbox, dir: &Path) -> Result<Vec<Fabric>> {
-        ensure!(
-            self.fabrics <= infiniband::MAX_PORTS,
-            "an InfiniBand lab has at most {} fabrics",
-            infiniband::MAX_PORTS
-        );
         let mtu = infiniband::port_mtu(self.link_mtu);
         let start = |fabric| Fabric::new(Switch::start(sandbox, dir, fabric, self.guests, mtu)?);
         (0..self.fabrics).map(start).collect()
+    }
+
+    fn guest(&self, pool: &Pool, subnets: &[Fabric], number: u8, dir: PathBuf) -> Result<Guest> {
+        let infiniband = match subnets {
+            [] => None,
+            _ => Some(guest::InfiniBand {
+                load_adapter: self.load_adapter(number, pool.adapter_module()?),
+                switches: subnets.iter().map(|s| Arc::clone(&s.switch)).collect(),
+            }),
+        };
+        let vm = pool.machine(number);
+        Ok(Guest::new(vm, number, dir, self.fabrics, infiniband))
     }
 
     fn load_adapter(&self, guest: u8, module: &Path) -> String {
@@ -165,29 +167,21 @@ impl LabBuilder {
         subnets().try_for_each(|subnet| subnet.expect_ipoib(&whole))
     }
 
-    fn set_up_together(&self, guests: &[Guest], template: &Template) -> Result<()> {
-        let set_up = |guest: &Guest| {
-            let of_guest = self.missing.iter().filter(|(n, _)| *n == guest.number());
-            let missing: Vec<_> = of_guest.map(|&(_, piece)| piece).collect();
-            guest.set_up(template, self.link_mtu, &missing)
-        };
-        thread::scope(|scope| {
-            let threads: Vec<_> = guests.iter().map(|g| scope.spawn(|| set_up(g))).collect();
-            threads
-                .into_iter()
-                .try_for_each(|thread| thread.join().expect("setting up a guest panicked"))
-        })
+    fn set_up(&self, guest: &Guest, pool: &Pool) -> Result<()> {
+        let of_guest = self.missing.iter().filter(|(n, _)| *n == guest.number());
+        let missing: Vec<_> = of_guest.map(|&(_, piece)| piece).collect();
+        guest.set_up(&pool.template, self.link_mtu, &missing)
     }
 }
 
-/// Running guests. Dropping it ends them all, and leaves the logs.
+/// Running guests. Dropping it stops them all, and leaves the logs.
 pub struct Lab {
     guests: Vec<Guest>,
-    /// Empty on RoCE.
+    /// The InfiniBand fabrics. A RoCE lab has none.
     subnets: Vec<Fabric>,
     dir: PathBuf,
-    // Dropped in this order, so that the next lab starts only when these guests have gone.
-    sandbox: Sandbox,
+    // Dropped in this order, so that the next lab starts only when these guests have stopped.
+    lease: Lease,
     _lock: MachineLock,
 }
 
@@ -202,7 +196,6 @@ impl Lab {
             adapters: BTreeMap::new(),
             opensm: Some(OpenSm::default()),
             link_mtu: 4500,
-            memory_mib: 768,
             kernel: None,
             missing: Vec::new(),
         }
@@ -237,7 +230,7 @@ impl Lab {
     pub fn inject(&self, fault: Fault) -> Result<()> {
         match self.subnets.get(usize::from(fault.fabric)) {
             Some(subnet) => subnet.switch.command(&fault.switch_command()).map(drop),
-            None => fault::inject(&self.sandbox, fault),
+            None => fault::inject(self.sandbox(), fault),
         }
     }
 
@@ -256,16 +249,16 @@ impl Lab {
     /// Ends every injected fault. Pulled cables stay out.
     pub fn heal(&self) -> Result<()> {
         if self.subnets.is_empty() {
-            return fault::clear(&self.sandbox);
+            return fault::clear(self.sandbox());
         }
         let heal = |subnet: &Fabric| subnet.switch.command("heal").map(drop);
         self.subnets.iter().try_for_each(heal)
     }
 
-    /// How many frames the present faults have dropped: the proof that they bite.
+    /// How many frames the present faults have dropped, which shows that they have struck.
     pub fn dropped_frames(&self) -> Result<u64> {
         if self.subnets.is_empty() {
-            return fault::dropped_frames(&self.sandbox);
+            return fault::dropped_frames(self.sandbox());
         }
         let dropped = |subnet: &Fabric| {
             let state = subnet.switch.command("show")?;
@@ -286,14 +279,7 @@ impl Lab {
         })
     }
 
-    /// A command that runs on the machine, among the bridges `fabric0`, `fabric1` and so on.
-    /// It ends with the lab at the latest.
-    pub fn switch_command(&self, program: &str) -> Command {
-        self.sandbox.command(program)
+    fn sandbox(&self) -> &Sandbox {
+        &self.lease.pool().sandbox
     }
-}
-
-/// Boots one guest with `rxe0` on `eth0` at 10.77.0.1, and runs a shell script in it.
-pub fn run_in_guest(lab_name: &str, script: &str) -> Result<Output> {
-    Lab::named(lab_name).boot()?.guest(1).output(script)
 }

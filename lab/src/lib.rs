@@ -13,6 +13,7 @@ mod lab;
 mod lock;
 mod machine;
 mod network;
+mod parallel;
 mod paths;
 mod port;
 pub mod preload;
@@ -30,7 +31,7 @@ pub use cluster::{
 pub use fault::Fault;
 pub use guest::{Guest, Piece};
 pub use infiniband::{Adapter, OpenSm, Speed, Subnet};
-pub use lab::{Lab, LabBuilder, run_in_guest};
+pub use lab::{Lab, LabBuilder};
 pub use machine::Kernel;
 pub use network::LinkLayer;
 pub use port::Port;

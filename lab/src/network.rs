@@ -10,6 +10,9 @@ use crate::{choice, tool};
 
 pub const PREFIX_LENGTH: u8 = 24;
 
+/// Every guest has this many cables, of which a lab connects one for each of its fabrics.
+pub const MAX_FABRICS: u8 = 2;
+
 /// What a lab's fabrics are made of.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum LinkLayer {
@@ -52,6 +55,11 @@ pub struct Link {
 }
 
 impl Link {
+    /// Every link that a guest has, connected or not.
+    pub fn all_of(guest: u8) -> impl Iterator<Item = Self> {
+        (0..MAX_FABRICS).map(move |fabric| Self { guest, fabric })
+    }
+
     pub fn tap(self) -> String {
         format!("f{}g{}", self.fabric, self.guest)
     }
@@ -84,35 +92,52 @@ pub fn all_taps(fabric: u8) -> String {
     format!("f{fabric}g*")
 }
 
-pub fn create(
+/// Makes the taps of a new guest. They last as long as the sandbox.
+pub fn add_taps(sandbox: &Sandbox, links: &[Link]) -> Result<()> {
+    let add = |link: &Link| format!("tuntap add {} mode tap", link.tap());
+    ip(sandbox, links.iter().map(add).collect())
+}
+
+/// Connects the first `guests` to `fabrics` fabrics, in place of the previous lab's.
+pub fn connect(
     sandbox: &Sandbox,
     layer: LinkLayer,
     guests: u8,
     fabrics: u8,
     mtu: u32,
 ) -> Result<()> {
-    let mut batch = Vec::new();
+    // Every bridge is in this interface group, so that one command deletes those that exist.
+    const BRIDGES: &str = "group 77";
+    let mut batch = vec![
+        // `ip` refuses to delete an empty group.
+        format!("link add placeholder {BRIDGES} type bridge"),
+        format!("link delete {BRIDGES}"),
+        "link set group default down".to_owned(),
+    ];
     for fabric in 0..fabrics {
         let attachment = match layer {
             LinkLayer::Roce => {
                 // There is no querier, so a snooping bridge would lose multicast.
                 batch.push(format!(
-                    "link add fabric{fabric} up type bridge mcast_snooping 0"
+                    "link add fabric{fabric} {BRIDGES} up type bridge mcast_snooping 0"
                 ));
-                format!("master fabric{fabric}")
+                format!("txqueuelen 1000 master fabric{fabric}")
             }
             // InfiniBand drops nothing for lack of room.
             LinkLayer::InfiniBand => "txqueuelen 10000".to_owned(),
         };
         for guest in 1..=guests {
             let tap = Link { guest, fabric }.tap();
-            batch.push(format!("tuntap add {tap} mode tap"));
             batch.push(format!("link set {tap} mtu {mtu} {attachment} up"));
         }
     }
+    ip(sandbox, batch)
+}
+
+fn ip(sandbox: &Sandbox, commands: Vec<String>) -> Result<()> {
     tool::filter(
         sandbox.command("ip").args(["-batch", "-"]),
-        &(batch.join("\n") + "\n"),
+        &(commands.join("\n") + "\n"),
     )
     .context("cannot make the lab's network; it needs bridges and access to /dev/net/tun")?;
     Ok(())

@@ -25,7 +25,7 @@ pub fn cache() -> PathBuf {
     target().join("lab")
 }
 
-/// The logs of the latest run called `name`.
-pub fn run(name: &str) -> PathBuf {
-    cache().join("runs").join(name)
+/// Holds a log directory for each lab. Guests can write here, by the same path.
+pub fn runs() -> PathBuf {
+    cache().join("runs")
 }

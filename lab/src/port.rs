@@ -4,9 +4,7 @@ use std::net::{Ipv4Addr, Ipv6Addr};
 use std::path::PathBuf;
 
 use anyhow::Result;
-use serde_json::json;
 
-use crate::machine::monitor;
 use crate::network::{Link, PREFIX_LENGTH};
 use crate::{Guest, LinkLayer};
 
@@ -33,7 +31,7 @@ impl Port<'_> {
         }
     }
 
-    /// Its number on that device, from 1.
+    /// The port's number on its RDMA device, from 1.
     pub fn number(self) -> u8 {
         match self.guest.link_layer() {
             LinkLayer::Roce => 1,
@@ -41,12 +39,12 @@ impl Port<'_> {
         }
     }
 
-    /// As an InfiniBand partition file names it.
+    /// The port's GUID, as an InfiniBand partition file spells it.
     pub fn guid(self) -> String {
         format!("{:#x}", self.link.port_guid())
     }
 
-    /// Only InfiniBand ports are given it.
+    /// The port's IPv6 address. The lab configures it only on InfiniBand.
     pub fn ipv6_address(self) -> Ipv6Addr {
         self.link.ipv6_address()
     }
@@ -83,13 +81,9 @@ impl Port<'_> {
 
     /// From now on, writes every frame through this port to the returned pcap file.
     pub fn capture(self) -> Result<PathBuf> {
-        let file = format!("{}.pcap", self.interface());
-        let tap = self.link.tap();
-        let filter = json!({
-            "qom-type": "filter-dump", "id": format!("capture-{tap}"), "netdev": tap, "file": file,
-        });
-        monitor::execute(self.guest.dir(), "object-add", filter)?;
-        Ok(self.guest.dir().join(file))
+        let file = self.guest.dir().join(format!("{}.pcap", self.interface()));
+        self.guest.vm.capture(self.link, &file)?;
+        Ok(file)
     }
 
     fn set_link(self, up: bool) -> Result<()> {
@@ -99,7 +93,6 @@ impl Port<'_> {
                 .command(&format!("{verb} {}", self.link.guest))
                 .map(drop);
         }
-        let arguments = json!({ "name": self.link.tap(), "up": up });
-        monitor::execute(self.guest.dir(), "set_link", arguments)
+        self.guest.vm.set_carrier(self.link, up)
     }
 }

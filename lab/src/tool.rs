@@ -1,10 +1,13 @@
 //! Running programs on the machine itself.
 
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::fs;
 use std::io::{ErrorKind, Write};
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::sync::{Mutex, PoisonError};
 
 use anyhow::{Context, Result, ensure};
 
@@ -68,6 +71,23 @@ pub fn compile_c(sources: &[PathBuf], output: &Path, flags: &[OsString]) -> Resu
         .arg(output)
         .args(sources)
         .args(flags))?;
+    Ok(())
+}
+
+/// As [`compile_c`], for a program that every lab needs a copy of. The compiler runs only once in
+/// this process for the same sources and flags.
+pub fn compile_c_once(sources: &[PathBuf], output: &Path, flags: &[OsString]) -> Result<()> {
+    type Recipe = (Vec<PathBuf>, Vec<OsString>);
+    static PROGRAMS: Mutex<BTreeMap<Recipe, Vec<u8>>> = Mutex::new(BTreeMap::new());
+    let mut programs = PROGRAMS.lock().unwrap_or_else(PoisonError::into_inner);
+    let recipe = (sources.to_vec(), flags.to_vec());
+    if let Some(program) = programs.get(&recipe) {
+        fs::write(output, program)?;
+        fs::set_permissions(output, fs::Permissions::from_mode(0o755))?;
+    } else {
+        compile_c(sources, output, flags)?;
+        programs.insert(recipe, fs::read(output)?);
+    }
     Ok(())
 }
 

@@ -8,21 +8,17 @@ use totemiba_lab::{Lab, Piece, shell};
 
 /// Builds the tests and returns their program.
 fn build() -> Result<String> {
+    // With the workspace's features, the dependencies that the other tests have built will do.
     let output = Command::new(env!("CARGO"))
-        .args([
-            "test",
-            "--package",
-            "totemiba",
-            "--test",
-            "verbs",
-            "--no-run",
-        ])
+        .args("test --workspace --exclude totemiba-lab --exclude totemiba-sim".split(' '))
+        .args(["--test", "verbs", "--no-run"])
         .arg("--message-format=json-render-diagnostics")
         .stderr(Stdio::inherit())
         .output()?;
     ensure!(output.status.success(), "the verbs tests do not build");
     (String::from_utf8(output.stdout)?.lines())
         .filter_map(|line| serde_json::from_str::<Value>(line).ok())
+        .filter(|message| message["target"]["name"] == "verbs")
         .find_map(|message| message["executable"].as_str().map(str::to_owned))
         .context("cargo named no test program")
 }

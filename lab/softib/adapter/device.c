@@ -233,8 +233,15 @@ static int __init sib_init(void)
 	return 0;
 }
 
+static int refuse_send(struct rvt_qp *qp, struct rvt_swqe *wqe, bool *call_send)
+{
+	return -ENETDOWN;
+}
+
 static void __exit sib_exit(void)
 {
+	/* Otherwise ib_sa would wait 12 s for answers as it leaves its multicast groups. */
+	adapter->rvt.driver_f.setup_wqe = refuse_send;
 	for (int i = 0; i < cable_count; i++)
 		sib_link_close(&adapter->ports[i]);
 	rvt_unregister_device(&adapter->rvt);

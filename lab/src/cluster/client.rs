@@ -32,7 +32,7 @@ pub struct Client {
 }
 
 impl Client {
-    /// It keeps trying until the daemon answers.
+    /// Starts the client, which keeps trying to connect until the daemon answers.
     pub fn start(lab: &Lab, guest: &Guest, install: &Install) -> Result<Self> {
         let program = quote(compile(
             lab,
@@ -63,7 +63,7 @@ impl Client {
         })
     }
 
-    /// Takes in what the client has printed. It is an error if it has ended.
+    /// Reads what the client has printed. Fails if the client has ended.
     pub fn catch_up(&mut self) -> Result<()> {
         if let Some(status) = self.process.status()? {
             bail!(
@@ -142,7 +142,7 @@ pub(super) fn compile(lab: &Lab, install: &Install, sources: &[&str]) -> Result<
             format!("-rpath-link={}", install.library_dir().display()).into(),
             "-lcpg".into(),
         ];
-        tool::compile_c(&sources, &program, &flags)?;
+        tool::compile_c_once(&sources, &program, &flags)?;
     }
     Ok(program)
 }

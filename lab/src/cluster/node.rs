@@ -16,9 +16,9 @@ pub struct Node<'lab> {
     lab: &'lab Lab,
     guest: &'lab Guest,
     launch: RefCell<Launch>,
-    /// Kept after it has ended, for its log.
+    /// The daemon is kept after it has ended, for its log.
     daemon: RefCell<Option<Process>>,
-    /// There while the daemon is meant to be running.
+    /// The client is present while the daemon is meant to be running.
     client: RefCell<Option<Client>>,
 }
 
@@ -41,7 +41,7 @@ impl<'lab> Node<'lab> {
         self.guest
     }
 
-    /// How it starts now: something to change and give to [`Self::start_with`].
+    /// The node's present launch, to change and give to [`Self::start_with`].
     pub fn launch(&self) -> Launch {
         self.launch.borrow().clone()
     }
@@ -88,7 +88,7 @@ impl<'lab> Node<'lab> {
     }
 
     /// Waits for the daemon to exit by itself, as it does when it refuses its configuration.
-    /// Its log is the standard output.
+    /// The daemon's log is the standard output.
     pub fn expect_exit(&self) -> Result<Output> {
         self.client.take();
         self.with_daemon(Process::wait)
@@ -121,7 +121,7 @@ impl<'lab> Node<'lab> {
         }
     }
 
-    /// Gives it an authkey. Keys with different numbers differ.
+    /// Gives the node an authkey. Keys with different numbers differ.
     pub fn install_key(&self, number: u8) -> Result<()> {
         let key: Vec<u8> = (0..128).map(|index| index ^ number).collect();
         self.guest.write_file("/etc/corosync/authkey", key)
@@ -138,7 +138,7 @@ impl<'lab> Node<'lab> {
         self.with_daemon(Process::pid)
     }
 
-    /// Every ring that it has been in since its client connected, oldest first.
+    /// Every ring that the node has been in since its client connected, oldest first.
     pub fn rings(&self) -> Result<Vec<Ring>> {
         Ok(self.client()?.rings.clone())
     }
@@ -176,7 +176,7 @@ impl<'lab> Node<'lab> {
         Ok(self.client()?.gaps.clone())
     }
 
-    /// Fails if it was started and its daemon or client has ended unasked.
+    /// Fails if the node was started and its daemon or client has ended unasked.
     pub fn ensure_alive(&self) -> Result<()> {
         if self.client.borrow().is_some() {
             self.client()?;
@@ -186,7 +186,7 @@ impl<'lab> Node<'lab> {
 
     fn ask(&self, command: &str) -> Result<Report> {
         let answer = self.client()?.ask(command);
-        answer.with_context(|| self.last_words())
+        answer.with_context(|| self.log_tail())
     }
 
     fn end_with(&self, signal: Signal) -> Result<Output> {
@@ -204,9 +204,9 @@ impl<'lab> Node<'lab> {
             bail!("{} is not running", self.guest.name());
         };
         if let Some(status) = self.with_daemon(Process::status)? {
-            bail!("corosync ended with {status} {}", self.last_words());
+            bail!("corosync ended with {status} {}", self.log_tail());
         }
-        client.catch_up().with_context(|| self.last_words())?;
+        client.catch_up().with_context(|| self.log_tail())?;
         Ok(client)
     }
 
@@ -219,7 +219,7 @@ impl<'lab> Node<'lab> {
         )
     }
 
-    fn last_words(&self) -> String {
+    fn log_tail(&self) -> String {
         let log = self.log().unwrap_or_default();
         format!("on {}, whose log ends:\n{}", self.guest.name(), tail(&log))
     }

@@ -9,9 +9,7 @@ use crate::machine::KernelFiles;
 use crate::shell::quote;
 use crate::{paths, tool};
 
-pub const MAX_PORTS: u8 = 2;
-
-/// Of a 4X link.
+/// The speed of a 4X link.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Speed {
     Sdr = 1,
@@ -24,12 +22,12 @@ pub enum Speed {
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Adapter {
     pub speed: Speed,
-    /// Without it, guests that do the same things get the same queue pair numbers.
+    /// The first queue pair number. By default, guests that do the same things get equal numbers.
     pub first_queue_pair: Option<u32>,
 }
 
 impl Adapter {
-    /// The command that loads it, with a port on each of `cables`.
+    /// The command that loads the adapter, with a port on each of `cables`.
     pub(crate) fn load_command(self, module: &Path, cables: &[String], mtu: u32) -> String {
         let (module, cables, speed) = (quote(module), cables.join(","), self.speed as u8);
         let first_qp = self.first_queue_pair.map(|qp| format!(" first_qp={qp}"));

@@ -5,8 +5,8 @@ mod opensm;
 mod subnet;
 mod switch;
 
+pub(crate) use adapter::build_module;
 pub use adapter::{Adapter, Speed};
-pub(crate) use adapter::{MAX_PORTS, build_module};
 pub use opensm::OpenSm;
 pub(crate) use subnet::Fabric;
 pub use subnet::Subnet;

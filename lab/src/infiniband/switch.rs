@@ -13,19 +13,19 @@ use crate::network::Link;
 use crate::sandbox::Sandbox;
 use crate::{paths, tool};
 
-/// Guest N's cable is in port N.
+/// A running switch. Guest N's cable is in port N.
 pub struct Switch {
     process: Mutex<Child>,
     log: File,
 }
 
 impl Switch {
-    /// Its commands and answers are logged in `dir`.
+    /// Starts the switch, and logs its commands and answers in `dir`.
     pub fn start(sandbox: &Sandbox, dir: &Path, fabric: u8, guests: u8, mtu: u32) -> Result<Self> {
         let program = dir.join("softib-switch");
         if !program.exists() {
             let sources = tool::files(&paths::softib().join("switch"), "c")?;
-            tool::compile_c(&sources, &program, &[])?;
+            tool::compile_c_once(&sources, &program, &[])?;
         }
         let log = File::create(dir.join(format!("switch{fabric}.log")))?;
         let process = sandbox

@@ -22,10 +22,11 @@ const READY: u32 = 4;
 const STARTED: u32 = 5;
 const OUTPUT: u32 = 6;
 const EXITED: u32 = 7;
+const RESET: u32 = 8;
 
 const STDOUT: u32 = 1;
 
-/// What has been heard of one command.
+/// What the agent has reported of one command.
 pub struct Job {
     pub pid: Option<u32>,
     pub stdout: Vec<u8>,
@@ -35,7 +36,7 @@ pub struct Job {
 }
 
 #[derive(Default)]
-struct Heard {
+struct State {
     ready: bool,
     ended: Option<io::Error>,
     jobs: HashMap<u32, Job>,
@@ -44,8 +45,9 @@ struct Heard {
 
 pub struct Agent {
     requests: Mutex<ChildStdin>,
-    heard: Arc<Mutex<Heard>>,
-    dir: PathBuf,
+    state: Arc<Mutex<State>>,
+    qemu_log: PathBuf,
+    console_log: Mutex<PathBuf>,
 }
 
 impl Agent {
@@ -53,8 +55,8 @@ impl Agent {
     pub fn attach(mut qemu: Child, dir: &Path) -> Result<Self> {
         let requests = qemu.stdin.take().context("no pipe to QEMU")?;
         let mut replies = BufReader::new(qemu.stdout.take().context("no pipe from QEMU")?);
-        let heard = Arc::new(Mutex::new(Heard::default()));
-        let shared = Arc::clone(&heard);
+        let state = Arc::new(Mutex::new(State::default()));
+        let shared = Arc::clone(&state);
         thread::spawn(move || {
             let error = loop {
                 if let Err(error) = receive(&mut replies, &shared) {
@@ -66,23 +68,33 @@ impl Agent {
         });
         Ok(Self {
             requests: Mutex::new(requests),
-            heard,
-            dir: dir.to_owned(),
+            state,
+            qemu_log: dir.join(QEMU_LOG),
+            console_log: Mutex::new(dir.join(CONSOLE_LOG)),
         })
     }
 
     pub fn wait_until_ready(&self) -> Result<()> {
-        wait::until("a guest to boot", || {
-            let ready = self.heard()?.ready;
-            Ok(Check::that(ready, || self.last_words()))
+        wait::until("a guest to be ready", || {
+            let ready = self.state()?.ready;
+            Ok(Check::that(ready, || self.log_tails()))
         })
+    }
+
+    /// Ends every process in the guest, and waits for the agent of its next session. The guest's
+    /// kernel now logs to `console_log`.
+    pub fn restart(&self, console_log: PathBuf) -> Result<()> {
+        *lock(&self.console_log) = console_log;
+        self.state()?.ready = false;
+        self.request(RESET, 0, 0, &[])?;
+        self.wait_until_ready()
     }
 
     /// Starts `script`, copying its output to `log`, and returns its job number.
     pub fn start(&self, script: &str, log: File) -> Result<u32> {
-        let mut heard = self.heard()?;
-        heard.last_job += 1;
-        let id = heard.last_job;
+        let mut state = self.state()?;
+        state.last_job += 1;
+        let id = state.last_job;
         let job = Job {
             pid: None,
             stdout: Vec::new(),
@@ -90,8 +102,8 @@ impl Agent {
             status: None,
             log,
         };
-        heard.jobs.insert(id, job);
-        drop(heard);
+        state.jobs.insert(id, job);
+        drop(state);
         self.request(RUN, id, 0, script.as_bytes())?;
         Ok(id)
     }
@@ -106,33 +118,32 @@ impl Agent {
 
     /// Looks at a job. It is an error if the guest has gone.
     pub fn inspect<T>(&self, job: u32, look: impl FnOnce(&Job) -> T) -> Result<T> {
-        Ok(look(self.heard()?.jobs.get(&job).context("no such job")?))
+        Ok(look(self.state()?.jobs.get(&job).context("no such job")?))
     }
 
     /// Stops recording a job.
     pub fn forget(&self, job: u32) {
-        lock(&self.heard).jobs.remove(&job);
+        lock(&self.state).jobs.remove(&job);
     }
 
     fn request(&self, kind: u32, job: u32, value: u32, data: &[u8]) -> Result<()> {
         let header = [kind, job, value, data.len().try_into()?].map(u32::to_le_bytes);
         lock(&self.requests)
             .write_all(&[header.as_flattened(), data].concat())
-            .with_context(|| format!("the guest has stopped\n{}", self.last_words()))
+            .with_context(|| format!("the guest has stopped\n{}", self.log_tails()))
     }
 
-    fn heard(&self) -> Result<MutexGuard<'_, Heard>> {
-        let heard = lock(&self.heard);
-        if let Some(error) = &heard.ended {
-            bail!("lost the guest ({error})\n{}", self.last_words());
+    fn state(&self) -> Result<MutexGuard<'_, State>> {
+        let state = lock(&self.state);
+        if let Some(error) = &state.ended {
+            bail!("lost the guest ({error})\n{}", self.log_tails());
         }
-        Ok(heard)
+        Ok(state)
     }
 
-    fn last_words(&self) -> String {
-        [QEMU_LOG, CONSOLE_LOG]
-            .map(|name| {
-                let path = self.dir.join(name);
+    fn log_tails(&self) -> String {
+        [self.qemu_log.clone(), lock(&self.console_log).clone()]
+            .map(|path| {
                 let log = fs::read(&path).unwrap_or_default();
                 format!(
                     "{}:\n{}",
@@ -144,16 +155,16 @@ impl Agent {
     }
 }
 
-fn receive(replies: &mut impl Read, heard: &Mutex<Heard>) -> io::Result<()> {
+fn receive(replies: &mut impl Read, state: &Mutex<State>) -> io::Result<()> {
     let mut header = [[0; 4]; 4];
     replies.read_exact(header.as_flattened_mut())?;
     let [kind, job, value, length] = header.map(u32::from_le_bytes);
     let mut data = vec![0; length as usize];
     replies.read_exact(&mut data)?;
 
-    let mut heard = lock(heard);
-    match (kind, heard.jobs.get_mut(&job)) {
-        (READY, _) => heard.ready = true,
+    let mut state = lock(state);
+    match (kind, state.jobs.get_mut(&job)) {
+        (READY, _) => state.ready = true,
         (STARTED, Some(job)) => job.pid = Some(value),
         (EXITED, Some(job)) => job.status = Some(ExitStatus::from_raw(value.cast_signed())),
         (OUTPUT, Some(job)) => {

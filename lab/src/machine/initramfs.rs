@@ -19,9 +19,9 @@ const BOOT_MODULES: &[&str] = &[
     "overlay",
 ];
 
-/// Builds it afresh, which takes less than working out whether it is stale.
+/// Builds the initramfs afresh, which is quicker than working out whether it is stale.
 pub fn build(kernel: &KernelFiles) -> Result<PathBuf> {
-    let tree = paths::cache().join("initramfs");
+    let tree = paths::cache().join(format!("initramfs-{}", kernel.release()));
     tool::fresh_dir(&tree)?;
     fs::create_dir(tree.join("bin"))?;
     fs::create_dir(tree.join("modules"))?;
@@ -29,6 +29,7 @@ pub fn build(kernel: &KernelFiles) -> Result<PathBuf> {
     fs::copy("/bin/busybox", tree.join("bin/busybox"))
         .with_context(|| format!("cannot copy /bin/busybox; {}", tool::SETUP_HINT))?;
     fs::copy(paths::guest_source("init"), tree.join("init"))?;
+    fs::copy(paths::guest_source("session"), tree.join("session"))?;
     fs::set_permissions(tree.join("init"), Permissions::from_mode(0o755))?;
     tool::compile_c(&[paths::guest_source("agent.c")], &tree.join("agent"), &[])?;
     for (position, file) in kernel.module_files(BOOT_MODULES)?.iter().enumerate() {
@@ -44,7 +45,7 @@ pub fn build(kernel: &KernelFiles) -> Result<PathBuf> {
             .args(["--create", "--format=newc", "--owner=0:0"]),
         &names,
     )?;
-    let path = tree.with_extension("cpio");
+    let path = paths::cache().join(format!("initramfs-{}.cpio", kernel.release()));
     fs::write(&path, archive)?;
     Ok(path)
 }

@@ -4,7 +4,11 @@ mod accelerator;
 pub mod agent;
 mod initramfs;
 mod kernel;
-pub mod monitor;
+mod monitor;
+mod pool;
 pub mod qemu;
+mod vm;
 
 pub use kernel::{Kernel, KernelFiles};
+pub use pool::{Lease, Pool};
+pub use vm::Vm;

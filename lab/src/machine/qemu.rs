@@ -10,6 +10,7 @@ use super::accelerator::Accelerator;
 use super::kernel::{Kernel, KernelFiles};
 use super::{initramfs, monitor};
 use crate::network::Link;
+use crate::paths;
 use crate::sandbox::Sandbox;
 
 pub const PROGRAM: &str = "qemu-system-x86_64";
@@ -20,25 +21,23 @@ pub const SHARE_TAG: &str = "share";
 /// Where a guest's kernel messages go, in its directory.
 pub const CONSOLE_LOG: &str = "console.log";
 
-/// Where QEMU's own complaints go, in the guest's directory.
+/// QEMU's name for the device that writes [`CONSOLE_LOG`].
+pub const CONSOLE_DEVICE: &str = "serial0";
+
+/// Where QEMU's own complaints go, in the guest's directory of the lab that booted it.
 pub const QEMU_LOG: &str = "qemu.log";
 
-/// What all the guests of a lab have in common.
+const MEMORY_MIB: &str = "768";
+
+/// What all the machines of a pool have in common.
 pub struct Template {
     pub kernel: KernelFiles,
     initramfs: PathBuf,
     accelerator: Accelerator,
-    memory_mib: u32,
-    pub share: PathBuf,
 }
 
 impl Template {
-    pub fn prepare(
-        sandbox: &Sandbox,
-        kernel: Kernel,
-        memory_mib: u32,
-        share: &Path,
-    ) -> Result<Self> {
+    pub fn prepare(sandbox: &Sandbox, kernel: Kernel) -> Result<Self> {
         let kernel = KernelFiles::get(kernel)?;
         let initramfs = initramfs::build(&kernel)?;
         let accelerator = Accelerator::choose(sandbox, &kernel.image(), &initramfs)?;
@@ -46,8 +45,6 @@ impl Template {
             kernel,
             initramfs,
             accelerator,
-            memory_mib,
-            share: share.to_owned(),
         })
     }
 
@@ -61,7 +58,7 @@ impl Template {
         let mut qemu = sandbox.command(PROGRAM);
         let image = self.kernel.image();
         add_boot_arguments(&mut qemu, self.accelerator, &image, &self.initramfs, "");
-        qemu.args(["-m", &self.memory_mib.to_string()]);
+        qemu.args(["-m", MEMORY_MIB]);
         qemu.args(["-serial", &format!("file:{CONSOLE_LOG}")]);
         qemu.args([
             "-qmp",
@@ -73,7 +70,7 @@ impl Template {
         // Without entropy, a fresh guest's first call of getrandom() stands still for seconds.
         qemu.args(["-device", "virtio-rng-pci"]);
 
-        let share = self.share.to_string_lossy().replace(',', ",,");
+        let share = paths::runs().to_string_lossy().replace(',', ",,");
         for export in [
             "path=/,mount_tag=root,readonly=on".to_owned(),
             format!("path={share},mount_tag={SHARE_TAG}"),

@@ -3,7 +3,7 @@ use serde_json::json;
 use totemiba_lab::wait::{self, Check};
 use totemiba_lab::{Cluster, Config, Lab, Node, Piece, Transport};
 
-use crate::tool::{self, items, says};
+use super::tool::{self, items, says};
 
 const CHECK: &str = "totemiba-ctl check --json --timeout 1 --config $CONF";
 

@@ -4,7 +4,7 @@ use anyhow::{Context, Result};
 use serde_json::Value;
 use totemiba_lab::{Adapter, Cluster, Config, Lab, Load, Node, OpenSm, Speed, Transport};
 
-use crate::tool::{self, items, says};
+use super::tool::{self, items, says};
 
 const ALL: &[u8] = &[1, 2, 3];
 const FAST: &[u8] = &[1, 2];

@@ -2,8 +2,8 @@ use anyhow::Result;
 use serde_json::{Value, json};
 use totemiba_lab::{Cluster, Config, Lab, Load, Node, OpenSm, Transport};
 
-use crate::ping::{ping, summary};
-use crate::tool::{self, items, says};
+use super::ping::{ping, summary};
+use super::tool::{self, items, says};
 
 const BOTH: &[u8] = &[1, 2];
 

@@ -2,7 +2,7 @@ use anyhow::Result;
 use serde_json::{Value, json};
 use totemiba_lab::{Cluster, Config, Fault, Lab, Transport};
 
-use crate::tool::{self, items, says};
+use super::tool::{self, items, says};
 
 const ALL: &[u8] = &[1, 2, 3];
 

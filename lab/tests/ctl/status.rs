@@ -4,7 +4,7 @@ use totemiba_lab::shell::quote;
 use totemiba_lab::wait::Check;
 use totemiba_lab::{Cluster, Config, Lab, Load, Node, Transport};
 
-use crate::tool::{self, items, says};
+use super::tool::{self, items, says};
 
 const ALL: &[u8] = &[1, 2, 3];
 const STATUS: &str = "totemiba-ctl status --json";

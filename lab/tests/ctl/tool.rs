@@ -23,13 +23,10 @@ pub fn boot(lab: LabBuilder) -> Result<Lab> {
 fn build() -> Result<PathBuf> {
     let target = Path::new(env!("CARGO_MANIFEST_DIR")).with_file_name("target");
     let mut cargo = Command::new(env!("CARGO"));
-    cargo.args([
-        "build",
-        "--quiet",
-        "--package",
-        "totemiba-ctl",
-        "--target-dir",
-    ]);
+    // With the workspace's features, the dependencies that the other tests have built will do.
+    cargo
+        .args("build --quiet --workspace --exclude totemiba-lab --exclude totemiba-sim".split(' '));
+    cargo.args(["--bin", "totemiba-ctl", "--target-dir"]);
     run(cargo.arg(&target))?;
     Ok(target.join("debug/totemiba-ctl"))
 }

@@ -43,7 +43,6 @@ fn a_resource_stays_through_fabric_faults_and_moves_when_its_node_dies() -> Resu
         .infiniband()
         .guests(2)
         .fabrics(2)
-        .memory_mib(768)
         .boot()?;
     let config = Config::new(Transport::Iba)
         .set("totem.token", 5000)

@@ -1,0 +1,20 @@
+//! Every scenario on corosync 3. They are modules of one program so that they share their guests.
+
+mod adapter;
+mod configuration;
+mod counts;
+mod ctl;
+mod failover;
+mod frame_size;
+mod infiniband;
+mod lab_itself;
+mod lossy_fabric;
+mod misconfigured;
+mod other_transports;
+mod own_port;
+mod pacemaker;
+mod peers;
+mod preload_itself;
+mod protection;
+mod ring;
+mod subnet_manager;
