@@ -1,4 +1,5 @@
-//! What a scenario measures on its way. No test depends on it; `cargo xtask bench` collects it.
+//! Times and sizes that scenarios record for `cargo xtask bench`. The assertions beside them are on
+//! counts, which do not depend on how busy the machine is.
 
 use std::fs::File;
 use std::io::Write;

@@ -25,8 +25,8 @@ mod tool;
 pub mod wait;
 
 pub use cluster::{
-    Cluster, Config, Count, Family, Gap, Install, Launch, Load, Meter, Node, Order, Reading,
-    Report, Ring, Transport, Usage,
+    Cluster, Config, Cost, Count, Counter, Counts, Family, Gap, Install, Launch, Load, Meter, Node,
+    Order, Reading, Report, Ring, Transport, Usage,
 };
 pub use fault::Fault;
 pub use guest::{Guest, Piece};

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use totemiba_lab::preload::{Call, Command, Preload, Which};
-use totemiba_lab::{Cluster, Config, Lab, Node, Transport, figure};
+use totemiba_lab::{Cluster, Config, Counter, Lab, Node, Transport, figure};
 
 const ALL: &[u8] = &[1, 2, 3];
 const BLOCK: Duration = Duration::from_secs(5);
@@ -25,21 +25,30 @@ fn a_call_that_blocks_for_5_s_changes_no_membership() -> Result<()> {
         Ok(())
     };
 
-    // A rejoin makes an address handle.
+    // OpenSM's restart causes a rejoin, which makes an address handle.
     preload.apply(&[Command::Block(Call::Ah, Which::Nth(1), BLOCK)])?;
-    let gap = cluster.longest_gap(ALL, || {
+    let cost = cluster.cost(ALL, || {
         lab.subnet(0).restart_master(1)?;
         outlast_block(Call::Ah)
     })?;
-    figure::time("Address handle blocks for 5 s: longest gap", gap)?;
+    figure::time(
+        "Address handle blocks for 5 s: longest gap",
+        cost.longest_gap,
+    )?;
+    cost.counts.expect_each(Counter::Rejoins, 1..)?;
     cluster.expect_unchanged(&ring)?;
 
-    // A new membership resolves the token's target again.
+    // Node 3's departure causes a new membership, which resolves the token's target again.
     preload.apply(&[Command::Block(Call::ResolveRoute, Which::Nth(1), BLOCK)])?;
     cluster.node(3).stop()?;
     let pair = cluster.expect_ring(&[1, 2])?;
-    let gap = cluster.longest_gap(&[1, 2], || outlast_block(Call::ResolveRoute))?;
-    figure::time("Route resolution blocks for 5 s: longest gap", gap)?;
+    let cost = cluster.cost(&[1, 2], || outlast_block(Call::ResolveRoute))?;
+    figure::time(
+        "Route resolution blocks for 5 s: longest gap",
+        cost.longest_gap,
+    )?;
+    cost.counts.expect_each(Counter::Retransmits, 0..=0)?;
+    cost.counts.expect_each(Counter::Unroutable, 0..=0)?;
     cluster.expect_unchanged(&pair)
 }
 

@@ -1,4 +1,6 @@
 //! What the data path costs, in counts that do not depend on the machine's noise.
+//!
+//! Each limit is a fifth above the highest count that has been measured.
 
 use std::time::Duration;
 
@@ -21,7 +23,7 @@ fn plan<'a>(lab: &'a Lab, contender: &'a Contender, window_factor: u32) -> Plan<
 fn a_visit_is_one_post_and_allocates_and_drops_nothing_even_at_ten_times_the_window() -> Result<()>
 {
     let lab = Lab::named("counts").guests(2).boot()?;
-    for (major, factor) in [(2, 1), (3, 1), (3, 10)] {
+    for (major, factor, system_calls) in [(2, 1, 433), (3, 1, 320), (3, 10, 583)] {
         let ring = plan(&lab, &Contender::Ours { major }, factor).start()?;
         let frames = BURST * factor;
         let warm_up = ring.run(frames, 5)?;
@@ -34,13 +36,11 @@ fn a_visit_is_one_post_and_allocates_and_drops_nothing_even_at_ten_times_the_win
         );
         assert_eq!(run.frames_received, ROTATIONS * frames);
         assert_eq!(run.pinned_kib, warm_up.pinned_kib);
-        if factor == 1 {
-            // A third of what corosync's own transport makes.
-            assert!(
-                (ROTATIONS..=14 * ROTATIONS).contains(&run.system_calls),
-                "{run:?}"
-            );
-        }
+        println!("corosync {major}, {factor} times the window: {run:?}");
+        assert!(
+            (ROTATIONS..=system_calls).contains(&run.system_calls),
+            "{run:?}"
+        );
     }
     Ok(())
 }
@@ -53,7 +53,11 @@ fn a_frame_costs_few_instructions_and_no_more_in_a_larger_window() -> Result<()>
     let usual = plan(&lab, &ours, 1).instructions_per_frame()?;
     let tenfold = plan(&lab, &ours, 10).instructions_per_frame()?;
 
-    assert!(tenfold <= usual && usual <= 2000.0, "{usual} and {tenfold}");
+    println!("Instructions for each frame: {usual:.1}, and {tenfold:.1} at ten times the window");
+    assert!(
+        usual <= 1537.0 && tenfold <= usual.min(1471.0),
+        "{usual} and {tenfold}"
+    );
     Ok(())
 }
 

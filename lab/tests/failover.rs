@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use totemiba_lab::{Cluster, Config, Fault, Lab, Load, Node, Ring, Transport};
+use totemiba_lab::{Cluster, Config, Counter, Fault, Lab, Load, Node, Ring, Transport};
 
 const ALL: &[u8] = &[1, 2, 3];
 const MIGRATION: &str = "now carries the ring";
@@ -12,14 +12,14 @@ fn two_fabrics(name: &str) -> Result<Lab> {
     Lab::named(name).guests(3).fabrics(2).boot()
 }
 
-/// As knet's users write it: `ring1_addr` in the nodelist, and no `interface` block.
+/// Two links as knet's users write them: `ring1_addr` in the nodelist, and no `interface` block.
 fn two_links() -> Config {
     Config::new(Transport::Iba)
         .links(2)
         .unset("totem.interface")
 }
 
-/// Relapses multiply the delay by up to eight, so the default would make these tests long.
+/// Each new failure doubles the failback delay, up to eight times, so the default would be slow.
 fn quick_failback() -> Config {
     two_links().set("totem.iba_failback_ms", 100)
 }
@@ -32,7 +32,7 @@ fn armed_and_loaded(lab: &Lab, config: Config) -> Result<(Cluster<'_>, Ring)> {
     Ok((cluster, ring))
 }
 
-/// Node 2 moves to `path`, and all nodes go on delivering.
+/// Does `cause`, then expects node 2 to move to `path` and all nodes to go on delivering.
 fn expect_move(cluster: &Cluster, path: u8, cause: impl FnOnce() -> Result<()>) -> Result<()> {
     cluster
         .node(2)
@@ -114,11 +114,23 @@ fn active_mode_outlives_either_fabric() -> Result<()> {
     let (cluster, ring) = armed_and_loaded(&lab, two_links().set("totem.link_mode", "active"))?;
     let node = cluster.node(2);
 
+    // Each datagram takes both paths. The margin is for probes and for those in flight.
+    let healthy = cluster.count(ALL, || cluster.expect_delivery(ALL, ALL, 20))?;
+    let sent = |path| healthy.values(Counter::DatagramsSent(path));
+    for (first, second) in sent(0)?.into_iter().zip(sent(1)?) {
+        assert!(first.abs_diff(second) <= first / 5, "{healthy:?}");
+    }
+
     for path in [0, 1] {
-        node.expect_log_after(&format!("path {path}: failed"), || {
-            lab.inject(Fault::on_fabric(path))
+        let counts = cluster.count(ALL, || {
+            node.expect_log_after(&format!("path {path}: failed"), || {
+                lab.inject(Fault::on_fabric(path))
+            })?;
+            lab.expect_drops(0)?;
+            cluster.expect_delivery(ALL, ALL, 10)
         })?;
-        cluster.expect_delivery(ALL, ALL, 10)?;
+        // The other copy of every message has arrived, so there was no gap to repair.
+        counts.expect_each(Counter::Retransmits, 0..=0)?;
         node.expect_log_after(&format!("path {path}: armed"), || lab.heal())?;
     }
     expect_no_harm(&cluster, &ring)

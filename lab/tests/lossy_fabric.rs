@@ -3,20 +3,23 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use totemiba_lab::{Cluster, Config, Fault, Lab, Load, Transport, figure};
+use totemiba_lab::{Cluster, Config, Counter, Fault, Lab, Load, Transport, figure};
 
 const ALL: &[u8] = &[1, 2, 3];
 
+/// Returns how often node 3 has blamed the switches for its missing multicast.
 fn others_go_on_without_node_3(lab: &Lab, fault: Fault, figure_name: &str) -> Result<usize> {
     let cluster = Cluster::form(lab, Config::new(Transport::from_env()?))?;
     cluster.start_steady_load(ALL)?;
 
-    let gap = cluster.longest_gap(&[1, 2], || {
+    let cost = cluster.cost(&[1, 2], || {
         lab.inject(fault)?;
         cluster.expect_ring(&[1, 2]).map(drop)
     })?;
-    figure::time(figure_name, gap)?;
-    // It can still send, and must not draw them into new rounds.
+    figure::time(figure_name, cost.longest_gap)?;
+    lab.expect_drops(0)?;
+    // Node 3 can still send, and must not draw the others into more membership rounds.
+    cost.counts.expect_each(Counter::Memberships, 1..=1)?;
     let pair = cluster.expect_ring(&[1, 2])?;
     lab.endure(Duration::from_secs(10));
     cluster.expect_unchanged(&pair)?;
@@ -52,8 +55,9 @@ fn five_percent_loss_loses_and_reorders_no_message() -> Result<()> {
     cluster.start_all()?;
 
     lab.inject(Fault::on_fabric(0).percent(5))?;
-    cluster.exchange(ALL, Load::messages(200).sizes(1..=20_000).in_flight(32))?;
+    let load = Load::messages(200).sizes(1..=20_000).in_flight(32);
+    let counts = cluster.count(ALL, || cluster.exchange(ALL, load).map(drop))?;
 
     assert!(lab.dropped_frames()? > 10);
-    Ok(())
+    counts.expect_some(Counter::Retransmits)
 }

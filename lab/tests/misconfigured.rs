@@ -3,14 +3,14 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use totemiba_lab::{Cluster, Config, Lab, Load, Node, Transport, figure};
+use totemiba_lab::{Cluster, Config, Counter, Lab, Load, Node, Transport, figure};
 
 const ALL: &[u8] = &[1, 2, 3];
 const PAIR: &[u8] = &[1, 2];
 /// More than the token and consensus timeouts together.
 const WATCH: Duration = Duration::from_secs(10);
 
-/// Each sound node has logged one line with all these parts, if it runs our transport.
+/// On our transport, expects nodes 1 and 2 each to have logged one line with all these parts.
 fn expect_one_complaint(cluster: &Cluster, parts: &[&str]) -> Result<()> {
     if Transport::from_env()? == Transport::Iba {
         for log in cluster.ask(PAIR, Node::log)? {
@@ -21,7 +21,7 @@ fn expect_one_complaint(cluster: &Cluster, parts: &[&str]) -> Result<()> {
     Ok(())
 }
 
-/// InfiniBand gives a unicast no source address to filter by.
+/// This runs on InfiniBand, where a unicast has no source address to filter by.
 #[test]
 fn the_others_form_their_own_ring_when_a_reload_unlists_a_running_node() -> Result<()> {
     let lab = Lab::named("unlisted").infiniband().guests(3).boot()?;
@@ -32,11 +32,15 @@ fn the_others_form_their_own_ring_when_a_reload_unlists_a_running_node() -> Resu
         node.write_config(&config.clone().listing(PAIR))
     })?;
 
-    let gap = cluster.longest_gap(PAIR, || {
+    let cost = cluster.cost(PAIR, || {
         cluster.node(1).run("corosync-cfgtool -R")?;
         cluster.expect_ring(PAIR).map(drop)
     })?;
-    figure::time("A reload unlists a node: the others' longest gap", gap)?;
+    figure::time(
+        "A reload unlists a node: the others' longest gap",
+        cost.longest_gap,
+    )?;
+    cost.counts.expect_each(Counter::Memberships, 1..=1)?;
 
     let pair = cluster.expect_ring(PAIR)?;
     lab.endure(WATCH);
@@ -58,13 +62,17 @@ fn a_node_with_another_mcastport_is_named_and_stops_nobody() -> Result<()> {
     let stray = cluster.node(3);
     stray.write_config(&config.set("totem.interface.mcastport", 5415))?;
 
-    let gap = cluster.longest_gap(PAIR, || {
+    let cost = cluster.cost(PAIR, || {
         stray.start()?;
         stray.expect_log("Corosync Cluster Engine")?;
         lab.endure(WATCH);
         Ok(())
     })?;
-    figure::time("A node has another mcastport: the others' longest gap", gap)?;
+    figure::time(
+        "A node has another mcastport: the others' longest gap",
+        cost.longest_gap,
+    )?;
+    cost.counts.expect_each(Counter::Retransmits, 0..=0)?;
 
     cluster.stop_load(PAIR)?;
     cluster.expect_unchanged(&pair)?;
@@ -73,7 +81,8 @@ fn a_node_with_another_mcastport_is_named_and_stops_nobody() -> Result<()> {
 
 #[test]
 fn a_reload_that_lengthens_the_visits_loses_no_token() -> Result<()> {
-    // InfiniBand loses nothing on the way. Each sealed frame that waits takes a buffer.
+    // InfiniBand drops nothing on the way, so a lost token is the transport's fault. Frames are
+    // sealed, because each sealed frame that waits for the host takes a buffer.
     let lab = Lab::named("longer-visits").infiniband().guests(2).boot()?;
     let with_visits = |frames: u32| {
         Config::new(Transport::Iba)

@@ -1,12 +1,18 @@
 //! A node's module, device, address or link is missing at the start, or goes away later.
 
+use std::ops::RangeInclusive;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use totemiba_lab::{Cluster, Config, Lab, LinkLayer, Piece, Transport, figure};
+use totemiba_lab::{Cluster, Config, Counter, Lab, LinkLayer, Node, Piece, Transport, figure};
 
 const ALL: &[u8] = &[1, 2, 3];
-const OUTAGE: Duration = Duration::from_secs(10);
+/// A split or a merge takes one membership. A second allows for Totem to start again once.
+const MEMBERSHIPS_PER_CHANGE: RangeInclusive<u64> = 1..=2;
+/// How long a node without a port is watched.
+const WATCH: Duration = Duration::from_millis(2500);
+/// About 10 are measured: the held token, and the looks at the port.
+const WAKE_UPS_PER_SECOND: f64 = 25.0;
 
 #[test]
 fn a_node_names_the_piece_that_it_lacks_and_joins_when_that_arrives() -> Result<()> {
@@ -32,6 +38,8 @@ fn a_node_names_the_piece_that_it_lacks_and_joins_when_that_arrives() -> Result<
         node.start()?;
         node.expect_log(complaint)?;
 
+        assert_eq!(node.times_logged("joined multicast group")?, 0);
+
         node.guest().supply(piece)?;
         if piece == Piece::Module {
             node.guest().supply(Piece::Device)?;
@@ -52,6 +60,35 @@ fn a_node_names_the_piece_that_it_lacks_and_joins_when_that_arrives() -> Result<
         );
     }
     Ok(())
+}
+
+/// Expects a node that has lost its port to sleep between its attempts to open it again.
+fn expect_idle(lab: &Lab, node: &Node, figure_name: &str) -> Result<()> {
+    let before = node.usage()?;
+    lab.endure(WATCH);
+    let after = node.usage()?;
+    let cpu = after.cpu_percent_since(&before);
+    figure::record(figure_name, cpu, "%")?;
+    let wake_ups = after.wake_ups_per_second_since(&before);
+    println!("{wake_ups:.0} wake-ups a second");
+    // A loop that never sleeps has no wake-ups to count. It takes all of the guest's only CPU.
+    assert!(
+        !node.has_counters() || wake_ups <= WAKE_UPS_PER_SECOND && cpu < 50.0,
+        "{wake_ups:.0} wake-ups a second, and {cpu:.0}% of the CPU"
+    );
+    Ok(())
+}
+
+/// Expects one ring of all nodes after `mend`.
+fn expect_merge(cluster: &Cluster, figure_name: &str, mend: &dyn Fn() -> Result<()>) -> Result<()> {
+    let all = cluster.numbers();
+    let merge = cluster.count(&all, || {
+        mend()?;
+        let mended = Instant::now();
+        cluster.expect_ring(&all)?;
+        figure::time(figure_name, mended.elapsed())
+    })?;
+    merge.expect_each(Counter::Memberships, MEMBERSHIPS_PER_CHANGE)
 }
 
 /// The last node loses its port for a while in each way that it can.
@@ -81,26 +118,20 @@ fn lose_the_port(lab: &Lab, cluster: &Cluster, while_alone: impl Fn() -> Result<
     for (fault, strike, mend) in faults {
         let name = |figure| format!("{fault}, {} nodes: {figure}", all.len());
         cluster.start_steady_load(&all)?;
-        let start = Instant::now();
-        strike()?;
-        cluster.expect_ring(&[last])?;
-        figure::time(&name("ring of one after"), start.elapsed())?;
-        cluster.expect_ring(others)?;
+        let split = cluster.count(&all, || {
+            let start = Instant::now();
+            strike()?;
+            cluster.expect_ring(&[last])?;
+            figure::time(&name("ring of one after"), start.elapsed())?;
+            cluster.expect_ring(others).map(drop)
+        })?;
+        split.expect_each(Counter::Memberships, MEMBERSHIPS_PER_CHANGE)?;
         while_alone()?;
 
         cluster.stop_load(&[last])?;
-        let before = node.usage()?;
-        lab.endure(OUTAGE.saturating_sub(start.elapsed()).max(OUTAGE / 4));
-        figure::record(
-            &name("CPU while alone"),
-            node.usage()?.cpu_percent_since(&before),
-            "%",
-        )?;
+        expect_idle(lab, node, &name("CPU while alone"))?;
 
-        mend()?;
-        let mended = Instant::now();
-        cluster.expect_ring(&all)?;
-        figure::time(&name("merged after"), mended.elapsed())?;
+        expect_merge(cluster, &name("merged after"), mend)?;
     }
     cluster.start_steady_load(&all)?;
     cluster.stop_load(&all).map(drop)
@@ -148,18 +179,11 @@ fn a_node_merges_again_after_its_device_is_deleted_and_added() -> Result<()> {
     node.guest().run("rdma link delete rxe0")?;
     cluster.expect_ring(&[3])?;
     cluster.stop_load(&[3])?;
-    let before = node.usage()?;
-    lab.endure(OUTAGE / 4);
-    figure::record(
-        "Device deleted: CPU while alone",
-        node.usage()?.cpu_percent_since(&before),
-        "%",
-    )?;
+    expect_idle(&lab, node, "Device deleted: CPU while alone")?;
 
-    node.guest()
-        .run("rdma link add rxe0 type rxe netdev eth0")?;
-    let added = Instant::now();
-    cluster.expect_ring(ALL)?;
-    figure::time("Device added again: merged after", added.elapsed())?;
+    expect_merge(&cluster, "Device added again: merged after", &|| {
+        node.run("rdma link add rxe0 type rxe netdev eth0")
+            .map(drop)
+    })?;
     cluster.start_steady_load(ALL)
 }

@@ -5,23 +5,28 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use totemiba_lab::{
-    Cluster, Config, Fault, Lab, LabBuilder, Load, Node, OpenSm, Ring, Transport, figure,
+    Cluster, Config, Counter, Counts, Fault, Lab, LabBuilder, Load, Node, OpenSm, Ring, Transport,
+    figure,
 };
 
 const ALL: &[u8] = &[1, 2, 3];
 const PAIR: &[u8] = &[1, 2];
 const MANAGER: u8 = 4;
 const SHORT: Duration = Duration::from_secs(2);
-/// IPoIB's longest back-off, and several token timeouts.
+/// As long as IPoIB's longest back-off, which is several token timeouts.
 const LONG: Duration = Duration::from_secs(16);
 const ABSENCE: Duration = Duration::from_secs(30);
+/// A ring that lacks a message passes the token this many times at full speed, and then once in
+/// [`PACED_ROTATION`].
+const UNPACED_ROTATIONS: u64 = 32;
+const PACED_ROTATION: Duration = Duration::from_millis(40);
 const NO_MULTICAST: &str = "the other nodes' multicast does not";
 
 fn three_guests(name: &str) -> LabBuilder {
     Lab::named(name).infiniband().guests(3)
 }
 
-/// With OpenSM on a guest of its own, so that every node's joins cross the switch.
+/// Boots a lab with OpenSM on a guest of its own, so that every node's joins cross the switch.
 fn boot_with_manager_apart(name: &str) -> Result<Lab> {
     let lab = Lab::named(name).infiniband().guests(MANAGER);
     let lab = lab.subnet_manager(None).boot()?;
@@ -43,15 +48,29 @@ fn loaded_ring(lab: &Lab, config: Config) -> Result<(Cluster<'_>, Ring)> {
     Ok((cluster, ring))
 }
 
-/// Records what `fault` costs. A new membership fails a scenario only at its end, so that a
-/// transport which has them still gives every figure.
-fn measure(cluster: &Cluster, name: &str, fault: impl FnOnce() -> Result<()>) -> Result<()> {
+/// Records the figures of what `fault` costs, and returns its counts. A new membership fails a
+/// scenario only at its end, so that a transport which has them still gives every figure.
+fn measure(cluster: &Cluster, name: &str, fault: impl FnOnce() -> Result<()>) -> Result<Counts> {
     let changes = || cluster.node(2).membership_changes();
     let before = changes()?;
-    let gap = cluster.longest_gap(ALL, fault)?;
-    figure::time(&format!("{name}: longest gap"), gap)?;
+    let cost = cluster.cost(ALL, fault)?;
+    figure::time(&format!("{name}: longest gap"), cost.longest_gap)?;
     let changes = (changes()? - before) as f64;
-    figure::record(&format!("{name}: new memberships"), changes, "rings")
+    figure::record(&format!("{name}: new memberships"), changes, "rings")?;
+    Ok(cost.counts)
+}
+
+/// Expects that no frame was lost, so that nothing can have held up delivery.
+fn expect_no_loss(counts: &Counts) -> Result<()> {
+    counts.expect_each(Counter::Unroutable, 0..=0)?;
+    counts.expect_each(Counter::Retransmits, 0..=0)
+}
+
+/// Expects every node to have joined again, and to have sent on its old group record meanwhile.
+/// A few frames may still be lost, because OpenSM can give the group another MLID.
+fn expect_seamless_rejoin(counts: &Counts) -> Result<()> {
+    counts.expect_each(Counter::Rejoins, 1..)?;
+    counts.expect_each(Counter::Unroutable, 0..=0)
 }
 
 fn expect_no_harm(cluster: &Cluster, members: &[u8], ring: &Ring) -> Result<()> {
@@ -70,10 +89,29 @@ fn lose_joins(lab: &Lab, length: Duration) -> Result<()> {
     Ok(())
 }
 
-/// The same, on a switch that has forgotten its groups.
+/// As [`lose_joins`], on a switch that forwards no multicast either.
 fn black_out(lab: &Lab, length: Duration) -> Result<()> {
     lab.inject(Fault::on_fabric(0).multicast_only())?;
     lose_joins(lab, length)
+}
+
+/// As [`black_out`], and expects a loaded ring to stall and then to pass its token slowly. At full
+/// speed it would soon reach the count of rotations at which Totem gives up.
+fn black_out_under_load(
+    lab: &Lab,
+    cluster: &Cluster,
+    members: &[u8],
+    length: Duration,
+) -> Result<()> {
+    black_out(lab, Duration::ZERO)?;
+    let start = Instant::now();
+    let counts = cluster.count(members, || {
+        lab.endure(length.saturating_sub(start.elapsed()));
+        Ok(())
+    })?;
+    let paced = start.elapsed().div_duration_f64(PACED_ROTATION) as u64;
+    counts.expect_some(Counter::Retransmits)?;
+    counts.expect_each(Counter::Tokens, ..=2 * UNPACED_ROTATIONS + paced)
 }
 
 #[test]
@@ -92,7 +130,8 @@ fn nodes_wait_for_a_late_manager_and_ride_out_its_restart() -> Result<()> {
     cluster.start_steady_load(ALL)?;
     let ring = cluster.expect_ring(ALL)?;
 
-    subnet.restart_master(1)?;
+    let counts = cluster.cost(ALL, || subnet.restart_master(1))?.counts;
+    expect_seamless_rejoin(&counts)?;
     expect_no_harm(&cluster, ALL, &ring)?;
     cluster
         .ask(ALL, |node| {
@@ -110,7 +149,7 @@ fn an_absent_manager_and_a_handover_change_no_membership() -> Result<()> {
     let (subnet, (cluster, ring)) = (lab.subnet(0), loaded_ring(&lab, config()?)?);
     let lids = subnet.lids()?;
 
-    measure(&cluster, "OpenSM absent for 30 s", || {
+    let counts = measure(&cluster, "OpenSM absent for 30 s", || {
         subnet.kill_manager(1).map(drop)?;
         lab.endure(ABSENCE);
         assert!(
@@ -119,27 +158,31 @@ fn an_absent_manager_and_a_handover_change_no_membership() -> Result<()> {
         );
         Ok(())
     })?;
-    measure(&cluster, "OpenSM returns", || {
+    expect_no_loss(&counts)?;
+    let counts = measure(&cluster, "OpenSM returns", || {
         subnet.expect_reregistration(|| subnet.start_master(1, high.clone()))
     })?;
+    expect_seamless_rejoin(&counts)?;
 
     subnet.start_manager(2, low)?;
     subnet.expect_standby(2)?;
-    measure(&cluster, "A standby takes over", || {
+    let counts = measure(&cluster, "A standby takes over", || {
         subnet.expect_reregistration(|| subnet.kill_manager(1).map(drop))?;
         subnet.expect_master(2)
     })?;
+    expect_seamless_rejoin(&counts)?;
     assert_eq!(subnet.manager_lids()?, [lids[1]; 3]);
 
-    measure(&cluster, "The standby hands back", || {
+    let counts = measure(&cluster, "The standby hands back", || {
         subnet.expect_reregistration(|| subnet.start_master(1, high))?;
         subnet.expect_standby(2)
     })?;
+    expect_seamless_rejoin(&counts)?;
     assert_eq!(subnet.manager_lids()?, [lids[0]; 3]);
     expect_no_harm(&cluster, ALL, &ring)
 }
 
-/// A token that is repeated to a stale LID then finds a queue pair, but on the wrong node.
+/// With equal queue pair numbers, a token that is sent to a stale LID reaches the wrong node.
 #[test]
 fn ports_that_swap_lids_under_equal_queue_pair_numbers_change_no_membership() -> Result<()> {
     let lab = three_guests("lids-swapped").boot()?;
@@ -155,9 +198,10 @@ fn ports_that_swap_lids_under_equal_queue_pair_numbers_change_no_membership() ->
 
     for (old, new) in [(1, 2), (2, 3), (3, 1), (1, 3), (3, 2), (2, 1)] {
         let before = subnet.lids()?;
-        measure(&cluster, "OpenSM reassigns LIDs", || {
+        let counts = measure(&cluster, "OpenSM reassigns LIDs", || {
             subnet.replace_master(old, new, OpenSm::default().reassigning_lids())
         })?;
+        counts.expect_each(Counter::Rejoins, 1..)?;
         let after = subnet.lids()?;
         let has_moved = |(was, is): (&u16, &u16)| was != is && before.contains(is);
         assert!(
@@ -174,11 +218,12 @@ fn lost_joins_go_unnoticed_while_the_switch_forwards() -> Result<()> {
     let (cluster, ring) = loaded_ring(&lab, config()?)?;
 
     for length in [SHORT, LONG] {
-        measure(&cluster, &format!("Joins lost for {length:?}"), || {
+        let counts = measure(&cluster, &format!("Joins lost for {length:?}"), || {
             lose_joins(&lab, length)?;
             cluster.expect_delivery(ALL, ALL, 10)
         })?;
-        measure(
+        expect_no_loss(&counts)?;
+        let counts = measure(
             &cluster,
             &format!("Joins work again after {length:?}"),
             || {
@@ -186,6 +231,7 @@ fn lost_joins_go_unnoticed_while_the_switch_forwards() -> Result<()> {
                 lab.subnet(0).expect_ipoib(ALL)
             },
         )?;
+        counts.expect_each(Counter::Unroutable, 0..=0)?;
     }
     expect_no_harm(&cluster, ALL, &ring)
 }
@@ -198,7 +244,11 @@ fn a_blackout_of_all_nodes_under_load_changes_no_membership() -> Result<()> {
 
     for length in [SHORT, LONG] {
         let before = cluster.node(2).membership_changes()?;
-        black_out(&lab, length)?;
+        // The counters are read only before the first reading of the heap.
+        match length {
+            SHORT => black_out_under_load(&lab, &cluster, ALL, length)?,
+            _ => black_out(&lab, length)?,
+        }
         let name = |figure| format!("Blackout of {length:?}: {figure}");
         let delay = cluster.longest_gap(ALL, || lab.heal())?;
         figure::time(&name("longest gap once joins work"), delay)?;
@@ -225,15 +275,19 @@ fn a_blackout_of_all_nodes_under_load_changes_no_membership() -> Result<()> {
 fn a_blackout_changes_no_membership_when_idle_with_one_sender_or_with_two_nodes() -> Result<()> {
     let lab = boot_with_manager_apart("blackout-quiet")?;
     let (cluster, ring) = loaded_ring(&lab, Config::new(Transport::Iba))?;
-    let blackout = || black_out(&lab, LONG).and_then(|()| lab.heal());
+    let blackout = |members| {
+        black_out_under_load(&lab, &cluster, members, LONG)?;
+        lab.heal()
+    };
 
     cluster.stop_load(ALL)?;
-    blackout()?;
+    black_out(&lab, LONG)?;
+    lab.heal()?;
     cluster.exchange(ALL, Load::messages(10))?;
     cluster.expect_unchanged(&ring)?;
 
     cluster.start_load(&[2], Load::steady())?;
-    blackout()?;
+    blackout(ALL)?;
     cluster.expect_delivery(&[2], ALL, 10)?;
     cluster.stop_load(ALL)?;
     cluster.expect_unchanged(&ring)?;
@@ -243,7 +297,7 @@ fn a_blackout_changes_no_membership_when_idle_with_one_sender_or_with_two_nodes(
     cluster.start_steady_load(PAIR)?;
     let complaints = || cluster.ask(PAIR, |node| node.times_logged(NO_MULTICAST));
     let before = complaints()?;
-    blackout()?;
+    blackout(PAIR)?;
     expect_no_harm(&cluster, PAIR, &pair)?;
     assert_eq!(complaints()?, [before[0] + 1, before[1] + 1]);
     Ok(())
@@ -256,7 +310,7 @@ fn two_nodes_go_on_without_a_third_that_cannot_rejoin() -> Result<()> {
     let before = cluster.node(3).usage()?;
 
     let start = Instant::now();
-    let gap = cluster.longest_gap(PAIR, || {
+    let cost = cluster.cost(PAIR, || {
         // OpenSM makes the group anew, of the two whose joins reach it.
         lab.inject(Fault::on_fabric(0).from(3).administration_only())?;
         lab.subnet(0).restart_master(1)?;
@@ -264,8 +318,10 @@ fn two_nodes_go_on_without_a_third_that_cannot_rejoin() -> Result<()> {
     })?;
     figure::time(
         "Blackout of one node of three: the others' longest gap",
-        gap,
+        cost.longest_gap,
     )?;
+    lab.expect_drops(0)?;
+    cost.counts.expect_each(Counter::Memberships, 1..=1)?;
     let pair = cluster.expect_ring(PAIR)?;
     lab.endure(LONG.saturating_sub(start.elapsed()));
     cluster.expect_unchanged(&pair)?;
@@ -286,7 +342,8 @@ fn restart_forty_times(name: &str, config: Config) -> Result<()> {
     let lab = three_guests("manager-restarts").boot()?;
     let (cluster, ring) = loaded_ring(&lab, config)?;
     for _ in 0..40 {
-        measure(&cluster, name, || lab.subnet(0).restart_master(1))?;
+        let counts = measure(&cluster, name, || lab.subnet(0).restart_master(1))?;
+        counts.expect_each(Counter::Unroutable, 0..=0)?;
     }
     expect_no_harm(&cluster, ALL, &ring)
 }

@@ -60,6 +60,10 @@ impl Config {
         }
     }
 
+    pub fn transport(&self) -> Transport {
+        self.transport
+    }
+
     /// Uses the first `links` fabrics, as links on 3.x and as redundant rings before that.
     pub fn links(self, links: u8) -> Self {
         Self { links, ..self }

@@ -2,6 +2,7 @@
 
 mod client;
 mod config;
+mod counters;
 mod install;
 mod launch;
 mod load;
@@ -16,6 +17,7 @@ mod usage;
 use anyhow::Result;
 
 pub use config::{Config, Transport};
+pub use counters::{Cost, Counter, Counts};
 pub use install::{Family, Install};
 pub use launch::Launch;
 pub use load::Load;
@@ -59,7 +61,7 @@ impl<'lab> Cluster<'lab> {
         self.expect_ring(&self.numbers())
     }
 
-    /// Of all its nodes.
+    /// The numbers of all nodes.
     pub fn numbers(&self) -> Vec<u8> {
         self.nodes.iter().map(Node::number).collect()
     }

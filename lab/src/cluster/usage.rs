@@ -15,7 +15,7 @@ pub struct Usage {
     pub descriptors: u64,
     pub heap_kib: u64,
     pub pinned_kib: u64,
-    /// Of its loop's thread.
+    /// How often the thread of the host's loop has slept and been woken.
     wake_ups: u64,
     cpu_seconds: f64,
     uptime_seconds: f64,
@@ -48,18 +48,21 @@ impl Node<'_> {
         })
     }
 
-    /// Over `time`, once the token has had a moment to come to rest.
+    /// Counts wake-ups over `time`, after a pause in which Totem starts to hold the token.
     pub fn idle_wake_ups_per_second(&self, time: Duration) -> Result<f64> {
         thread::sleep(Duration::from_secs(2));
         let before = self.usage()?;
         thread::sleep(time);
         let after = self.usage()?;
-        Ok((after.wake_ups - before.wake_ups) as f64
-            / (after.uptime_seconds - before.uptime_seconds))
+        Ok(after.wake_ups_per_second_since(&before))
     }
 }
 
 impl Usage {
+    pub fn wake_ups_per_second_since(&self, before: &Self) -> f64 {
+        (self.wake_ups - before.wake_ups) as f64 / (self.uptime_seconds - before.uptime_seconds)
+    }
+
     pub fn cpu_percent_since(&self, before: &Self) -> f64 {
         100.0 * (self.cpu_seconds - before.cpu_seconds)
             / (self.uptime_seconds - before.uptime_seconds)
