@@ -28,7 +28,18 @@ pub struct Options {
     pub check: bool,
 }
 
+pub use trial::form_a_ring;
+
 pub fn run(options: &Options) -> Result<()> {
+    build(options)?;
+    if options.check {
+        form_a_ring()?;
+    }
+    Ok(())
+}
+
+/// Does all that `options` ask for except [`form_a_ring`], which needs guests.
+pub fn build(options: &Options) -> Result<()> {
     packages::install(&[packages::LIBRARY, packages::RPM].concat())?;
     let output = paths::target().join("rpm");
     paths::make_empty(&output)?;
@@ -55,7 +66,7 @@ pub fn run(options: &Options) -> Result<()> {
     lint(&rpms)?;
     rpms.iter().for_each(|rpm| println!("{}", rpm.display()));
     if options.check {
-        trial::run(&output)?;
+        trial::install(&output)?;
     }
     Ok(())
 }

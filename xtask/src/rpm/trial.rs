@@ -11,23 +11,30 @@ use super::{Builder, only};
 use crate::corosync::source;
 use crate::{packages, paths, progress, run};
 
-/// `our_rpms` is the directory that holds them.
-pub fn run(our_rpms: &Path) -> Result<()> {
+/// Installs the RPMs in the directory `our_rpms`, then builds and installs corosync's on them.
+pub fn install(our_rpms: &Path) -> Result<()> {
     packages::install(&[packages::COROSYNC, packages::LAB].concat())?;
-    let work = paths::target().join("rpm-trial");
+    let work = work_directory();
     paths::make_empty(&work)?;
-    let root = Root(work.join("root"));
+    let root = Root::scratch();
 
     progress::step(format!("Installing our RPMs into {}", root.0.display()));
     root.install(our_rpms)?;
     root.install(&build_corosync(&root, &work)?)?;
-    check_exports(&root)?;
-    form_a_ring(&root)
+    check_exports(&root)
+}
+
+fn work_directory() -> PathBuf {
+    paths::target().join("rpm-trial")
 }
 
 struct Root(PathBuf);
 
 impl Root {
+    fn scratch() -> Self {
+        Self(work_directory().join("root"))
+    }
+
     fn prefix(&self) -> PathBuf {
         self.0.join("usr")
     }
@@ -69,7 +76,7 @@ impl Root {
     }
 }
 
-/// With corosync's own spec file. Returns the directory that holds its RPMs.
+/// Builds corosync with its own spec file. Returns the directory that holds its RPMs.
 fn build_corosync(root: &Root, work: &Path) -> Result<PathBuf> {
     let tree = work.join("corosync");
     source::unpack(&tree, &source::patches(&root.prefix())?)?;
@@ -102,7 +109,7 @@ fn build_corosync(root: &Root, work: &Path) -> Result<PathBuf> {
     Ok(output)
 }
 
-/// What `--nodeps` skips, as far as it concerns us.
+/// Checks that our RPMs provide what corosync's spec requires of them, which `--nodeps` skips.
 fn check_build_requirements(root: &Root, source_rpm: &Path) -> Result<()> {
     let required = run::output(
         Command::new("rpm")
@@ -139,9 +146,13 @@ fn defined_symbols(selection: &str, file: &Path) -> Result<BTreeSet<String>> {
     Ok(listing.lines().map(Into::into).collect())
 }
 
-fn form_a_ring(root: &Root) -> Result<()> {
+/// Runs the corosync that [`install`] has installed.
+pub fn form_a_ring() -> Result<()> {
     progress::step("Forming a ring with the installed corosync");
-    let launch = Launch::new(Install::at(root.prefix())?, Config::new(Transport::Iba));
+    let launch = Launch::new(
+        Install::at(Root::scratch().prefix())?,
+        Config::new(Transport::Iba),
+    );
     let lab = Lab::named("rpm").guests(2).boot()?;
     let cluster = Cluster::of(&lab, &launch);
     let ring = cluster.start_all()?;
