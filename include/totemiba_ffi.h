@@ -253,12 +253,12 @@ void *totemiba_ring_open_v1(const struct totemiba_config *config,
 void *totemiba_ring_glue(void *context);
 
 /**
- * Handles the watched descriptor's becoming readable.
+ * Handles the watched descriptor's becoming readable. Only the loop may call it, never a callback.
  */
 void totemiba_ring_readable(void *context);
 
 /**
- * Handles the expiry of the host's timer.
+ * Handles the expiry of the host's timer. Only the loop may call it, never a callback.
  */
 void totemiba_ring_timer(void *context);
 

@@ -175,7 +175,7 @@ pub trait Fabric {
 /// Read access to received frames, usable while the ring's lock is released.
 pub trait ReceiveSlots: Clone {
     /// All [`SLOT_BYTES`] of a slot that is not posted. They may be a copy, which is freed only
-    /// with the view and its clones, so take a new view for each batch of completions.
+    /// with the view, so take a new view or a clone for each batch of completions.
     fn slot(&self, slot: u16) -> &[u8];
     /// A copy of the GRH at the start of a slot that is not posted.
     fn route_header(&self, slot: u16) -> [u8; GRH_BYTES];

@@ -39,14 +39,14 @@ pub unsafe extern "C" fn totemiba_ring_glue(context: *mut c_void) -> *mut c_void
     unsafe { with_instance(context, ptr::null_mut(), |ring| ring.services().glue) }
 }
 
-/// Handles the watched descriptor's becoming readable.
+/// Handles the watched descriptor's becoming readable. Only the loop may call it, never a callback.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn totemiba_ring_readable(context: *mut c_void) {
     // SAFETY: the caller's promise.
     unsafe { with_instance(context, (), Instance::on_readable) }
 }
 
-/// Handles the expiry of the host's timer.
+/// Handles the expiry of the host's timer. Only the loop may call it, never a callback.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn totemiba_ring_timer(context: *mut c_void) {
     // SAFETY: the caller's promise.

@@ -13,26 +13,40 @@ use crate::fabric::{
 };
 use crate::wire::grh;
 
+/// A receive slot that holds a datagram.
+///
+/// A slot is made only from a polled completion, and is posted again only after
+/// [`Path::release`] has consumed it. So the device never writes to the bytes that it lends. They
+/// stay valid even after the port has been closed.
+pub(crate) struct Slot<R> {
+    lease: R,
+    index: u16,
+}
+
+impl<R: ReceiveSlots> Slot<R> {
+    /// The datagram, and the rest of the slot after it.
+    pub fn bytes(&self) -> &[u8] {
+        &self.lease.slot(self.index)[GRH_BYTES..]
+    }
+}
+
+/// The type of the leases in a worker's [`Slot`]s.
+pub(crate) type Lease<W> = <<W as Worker>::Fabric as Fabric>::ReceiveSlots;
+
 impl<W: Worker> Path<W> {
     /// The next datagram that is no echo of this path's own multicast.
     #[inline]
-    pub fn next_datagram(&mut self) -> Option<Datagram> {
-        let endpoint = self.endpoint.as_mut()?;
+    pub fn next_datagram(&mut self) -> Option<(Datagram, Slot<Lease<W>>)> {
+        let (endpoint, fabric) = (self.endpoint.as_mut()?, self.worker.fabric());
         loop {
-            let next = endpoint.receives.next(self.worker.fabric());
-            let (slot, completion) = endpoint.require(next)??;
-            match endpoint.identify(slot, completion) {
-                None => endpoint.receives.release(slot),
-                datagram => return datagram,
+            let next = endpoint.receives.next(fabric);
+            let (index, completion) = endpoint.require(next)??;
+            if let Some(datagram) = endpoint.identify(index, completion) {
+                let lease = fabric.lease(&endpoint.slab, CompletedSlot(index));
+                return Some((datagram, Slot { lease, index }));
             }
+            endpoint.receives.release(index);
         }
-    }
-
-    /// Lends a datagram's slot, which cannot be posted until the lease is dropped. The lease stays
-    /// valid after the port has been closed.
-    pub fn lease(&self, datagram: &Datagram) -> Option<<W::Fabric as Fabric>::ReceiveSlots> {
-        let (slab, slot) = (&self.endpoint.as_ref()?.slab, CompletedSlot(datagram.slot));
-        Some(self.worker.fabric().lease(slab, slot))
     }
 
     /// Whether the datagram is this path's own multicast.
@@ -42,9 +56,9 @@ impl<W: Worker> Path<W> {
     }
 
     /// Gives a datagram's slot back, for the next [`Self::repost`].
-    pub fn release(&mut self, slot: u16) {
+    pub fn release(&mut self, slot: Slot<Lease<W>>) {
         if let Some(endpoint) = &mut self.endpoint {
-            endpoint.receives.release(slot);
+            endpoint.receives.release(slot.index);
         }
     }
 
@@ -100,7 +114,6 @@ impl<F: Fabric> Endpoint<F> {
             false => (sender.lid.into(), None),
         };
         Some(Datagram {
-            slot,
             len,
             traffic: traffic_of(slot),
             source: SourceAddress { port, qpn },

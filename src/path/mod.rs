@@ -27,6 +27,7 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use self::endpoint::Endpoint;
+pub(crate) use self::inbound::{Lease, Slot};
 pub(crate) use self::resolver::Resolution;
 use self::resources::Resources;
 pub(crate) use self::resources::probe_mtu;

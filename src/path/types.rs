@@ -16,9 +16,8 @@ pub(crate) enum To {
     Reply,
 }
 
-/// A received datagram. The caller must release its slot.
+/// What a completion tells of a received datagram.
 pub(crate) struct Datagram {
-    pub slot: u16,
     pub len: usize,
     pub traffic: Traffic,
     pub source: SourceAddress,

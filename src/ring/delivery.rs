@@ -1,13 +1,13 @@
 //! Takes messages from the inbox for the host, and recycles their buffers afterwards.
 
-use super::inbox::{Delivery, Slots, Storage};
+use super::inbox::{Delivery, Storage};
 use super::state::Ring;
-use crate::path::Worker;
+use crate::path::{Lease, Worker};
 use crate::wire::totem::Kind;
 
 impl<W: Worker> Ring<W> {
     /// While the host is `flushing`, joins stay in the inbox.
-    pub fn next_multicast(&mut self, flushing: bool) -> Option<Delivery<Slots<W>>> {
+    pub fn next_multicast(&mut self, flushing: bool) -> Option<Delivery<Lease<W>>> {
         let delivery = if flushing {
             self.inbox.take_multicast_but_no_join()
         } else {
@@ -16,7 +16,7 @@ impl<W: Worker> Ring<W> {
         delivery.map(|delivery| self.lend(delivery))
     }
 
-    pub fn next_token(&mut self) -> Option<Delivery<Slots<W>>> {
+    pub fn next_token(&mut self) -> Option<Delivery<Lease<W>>> {
         let token = self.inbox.tokens.front()?;
         if !token.is_own() {
             if self.now < self.watchdog.token_release() {
@@ -32,14 +32,14 @@ impl<W: Worker> Ring<W> {
         self.inbox.tokens.pop_front().map(|token| self.lend(token))
     }
 
-    fn lend(&mut self, delivery: Delivery<Slots<W>>) -> Delivery<Slots<W>> {
+    fn lend(&mut self, delivery: Delivery<Lease<W>>) -> Delivery<Lease<W>> {
         if let Some(path) = delivery.slot_of() {
             self.slots_lent[path] += 1;
         }
         delivery
     }
 
-    pub fn take_back(&mut self, delivery: Delivery<Slots<W>>) {
+    pub fn take_back(&mut self, delivery: Delivery<Lease<W>>) {
         if let Some(path) = delivery.slot_of() {
             self.slots_lent[path] -= 1;
         }
@@ -52,7 +52,7 @@ impl<W: Worker> Ring<W> {
         }
     }
 
-    pub fn recycle(&mut self, delivery: Delivery<Slots<W>>) {
+    pub fn recycle(&mut self, delivery: Delivery<Lease<W>>) {
         match (delivery.path, delivery.message.storage) {
             (Some(path), storage) => self.routing.paths[path].recycle(storage),
             (None, Storage::Heap(copy)) => self.copies.give_back(copy),

@@ -9,13 +9,13 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use super::host::Host;
-use super::inbox::{Delivery, Slots};
+use super::inbox::Delivery;
 use super::peers::Nodelist;
 use super::sending::Outgoing;
 use super::state::Ring;
 use crate::config::{Alternate, Config, Sizes};
 use crate::fabric::Ready;
-use crate::path::{Path, Worker, probe_mtu};
+use crate::path::{Lease, Path, Worker, probe_mtu};
 use crate::report::{FailoverStatus, Level, Profile, Report, Status};
 use crate::time::Time;
 use crate::wire::path_set::PathSet;
@@ -314,7 +314,7 @@ impl<W: Worker, H: Host> Driver<W, H> {
     fn deliver_up_to(
         &self,
         limit: usize,
-        next: impl Fn(&mut Ring<W>) -> Option<Delivery<Slots<W>>>,
+        next: impl Fn(&mut Ring<W>) -> Option<Delivery<Lease<W>>>,
     ) -> usize {
         let (mut count, mut lent) = (0, None);
         loop {

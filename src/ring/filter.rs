@@ -2,12 +2,12 @@
 
 use std::net::IpAddr;
 
-use super::inbox::{Delivery, Message, Slots};
+use super::inbox::{Delivery, Message};
 use super::membership::Addressee;
 use super::screening::Arrival;
 use super::state::Ring;
 use crate::fabric::Traffic;
-use crate::path::{Datagram, Worker};
+use crate::path::{Datagram, Lease, Worker};
 use crate::report::{DropCause, Notice, Refusal};
 use crate::wire::path_set::PathSet;
 use crate::wire::seal::Protection;
@@ -24,8 +24,8 @@ impl<W: Worker> Ring<W> {
         index: usize,
         datagram: &Datagram,
         traffic: Traffic,
-        message: Message<Slots<W>>,
-    ) -> Option<Delivery<Slots<W>>> {
+        message: Message<Lease<W>>,
+    ) -> Option<Delivery<Lease<W>>> {
         let (dialect, bytes) = (self.config.dialect, message.bytes());
         let passes = if !dialect.is_sound(bytes, self.config.limits) {
             Err(DropCause::Malformed)

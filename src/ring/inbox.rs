@@ -3,15 +3,13 @@
 use std::collections::VecDeque;
 use std::net::IpAddr;
 
-use crate::fabric::{Fabric, GRH_BYTES, ReceiveSlots};
+use crate::fabric::ReceiveSlots;
 use crate::framing::Pool;
-use crate::path::Worker;
+use crate::path::Slot;
 use crate::wire::totem::Kind;
 
-pub(super) type Slots<W> = <<W as Worker>::Fabric as Fabric>::ReceiveSlots;
-
 pub(super) enum Storage<R> {
-    Slot(R, u16),
+    Slot(Slot<R>),
     Heap(Vec<u8>),
 }
 
@@ -30,7 +28,7 @@ impl<R: ReceiveSlots> Message<R> {
     /// The message and the bytes after it, since the host reads beyond a short message's end.
     pub fn buffer(&self) -> &[u8] {
         match &self.storage {
-            Storage::Slot(slots, slot) => &slots.slot(*slot)[GRH_BYTES..],
+            Storage::Slot(slot) => slot.bytes(),
             Storage::Heap(buffer) => buffer,
         }
     }

@@ -3,11 +3,11 @@
 use std::net::Ipv4Addr;
 
 use super::failover::hears_third_node;
-use super::inbox::{Delivery, Message, Slots};
+use super::inbox::{Delivery, Message};
 use super::ring_path::Received;
 use super::state::{Ring, Start};
 use crate::fabric::Traffic;
-use crate::path::{Datagram, To, Worker};
+use crate::path::{Datagram, Lease, To, Worker};
 use crate::report::DropCause;
 use crate::wire::own::{self, Kind};
 use crate::wire::path_set::PathSet;
@@ -18,15 +18,15 @@ use crate::wire::{totem, tunnel};
 impl<W: Worker> Ring<W> {
     pub fn receive(&mut self) {
         for index in 0..self.routing.paths.len() {
-            while let Some(mut datagram) = self.routing.paths[index].path.next_datagram() {
+            while let Some((mut datagram, slot)) = self.routing.paths[index].path.next_datagram() {
                 // With both paths on one fabric, our own multicast can come back through the other.
                 let other = self.routing.paths.get(1 - index);
                 if other.is_some_and(|it| it.path.has_sent(&datagram)) {
-                    self.routing.paths[index].path.release(datagram.slot);
+                    self.routing.paths[index].path.release(slot);
                     continue;
                 }
                 let nodelist = &mut self.peers.nodelists[index];
-                match self.routing.paths[index].unpack(&mut datagram, nodelist) {
+                match self.routing.paths[index].unpack(&mut datagram, slot, nodelist) {
                     Received::Message(message) => self.on_message(index, &datagram, message),
                     Received::Hello => self.on_multicast(datagram.source),
                     Received::Nothing => {}
@@ -35,7 +35,7 @@ impl<W: Worker> Ring<W> {
         }
     }
 
-    fn on_message(&mut self, index: usize, datagram: &Datagram, message: Message<Slots<W>>) {
+    fn on_message(&mut self, index: usize, datagram: &Datagram, message: Message<Lease<W>>) {
         // Until the host has been started, it can take nothing.
         if self.start != Start::Done {
             return self.routing.paths[index].recycle(message.storage);
@@ -68,7 +68,7 @@ impl<W: Worker> Ring<W> {
         }
     }
 
-    fn on_token(&mut self, index: usize, traffic: Traffic, token: Delivery<Slots<W>>) {
+    fn on_token(&mut self, index: usize, traffic: Traffic, token: Delivery<Lease<W>>) {
         let (now, bytes) = (self.now, token.message.bytes());
         let has_two_paths = self.routing.failover.is_some();
         let is_copy = has_two_paths && self.token_filter.is_copy(bytes, index, traffic, now);

@@ -2,12 +2,12 @@
 
 use std::net::IpAddr;
 
-use super::inbox::{Message, Slots, Storage};
+use super::inbox::{Message, Storage};
 use super::outbound::{stage, stage_hello};
 use super::peers::Nodelist;
 use super::target::Target;
 use crate::framing::{Framing, Unpacked};
-use crate::path::{Datagram, Path, To, Worker};
+use crate::path::{Datagram, Lease, Path, Slot, To, Worker};
 use crate::report::{DropCause, Notice};
 use crate::time::{Time, earliest};
 use crate::wire::totem::ClaimedSender;
@@ -69,14 +69,11 @@ impl<W: Worker> RingPath<W> {
     pub fn unpack(
         &mut self,
         datagram: &mut Datagram,
+        slot: Slot<Lease<W>>,
         nodelist: &mut Nodelist,
-    ) -> Received<Slots<W>> {
+    ) -> Received<Lease<W>> {
         self.path.counters.frames_received += 1;
-        let (now, slot) = (self.path.now(), datagram.slot);
-        let Some(slots) = self.path.lease(datagram) else {
-            return Received::Nothing;
-        };
-        let (storage, len) = (Storage::Slot(slots, slot), datagram.len);
+        let (storage, len, now) = (Storage::Slot(slot), datagram.len, self.path.now());
         let message = Message { storage, len };
         let mut is_listed = |ip| nodelist.admits(ClaimedSender::Address(ip), now);
         let unpacked = if !datagram.ip.is_none_or(&mut is_listed) {
@@ -118,17 +115,17 @@ impl<W: Worker> RingPath<W> {
     }
 
     /// A copy of the message in one of the framing's buffers. A failure is counted.
-    pub fn copy(&mut self, message: &[u8]) -> Option<Message<Slots<W>>> {
+    pub fn copy(&mut self, message: &[u8]) -> Option<Message<Lease<W>>> {
         let copy = Message::copy(message, &mut self.framing.pool);
         let drops = &mut self.path.counters.drops;
         drops.add(DropCause::NoBuffer, copy.is_none().into());
         copy
     }
 
-    pub fn recycle(&mut self, storage: Storage<Slots<W>>) {
+    pub fn recycle(&mut self, storage: Storage<Lease<W>>) {
         match storage {
             Storage::Heap(buffer) => self.framing.pool.give_back(buffer),
-            Storage::Slot(_, slot) => self.path.release(slot),
+            Storage::Slot(slot) => self.path.release(slot),
         }
     }
 }

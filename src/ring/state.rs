@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 use std::time::Duration;
 
-use super::inbox::{Inbox, Slots};
+use super::inbox::Inbox;
 use super::membership::Membership;
 use super::moderation::Moderation;
 use super::peers::Peers;
@@ -16,7 +16,7 @@ use super::watchdog::Watchdog;
 use crate::config::{Alternate, Config, FailoverConfig, PathConfig, Sizes, TOKEN_RESERVE};
 use crate::fabric::SourceAddress;
 use crate::framing::{Framing, Pool, SessionSource};
-use crate::path::{Path, Worker};
+use crate::path::{Lease, Path, Worker};
 use crate::report::{Drops, Level, LogLimiter, Status};
 use crate::time::Time;
 use crate::wire::path_set::{PATHS, PathSet};
@@ -36,7 +36,7 @@ pub(super) struct Ring<W: Worker> {
     pub start: Start,
     pub routing: Routing<W>,
     pub peers: Peers,
-    pub inbox: Inbox<Slots<W>>,
+    pub inbox: Inbox<Lease<W>>,
     /// The buffers for this node's own messages, which it hears without the fabric.
     pub copies: Pool,
     /// How many of each path's receive slots the host is reading.

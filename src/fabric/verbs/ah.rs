@@ -66,7 +66,8 @@ impl Ah {
 
 impl Drop for Ah {
     fn drop(&mut self) {
-        // SAFETY: the handle is ours. Posting copies what it needs, so no send points at it.
+        // SAFETY: the handle is ours. A send that still names it can fail, since Soft-RoCE looks
+        // it up only when it transmits, but no send touches its memory.
         unsafe { sys::ibv_destroy_ah(self.raw.as_ptr()) };
     }
 }

@@ -75,7 +75,7 @@ impl Fabric for Verbs {
     type Domain = Arc<domain::Domain>;
     type Cq = Arc<cq::Cq>;
     type Slab = slab::Slab;
-    type ReceiveSlots = Arc<view::View>;
+    type ReceiveSlots = view::View;
     type Qp = Arc<qp::Qp>;
     type Ah = ah::Ah;
     type Attachment = attachment::Attachment;

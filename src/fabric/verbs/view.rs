@@ -10,7 +10,9 @@ use crate::os::thread::lock;
 
 /// Only a lease lends the slab's own bytes. Any other view lends copies, since it cannot tell
 /// when a borrow has ended and the slot may be posted again.
-pub struct View {
+pub struct View(Arc<Shared>);
+
+struct Shared {
     pages: Arc<Pages>,
     /// The leased slot and its address. Without a lease, a number above any slot's, and zero.
     leased: (u32, usize),
@@ -19,19 +21,19 @@ pub struct View {
 }
 
 impl View {
-    pub(super) fn new(pages: &Arc<Pages>, leased: Option<u16>) -> Arc<Self> {
+    pub(super) fn new(pages: &Arc<Pages>, leased: Option<u16>) -> Self {
         let locate = |slot: u16| (slot.into(), pages.receive_slot(slot).expose_provenance());
-        Arc::new(Self {
+        Self(Arc::new(Shared {
             pages: Arc::clone(pages),
             leased: leased.map_or((u32::MAX, 0), locate),
             copies: Mutex::default(),
-        })
+        }))
     }
 
     /// The read is volatile, because the slot may be posted.
     fn word(&self, slot: u16, index: usize) -> u64 {
         assert!(index < SLOT_BYTES / 8);
-        let start = self.pages.receive_slot(slot).cast::<u64>();
+        let start = self.0.pages.receive_slot(slot).cast::<u64>();
         // SAFETY: the word lies within the slot, which starts on a cache line.
         unsafe { start.add(index).read_volatile() }
     }
@@ -40,21 +42,28 @@ impl View {
     fn copy(&self, slot: u16) -> *const u8 {
         let copy = Vec::from_iter((0..SLOT_BYTES / 8).map(|index| self.word(slot, index)));
         let start = copy.as_ptr().cast();
-        lock(&self.copies).push(copy);
+        lock(&self.0.copies).push(copy);
         start
     }
 }
 
-impl ReceiveSlots for Arc<View> {
+/// A clone has copies of its own, so a view that is kept only to be cloned never grows.
+impl Clone for View {
+    fn clone(&self) -> Self {
+        Self::new(&self.0.pages, None)
+    }
+}
+
+impl ReceiveSlots for View {
     #[inline]
     fn slot(&self, slot: u16) -> &[u8] {
-        let start = if self.leased.0 == slot.into() {
-            ptr::with_exposed_provenance(self.leased.1)
+        let start = if self.0.leased.0 == slot.into() {
+            ptr::with_exposed_provenance(self.0.leased.1)
         } else {
             self.copy(slot)
         };
-        // SAFETY: the view keeps these bytes alive, and nothing writes to them. A slot is leased
-        // only once its receive has completed, and `Leases` refuses to post it meanwhile.
+        // SAFETY: the view keeps these bytes alive, and nothing writes to them. Only
+        // `Path::next_datagram` leases a slot, on its completion, and `Leases` refuses to post it.
         unsafe { slice::from_raw_parts(start, SLOT_BYTES) }
     }
 
@@ -68,8 +77,8 @@ impl ReceiveSlots for Arc<View> {
     }
 }
 
-/// One view for each receive slot. A lease is a clone of it, so leasing allocates nothing.
-pub(super) struct Leases(Vec<Arc<View>>);
+/// One view for each receive slot. A lease shares it, so leasing allocates nothing.
+pub(super) struct Leases(Vec<View>);
 
 impl Leases {
     pub fn new(pages: &Arc<Pages>, slots: u16) -> Self {
@@ -78,13 +87,13 @@ impl Leases {
         ))
     }
 
-    pub fn lease(&self, slot: u16) -> Arc<View> {
-        Arc::clone(&self.0[usize::from(slot)])
+    pub fn lease(&self, slot: u16) -> View {
+        View(Arc::clone(&self.0[usize::from(slot)].0))
     }
 
     /// The address under which to post a slot. Panics if the slot is leased.
     pub fn address_to_post(&mut self, slot: u16) -> usize {
-        let view = &self.0[usize::from(slot)];
+        let View(view) = &self.0[usize::from(slot)];
         assert!(Arc::strong_count(view) == 1, "a leased slot was posted");
         // Orders the last lease's reads, on any thread, before the device's writes.
         fence(Ordering::Acquire);
@@ -134,5 +143,13 @@ mod tests {
             receive(&mut leases, 1, 8);
             assert!(first == [7; SLOT_BYTES] && view.slot(1) == [8; SLOT_BYTES]);
         }
+    }
+
+    #[test]
+    fn a_clones_copies_are_not_kept_by_the_original() {
+        let view = View::new(&Pages::map(LAYOUT).unwrap(), None);
+        let clone = view.clone();
+        assert_eq!(clone.slot(0), [0; SLOT_BYTES]);
+        assert_eq!([&view, &clone].map(|it| lock(&it.0.copies).len()), [0, 1]);
     }
 }
