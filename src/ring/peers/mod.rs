@@ -23,8 +23,9 @@ use crate::wire::totem::NODES_MAX;
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Key {
     Node(NodeKey),
-    /// An address on path 1 that no node's probe has claimed yet.
-    Unclaimed(IpAddr),
+    /// An address on path 1 that no node's probe has claimed yet, or an IPv6 address on path 0
+    /// whose hashed key another node has taken.
+    Address(IpAddr),
 }
 
 #[derive(Default)]
@@ -56,9 +57,9 @@ pub(super) struct ProbingPeer<'a> {
 pub(super) struct Peers {
     pub nodelists: [Nodelist; PATHS],
     rows: BTreeMap<Key, Peer>,
-    /// How many rows have probes, and how many a candidate. Counting spares each turn a table walk.
+    /// How many rows have probes, and which have a candidate. Both spare each turn a table walk.
     probing_count: usize,
-    candidates: usize,
+    candidates: Vec<Key>,
     /// The last two sources of multicast, the latest first. On InfiniBand they match no row's key.
     last_multicasts: [Option<(SourceAddress, Time)>; 2],
 }
@@ -66,21 +67,32 @@ pub(super) struct Peers {
 impl Peers {
     /// Drops the empty rows, and counts the others.
     fn prune(&mut self) {
-        self.rows.retain(|_, peer| {
-            let has_join = peer.routes.iter().any(|route| route.join_qpn.is_some());
-            has_join || peer.probes.is_some() || peer.candidate.is_some()
-        });
+        self.rows.retain(|_, peer| !peer.is_empty());
         self.probing_count = self.rows.values().flat_map(|it| &it.probes).count();
-        self.candidates = self.rows.values().flat_map(|it| &it.candidate).count();
+        let candidates = self.rows.iter().filter(|(_, it)| it.candidate.is_some());
+        self.candidates.clear();
+        self.candidates.extend(candidates.map(|(key, _)| key));
     }
 
+    /// The key of the row that has the address, or would get it. On path 1 this walks the table.
     fn key(&self, path: usize, address: IpAddr) -> Key {
-        if path == 0 {
-            return Key::Node(address.into());
+        let (node, own) = (Key::Node(address.into()), Key::Address(address));
+        if path == 1 {
+            let mut rows = self.rows.iter();
+            let owner = rows.find(|(_, peer)| peer.routes[1].address == Some(address));
+            return owner.map_or(own, |(key, _)| *key);
         }
-        let mut rows = self.rows.iter();
-        let owner = rows.find(|(_, peer)| peer.routes[path].address == Some(address));
-        owner.map_or(Key::Unclaimed(address), |(key, _)| *key)
+        let holder = |key| self.rows.get(&key)?.routes[0].address;
+        let has_collided = address.is_ipv6()
+            && (holder(own).is_some() || holder(node).is_some_and(|other| other != address));
+        if has_collided { own } else { node }
+    }
+
+    /// The address's row, which is made if there is none.
+    fn row(&mut self, path: usize, address: IpAddr) -> &mut Peer {
+        let peer = self.rows.entry(self.key(path, address)).or_default();
+        peer.routes[path].address = Some(address);
+        peer
     }
 
     pub fn on_multicast(&mut self, source: SourceAddress, now: Time) {
@@ -98,14 +110,13 @@ impl Peers {
     }
 
     pub fn on_join(&mut self, path: usize, address: IpAddr, qpn: u32) {
-        let key = self.key(path, address);
-        let route = &mut self.rows.entry(key).or_default().routes[path];
-        route.address = Some(address);
+        let route = &mut self.row(path, address).routes[path];
         let is_new = route.join_qpn.replace(qpn).is_none();
         let joins = self.rows.values().flat_map(|it| it.routes[path].join_qpn);
         if is_new && joins.count() > NODES_MAX {
-            let others = self.rows.iter_mut().filter(|(other, _)| **other != key);
-            others.for_each(|(_, peer)| peer.routes[path].join_qpn = None);
+            for route in self.rows.values_mut().map(|it| &mut it.routes[path]) {
+                route.join_qpn.take_if(|_| route.address != Some(address));
+            }
             self.prune();
         }
     }
@@ -113,7 +124,7 @@ impl Peers {
     /// Returns each join's queue pair only once, so that a dead peer is not tried for ever.
     pub fn take_join_qpn(&mut self, path: usize, address: IpAddr) -> Option<u32> {
         let route = &mut self.rows.get_mut(&self.key(path, address))?.routes[path];
-        let qpn = route.join_qpn.take_if(|_| route.address == Some(address));
+        let qpn = route.join_qpn.take();
         self.prune();
         qpn
     }
@@ -172,7 +183,7 @@ impl Peers {
     pub fn probing_peers(&self) -> impl Iterator<Item = ProbingPeer<'_>> + Clone {
         self.rows.iter().filter_map(|(key, peer)| match key {
             Key::Node(node) => peer.as_probing(*node),
-            Key::Unclaimed(_) => None,
+            Key::Address(_) => None,
         })
     }
 
@@ -187,26 +198,26 @@ impl Peers {
 
     pub fn candidate(&mut self, address: IpAddr) -> Option<&mut Candidate> {
         let peer = self.rows.get_mut(&self.key(0, address))?;
-        peer.candidate.as_mut().filter(|it| it.address == address)
+        peer.candidate.as_mut()
     }
 
     #[inline]
     pub fn candidates(&self) -> impl Iterator<Item = &Candidate> {
-        let rows = (self.candidates > 0).then(|| self.rows.values());
-        rows.into_iter().flatten().flat_map(|peer| &peer.candidate)
+        let keys = self.candidates.iter();
+        keys.filter_map(|key| self.rows.get(key)?.candidate.as_ref())
     }
 
     /// Does nothing if the table already has [`NODES_MAX`] candidates.
     pub fn add_candidate(&mut self, candidate: Candidate) {
-        if self.candidates < NODES_MAX {
-            let peer = self.rows.entry(self.key(0, candidate.address));
-            peer.or_default().candidate = Some(candidate);
+        if self.candidates.len() < NODES_MAX {
+            let address = candidate.address;
+            self.row(0, address).candidate = Some(candidate);
             self.prune();
         }
     }
 
     pub fn retain_candidates(&mut self, mut keep: impl FnMut(&mut Candidate) -> bool) {
-        if self.candidates > 0 {
+        if !self.candidates.is_empty() {
             let rows = self.rows.values_mut();
             rows.for_each(|peer| _ = peer.candidate.take_if(|it| !keep(it)));
             self.prune();
@@ -223,6 +234,21 @@ impl Peers {
 }
 
 impl Peer {
+    /// Whether the row can be dropped. Every field is named, so that a new one is not overlooked.
+    fn is_empty(&self) -> bool {
+        let Self {
+            routes,
+            probes,
+            candidate,
+        } = self;
+        let is_unused = |Route {
+                             address: _,
+                             source: _,
+                             join_qpn,
+                         }: &Route| join_qpn.is_none();
+        probes.is_none() && candidate.is_none() && routes.iter().all(is_unused)
+    }
+
     fn as_probing(&self, node: NodeKey) -> Option<ProbingPeer<'_>> {
         let (probes, routes) = (self.probes.as_ref()?, &self.routes);
         Some(ProbingPeer {

@@ -52,3 +52,15 @@ fn a_third_nodes_multicast_is_remembered_however_much_another_sends() {
     let heard_at = peers.last_multicast_besides(asker);
     assert_eq!(heard_at, Some(Time::from_secs(1)));
 }
+
+#[test]
+fn ipv6_nodes_with_the_same_key_keep_a_row_each() {
+    let twins = ["fd00::72d0:d5d1:3ad6:33d2", "fd00::7835:da03:aaf0:ca1b"];
+    let [first, second] = twins.map(|text| text.parse::<IpAddr>().unwrap());
+    assert_eq!(NodeKey::from(first), NodeKey::from(second));
+    let mut peers = Peers::default();
+    peers.on_join(0, first, 7);
+    peers.on_join(0, second, 8);
+    let taken = [first, first, second].map(|address| peers.take_join_qpn(0, address));
+    assert_eq!(taken, [Some(7), None, Some(8)]);
+}
