@@ -29,7 +29,7 @@ pub(crate) struct Framing {
     /// The buffers of received messages that were sealed or split.
     pub pool: Pool,
     reassembly: Reassembly<SourceAddress>,
-    /// `None` if protection is off.
+    /// `None` until a session is started. A frame that must be sealed is dropped until then.
     protector: Option<Protector>,
     protection: Protection,
     /// The path's `mcastport` and IP address.
@@ -40,26 +40,26 @@ pub(crate) struct Framing {
 }
 
 impl Framing {
-    /// Protection is on if there is a `key`. Fails if OpenSSL lacks the algorithms for it.
-    pub fn new(
-        config: &Config,
-        sizes: &Sizes,
-        port: u16,
-        key: Option<SessionKey>,
-    ) -> Result<Self, String> {
+    pub fn new(config: &Config, sizes: &Sizes, port: u16) -> Self {
         let window = (config.window_size as usize).min(sizes.slab.receive_slots.into());
-        let copies_data = key.is_some() || sizes.frame_bytes > MTU_MAX;
+        let copies_data = config.protection != Protection::Off || sizes.frame_bytes > MTU_MAX;
         let initial = if copies_data { window } else { 0 };
         let limit = 2 * window + REASSEMBLY_BUFFERS + POOL_RESERVE;
-        Ok(Self {
+        Self {
             pool: Pool::new(initial, limit, sizes.frame_bytes),
             reassembly: Reassembly::new(config.limits.message_bytes()),
-            protector: key.map(|key| Protector::new(key, port)).transpose()?,
+            protector: None,
             protection: config.protection,
             port,
             local: Ipv4Addr::UNSPECIFIED.into(),
             message_number: 0,
-        })
+        }
+    }
+
+    /// Seals with this key from now on. Fails if OpenSSL lacks the algorithms.
+    pub fn start_session(&mut self, key: SessionKey) -> Result<(), String> {
+        self.protector = Some(Protector::new(key, self.port)?);
+        Ok(())
     }
 
     /// Receivers know a fragment by its LID, queue pair and message number. The first two can pass
@@ -71,7 +71,9 @@ impl Framing {
     }
 
     pub fn on_group_joined(&mut self, now: Time) {
-        if let Some(protector) = self.sealing() {
+        if self.seals()
+            && let Some(protector) = &mut self.protector
+        {
             protector.announce(now);
         }
     }
@@ -96,9 +98,7 @@ impl Framing {
         self.pool.available() >= POOL_RESERVE
     }
 
-    /// The protector, if outgoing frames are sealed.
-    fn sealing(&mut self) -> Option<&mut Protector> {
-        let seals = self.protection >= Protection::Send;
-        self.protector.as_mut().filter(|_| seals)
+    fn seals(&self) -> bool {
+        self.protection >= Protection::Send
     }
 }

@@ -16,7 +16,7 @@ impl Framing {
         mtu: u16,
         reserve: impl FnOnce(usize) -> Option<Stage>,
     ) -> Result<(), DropCause> {
-        let room = usize::from(mtu) - self.sealing().map_or(0, |_| OVERHEAD_BYTES);
+        let room = usize::from(mtu) - if self.seals() { OVERHEAD_BYTES } else { 0 };
         if message.len() <= room {
             let mut stage = reserve(1).ok_or(DropCause::SendQueue)?;
             return self.seal(stream, [&[], message]).map(&mut stage);
@@ -37,10 +37,11 @@ impl Framing {
         stream: Stream,
         parts: [&'a [u8]; 2],
     ) -> Result<[&'a [u8]; 2], DropCause> {
-        let Some(protector) = self.sealing() else {
+        if !self.seals() {
             return Ok(parts);
-        };
-        let sealed = protector.seal(stream, parts).ok_or(DropCause::NoBuffer)?;
-        Ok([&[], sealed])
+        }
+        let protector = self.protector.as_mut();
+        let sealed = protector.and_then(|it| it.seal(stream, parts));
+        Ok([&[], sealed.ok_or(DropCause::NoBuffer)?])
     }
 }

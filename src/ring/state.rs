@@ -1,6 +1,7 @@
 //! All of a ring's state. The ring never calls the host: the driver does that, without the lock.
 
 use std::net::IpAddr;
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::inbox::Inbox;
@@ -27,11 +28,13 @@ use crate::wire::totem::Dialect;
 const SPARE_COPIES: usize = 16;
 /// More of this node's messages than this can only pile up if the loop has stopped.
 const MAX_COPIES: usize = 1024;
+const NO_KEY: &str = "protection needs a key";
 
 pub(super) struct Ring<W: Worker> {
     /// The configuration, without its keys.
     pub config: Config,
     pub failover_config: Option<FailoverConfig>,
+    sessions: Option<SessionSource>,
     pub now: Time,
     pub start: Start,
     pub routing: Routing<W>,
@@ -73,24 +76,20 @@ impl<W: Worker> Ring<W> {
         token_timeout: Duration,
         now: Time,
     ) -> Result<Self, String> {
-        let keys = match (config.protection, config.keys.take()) {
-            (Protection::Off, _) => [None, None],
-            (_, Some(keys)) => SessionSource::new(keys, config.ring_number)
-                .start_session()
-                .map(Some),
-            (_, None) => return Err("protection needs a key".into()),
-        };
-        let (mut paths, settings) = (Vec::new(), [None, alternate.as_ref()].into_iter().zip(keys));
-        for ((worker, local), (alternate, key)) in ports.into_iter().zip(settings) {
+        let keys = config.keys.take();
+        let seed = keys.as_ref().map(|keys| keys.session);
+        let mut paths = Vec::new();
+        for ((worker, local), alternate) in ports.into_iter().zip([None, alternate.as_ref()]) {
             let path_config = PathConfig::new(&config, sizes, alternate);
             paths.push(RingPath {
-                framing: Framing::new(&config, sizes, path_config.port, key)?,
+                framing: Framing::new(&config, sizes, path_config.port),
                 path: Path::new(path_config, worker, local, now),
                 target: Target::new(config.has_only_our_peers()),
             });
         }
         let copies = MAX_COPIES.min((config.max_messages as usize).saturating_add(SPARE_COPIES));
-        Ok(Self {
+        let mut ring = Self {
+            sessions: seed.map(|seed| SessionSource::new(seed, config.ring_number)),
             failover_config: alternate.map(|it| it.failover),
             now,
             start: Start::NoPathJoined,
@@ -109,7 +108,18 @@ impl<W: Worker> Ring<W> {
             drops: Drops::default(),
             multicast_failures: 0,
             config,
-        })
+        };
+        if ring.config.protection != Protection::Off {
+            ring.start_session(&keys.ok_or(NO_KEY)?.authkey)?;
+        }
+        Ok(ring)
+    }
+
+    /// Has every path seal under a session that this ring has never used.
+    fn start_session(&mut self, authkey: &Arc<[u8]>) -> Result<(), String> {
+        let keys = self.sessions.as_mut().ok_or(NO_KEY)?.start_session(authkey);
+        let mut paths = self.routing.paths.iter_mut().zip(keys);
+        paths.try_for_each(|(it, key)| it.framing.start_session(key))
     }
 
     /// Keeps time monotonic: a thread reads the clock before it has the lock, so `now` can be old.

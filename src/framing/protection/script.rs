@@ -4,7 +4,6 @@
 use std::collections::BTreeSet;
 use std::net::IpAddr;
 
-use crate::config::Keys;
 use crate::fabric::MTU_MAX;
 use crate::framing::protection::{Opened, Protector, SessionSource};
 use crate::time::Time;
@@ -53,7 +52,7 @@ pub fn run(script: &[u8], inspect: impl Fn(&Protector)) -> usize {
 
 fn start(number: u128) -> Protector {
     let (authkey, session) = (AUTHKEY.into(), number.to_le_bytes());
-    let [key, _] = SessionSource::new(Keys { authkey, session }, 0).start_session();
+    let [key, _] = SessionSource::new(session, 0).start_session(&authkey);
     Protector::new(key, SCOPE.port).unwrap()
 }
 

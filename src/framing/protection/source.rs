@@ -6,12 +6,10 @@
 
 use std::sync::Arc;
 
-use crate::config::Keys;
 use crate::wire::path_set::PATHS;
 use crate::wire::seal::SessionId;
 
 pub(crate) struct SessionSource {
-    authkey: Arc<[u8]>,
     next_id: u128,
     ring_number: u8,
 }
@@ -25,21 +23,21 @@ pub(crate) struct SessionKey {
 }
 
 impl SessionSource {
-    /// Takes the keys, so that the ring keeps no copy of the random id that seeds the source.
-    pub fn new(keys: Keys, ring_number: u8) -> Self {
+    /// `seed` must be random, and the caller must keep no copy of it.
+    pub fn new(seed: SessionId, ring_number: u8) -> Self {
+        let next_id = u128::from_be_bytes(seed);
         Self {
-            authkey: keys.authkey,
-            next_id: u128::from_be_bytes(keys.session),
+            next_id,
             ring_number,
         }
     }
 
-    /// Starts a session with an id that no earlier one had.
-    pub fn start_session(&mut self) -> [SessionKey; PATHS] {
+    /// Starts a session with an id that no earlier one had, whatever its key was.
+    pub fn start_session(&mut self, authkey: &Arc<[u8]>) -> [SessionKey; PATHS] {
         let id = self.next_id.to_be_bytes();
         self.next_id = self.next_id.wrapping_add(1);
         std::array::from_fn(|index| SessionKey {
-            authkey: self.authkey.clone(),
+            authkey: authkey.clone(),
             id,
             path: self.ring_number + index as u8,
         })
@@ -53,8 +51,8 @@ mod tests {
     #[test]
     fn the_seed_is_the_first_id_and_no_path_gets_an_id_twice() {
         let (authkey, session) = ([7; 16].into(), [0xFF; 16]);
-        let mut source = SessionSource::new(Keys { authkey, session }, 0);
-        let keys = (0..300).flat_map(|_| source.start_session());
+        let mut source = SessionSource::new(session, 0);
+        let keys = (0..300).flat_map(|_| source.start_session(&authkey));
         let scopes = Vec::from_iter(keys.map(|key| (key.id, key.path)));
         assert_eq!(scopes[..2], [(session, 0), (session, 1)]);
         assert_eq!(std::collections::BTreeSet::from_iter(scopes).len(), 600);

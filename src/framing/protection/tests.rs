@@ -22,7 +22,7 @@ fn node(host: u8, start: u16) -> Node {
 }
 
 fn with_keys(host: u8, keys: Keys) -> Node {
-    let [key, _] = SessionSource::new(keys, 0).start_session();
+    let [key, _] = SessionSource::new(keys.session, 0).start_session(&keys.authkey);
     Node {
         protector: Protector::new(key, PORT).unwrap(),
         address: [10, 0, 0, host].into(),
