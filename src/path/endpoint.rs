@@ -1,10 +1,12 @@
 //! Everything that a path has on its port while the port is open.
 
 use std::net::IpAddr;
+use std::time::Duration;
 
 use super::group::Group;
 use super::pin::Pin;
 use super::port_check::PortCheck;
+use super::queue_pair::Revival;
 use super::receive_queue::ReceiveQueue;
 use super::reply::Reply;
 use super::requests::Requests;
@@ -14,9 +16,12 @@ use super::send_queue::SendQueue;
 use super::task::{Jobs, Task};
 use super::types::{Purpose, To};
 use crate::config::PathConfig;
-use crate::fabric::{Fabric, LinkLayer, Remote, Result};
-use crate::report::{EndpointFault, LogLimiter, Notice};
+use crate::fabric::{Fabric, LinkLayer, Remote, Result, Traffic};
+use crate::report::{EndpointFault, LogLimiter, Notice, QpFailure};
 use crate::time::{Time, earliest, is_due};
+
+/// A queue pair that fails again and again must not keep the worker busy.
+const REVIVAL_INTERVAL: Duration = Duration::from_millis(50);
 
 /// The fields are in the order of destruction: memberships, queue pairs, address handles,
 /// completion queues, memory, and the ids last. `sends` has the last handle of its queue pair.
@@ -44,9 +49,9 @@ pub(super) struct Endpoint<F: Fabric> {
     pub reported_down: bool,
     /// Whether the port's GID table has changed since the address handles were made.
     pub gids_changed: bool,
-    pub next_revival: Time,
+    next_revival: Time,
     /// Whether a queue pair was revived, and no send has succeeded since.
-    pub recovering: bool,
+    recovering: bool,
 }
 
 impl<F: Fabric> Endpoint<F> {
@@ -54,7 +59,7 @@ impl<F: Fabric> Endpoint<F> {
         let (slots, unicast_qp, device) = (config.slab, resources.unicast_qp, resources.device);
         let (multicast_qp, receive_cq) = (resources.multicast_qp, resources.receive_cq);
         Self {
-            resolvers: [Purpose::Target, Purpose::Screening].map(Resolver::new),
+            resolvers: [Purpose::Target, Purpose::Check].map(Resolver::new),
             group: Group::new(device.group_id.clone(), config.group, now),
             pin: Pin::new(config.pin_broadcast && device.port.link_layer == LinkLayer::InfiniBand),
             qpn: fabric.qp_number(&unicast_qp),
@@ -123,6 +128,68 @@ impl<F: Fabric> Endpoint<F> {
             if let Some(remote) = self.sends.remote(to) {
                 jobs.start(Task::RenewAh(self.device.domain.clone(), to, remote));
             }
+        }
+    }
+
+    fn needs_revival(&self) -> bool {
+        Traffic::BOTH.into_iter().any(|it| self.has_failed(it))
+    }
+
+    fn has_failed(&self, traffic: Traffic) -> bool {
+        let receiver = self.receives.receiver(traffic);
+        let cannot_send = traffic == Traffic::Unicast && self.sends.failure.is_some();
+        (receiver.failure.is_some() || cannot_send) && !receiver.paused
+    }
+
+    /// Has the worker revive each queue pair that has failed. Nothing is posted on it meanwhile.
+    pub fn revive(&mut self, jobs: &mut impl Jobs<F>, log: &mut LogLimiter, now: Time) {
+        if self.needs_revival() {
+            // A failed send is the cause to report. The flushed receives are only its effect.
+            self.reap(jobs, log, now);
+        }
+        for traffic in Traffic::BOTH {
+            if self.has_failed(traffic)
+                && let Some(failure) = self.take_failure(traffic)
+            {
+                self.pause(traffic, true);
+                self.next_revival = now + REVIVAL_INTERVAL;
+                let qp = self.receives.receiver(traffic).qp.clone();
+                jobs.start(Task::Revive(qp, traffic, failure));
+            }
+        }
+    }
+
+    /// Returns whether the queue pair had really failed. Do not call this if the task failed: the
+    /// queue pair's state is unknown then, so it must stay paused.
+    pub fn on_revived(&mut self, traffic: Traffic, revival: Revival) -> bool {
+        self.pause(traffic, false);
+        match revival {
+            Revival::Unneeded => return false,
+            Revival::Resumed => {}
+            Revival::Reset => {
+                // A failure that was noted during the task concerns requests from before the reset.
+                self.take_failure(traffic);
+                self.receives.forget_posted(traffic);
+                if traffic == Traffic::Unicast {
+                    self.sends.forget_posted();
+                }
+            }
+        }
+        self.recovering = true;
+        self.check.request();
+        true
+    }
+
+    fn take_failure(&mut self, traffic: Traffic) -> Option<QpFailure> {
+        let send_failure = self.sends.failure.take_if(|_| traffic == Traffic::Unicast);
+        let receive_failure = self.receives.receiver_mut(traffic).failure.take();
+        send_failure.or(receive_failure)
+    }
+
+    fn pause(&mut self, traffic: Traffic, paused: bool) {
+        self.receives.receiver_mut(traffic).paused = paused;
+        if traffic == Traffic::Unicast {
+            self.sends.paused = paused;
         }
     }
 }

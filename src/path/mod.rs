@@ -5,6 +5,7 @@ mod endpoint;
 mod events;
 mod group;
 mod inbound;
+mod lifecycle;
 mod outbound;
 mod pin;
 mod port_check;
@@ -15,7 +16,6 @@ mod requests;
 mod resolver;
 mod resources;
 mod results;
-mod revival;
 mod send_queue;
 mod task;
 mod types;
@@ -29,23 +29,16 @@ use std::time::Duration;
 use self::endpoint::Endpoint;
 pub(crate) use self::inbound::{Lease, Slot};
 pub(crate) use self::resolver::Resolution;
-use self::resources::Resources;
 pub(crate) use self::resources::probe_mtu;
-use self::task::{Jobs, Task};
 pub(crate) use self::types::{Answer, Datagram, Event, Purpose, ResolveError, To};
-use self::worker::Work;
 pub use self::worker::{Finished, Job, Worker};
 use crate::config::PathConfig;
-use crate::fabric::{Fabric, Port, Result};
+use crate::fabric::Port;
 use crate::report::{Buffers, Counters, Link, LogLimiter, Notice, Status};
 use crate::time::Time;
 
 /// How often to look for a missing address, device or link.
 const RETRY_INTERVAL: Duration = Duration::from_millis(500);
-/// An endpoint that breaks at once must not keep the worker busy.
-const MIN_LIFETIME: Duration = Duration::from_millis(100);
-/// A join is not repeated before switches and peers have had this long to act on it.
-const MIN_MEMBERSHIP: Duration = Duration::from_millis(400);
 
 pub(crate) struct Path<W: Worker> {
     pub config: PathConfig,
@@ -125,66 +118,6 @@ impl<W: Worker> Path<W> {
         }
     }
 
-    /// Does what is due. Returns true if the endpoint was destroyed, and its slots with it.
-    pub fn tick(&mut self) -> bool {
-        let fault = self.endpoint.as_ref().and_then(|endpoint| endpoint.broken);
-        if let Some(fault) = fault {
-            self.report(Notice::Rebuilding(fault));
-            self.close();
-        }
-        match (&mut self.endpoint, self.local) {
-            (Some(endpoint), _) => {
-                endpoint.check.alone = self.alone;
-                endpoint.tick(&mut self.worker, &mut self.log, self.now);
-            }
-            (None, Some(local)) if !self.opening && self.now >= self.next_opening => {
-                self.opening = true;
-                let local = (local, self.config.port).into();
-                self.worker.start(Task::Open(local, self.config.slab));
-            }
-            (None, _) => {}
-        }
-        let link = self.present_link();
-        if link != self.link {
-            (self.link, self.link_since) = (link, self.now);
-        }
-        fault.is_some()
-    }
-
-    fn on_opened(&mut self, result: Result<Box<Resources<W::Fabric>>>) -> Option<Event> {
-        self.opening = false;
-        let (local, fabric, now) = (self.local?, self.worker.fabric(), self.now);
-        match result {
-            Ok(resources) => {
-                let endpoint = Endpoint::new(fabric, &self.config, *resources, now);
-                self.counters.ports_opened += 1;
-                self.report(endpoint.device.notice());
-                self.next_opening = now + MIN_LIFETIME;
-                self.endpoint = Some(Box::new(endpoint));
-                self.repost();
-                Some(Event::Opened(local))
-            }
-            Err(error) => {
-                // A device that is being deleted cannot return until the other path has let go too.
-                let just_closed = now < self.link_since + MIN_LIFETIME;
-                self.next_opening = match self.counters.ports_opened {
-                    1.. if just_closed => now + MIN_LIFETIME,
-                    _ => now + RETRY_INTERVAL,
-                };
-                self.report(match error.errno {
-                    libc::ENETDOWN => Notice::PortDown { local },
-                    _ => Notice::CannotOpen {
-                        local,
-                        error,
-                        needed_bytes: self.config.slab.bytes(),
-                        limit_bytes: fabric.locked_memory_limit(),
-                    },
-                });
-                None
-            }
-        }
-    }
-
     /// A node without peers sees no sign of trouble in its traffic, so it polls its port.
     pub fn set_alone(&mut self, alone: bool) {
         self.alone = alone;
@@ -197,22 +130,6 @@ impl<W: Worker> Path<W> {
     pub fn check_port(&mut self) {
         if let Some(endpoint) = &mut self.endpoint {
             endpoint.check.request();
-        }
-    }
-
-    /// Looks for a fault that no event has reported, in the port and in the send completions.
-    pub fn inspect(&mut self) {
-        self.check_port();
-        self.reap();
-    }
-
-    /// Joins the group anew, since a subnet manager or a switch can forget a member silently.
-    pub fn rejoin(&mut self) {
-        self.inspect();
-        let is_settled = self.now >= self.link_since + MIN_MEMBERSHIP;
-        let group = self.endpoint.as_mut().map(|endpoint| &mut endpoint.group);
-        if let Some(group) = group.filter(|group| is_settled && group.is_joined()) {
-            group.rejoin(&mut self.worker);
         }
     }
 
@@ -252,15 +169,6 @@ impl<W: Worker> Path<W> {
             last_deadline,
             counters: self.counters,
             buffers,
-        }
-    }
-
-    /// Has the worker destroy the endpoint.
-    pub fn close(&mut self) {
-        self.abandon_resolution(Purpose::Target);
-        self.abandon_resolution(Purpose::Screening);
-        if let Some(endpoint) = self.endpoint.take() {
-            self.worker.submit(Job(Work::Close(endpoint)));
         }
     }
 

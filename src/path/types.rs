@@ -31,7 +31,7 @@ pub(crate) struct Datagram {
 pub(crate) enum Purpose {
     Target,
     /// The misconfiguration check, which only asks whether a node listens on our `mcastport`.
-    Screening,
+    Check,
 }
 
 /// What a path tells its caller.

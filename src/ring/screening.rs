@@ -149,7 +149,7 @@ impl Screening {
     /// When the next request, or the next step of one, is due.
     pub fn deadline<W: Worker>(&self, path: &Path<W>, peers: &Peers) -> Option<Time> {
         let start = next_request(peers).map(|(time, _)| time);
-        path.resolution(Purpose::Screening).deadline(start, true)
+        path.resolution(Purpose::Check).deadline(start, true)
     }
 
     /// When the last node that is kept out will be asked again, or let in unasked.
@@ -164,7 +164,7 @@ impl Screening {
         if !is_due(self.deadline(path, peers), now) {
             return;
         }
-        if path.resolution(Purpose::Screening) == Resolution::Idle {
+        if path.resolution(Purpose::Check) == Resolution::Idle {
             self.asked = next_request(peers).map(|(_, address)| address);
         }
         let is_committing = now < self.committing_until;
@@ -174,7 +174,7 @@ impl Screening {
         let Some(address) = asked.filter(is_harmless).map(|it| it.address) else {
             return self.abandon(path, peers);
         };
-        if let Err(error) = path.resolve(Purpose::Screening, address, REPLY_TIMEOUT) {
+        if let Err(error) = path.resolve(Purpose::Check, address, REPLY_TIMEOUT) {
             self.on_resolved(path, peers, Err(error));
         }
     }
@@ -242,7 +242,7 @@ impl Screening {
 
     fn abandon<W: Worker>(&mut self, path: &mut Path<W>, peers: &mut Peers) {
         self.take_asked(peers);
-        path.abandon_resolution(Purpose::Screening);
+        path.abandon_resolution(Purpose::Check);
     }
 
     /// The candidate that was being asked will be asked again when the port has reopened.

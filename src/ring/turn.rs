@@ -56,7 +56,7 @@ impl<W: Worker> Ring<W> {
             Event::TargetStale => target.refresh(),
             Event::TargetReady { moved } => target.on_ready(path, framing, moved),
             Event::Resolved(Purpose::Target, result) => target.on_resolved(path, result),
-            Event::Resolved(Purpose::Screening, result) => {
+            Event::Resolved(Purpose::Check, result) => {
                 screening.on_resolved(path, peers, result.map(drop))
             }
         };

@@ -5,10 +5,10 @@ mod source;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
-use source::Name;
+use source::{Name, Tree};
 
-fn imports() -> BTreeSet<(Name, Name)> {
-    source::imports(&Path::new(env!("CARGO_MANIFEST_DIR")).join("src"))
+fn tree() -> Tree {
+    Tree::read(&Path::new(env!("CARGO_MANIFEST_DIR")).join("src"))
 }
 
 /// The imports that lie on a circle. A folder's own file counts as a sibling of its modules.
@@ -34,7 +34,7 @@ fn circles(imports: &BTreeSet<(Name, Name)>) -> Vec<String> {
 
 #[test]
 fn no_modules_import_each_other_in_a_circle() {
-    let circles = circles(&imports());
+    let circles = circles(&tree().imports());
     assert!(circles.is_empty(), "{}", circles.join("\n"));
 }
 
@@ -52,7 +52,7 @@ fn layers() -> Vec<(&'static str, BTreeSet<&'static str>)> {
 
 #[test]
 fn the_picture_shows_exactly_the_imports_between_folders() {
-    let (imports, mut actual) = (imports(), BTreeMap::<_, BTreeSet<_>>::new());
+    let (imports, mut actual) = (tree().imports(), BTreeMap::<_, BTreeSet<_>>::new());
     for (user, used) in &imports {
         if let ([user, ..], [used, ..]) = (&user[..], &used[..]) {
             actual.entry(used.as_str()).or_default();
@@ -75,10 +75,26 @@ fn a_folder_imports_only_from_below_and_framing_not_from_path() {
 
 /// The simulator could not seed a clock or random numbers that the ring took for itself.
 #[test]
-fn only_ffi_and_verbs_import_os() {
-    for (user, used) in imports() {
-        let (user, is_os) = (user.join("::"), used.first().is_some_and(|it| it == "os"));
+fn only_ffi_and_verbs_call_the_operating_system() {
+    for (user, path) in tree().mentions() {
+        let is_os =
+            |word: &String| ["os", "rustix", "Instant", "SystemTime"].contains(&word.as_str());
+        let user = user.join("::");
         let is_allowed = ["ffi", "fabric::verbs", "os"].map(|it| user.starts_with(it));
-        assert!(!is_os || is_allowed.contains(&true), "{user} imports os");
+        assert!(
+            !path.iter().any(is_os) || is_allowed.contains(&true),
+            "{user} uses {path:?}"
+        );
+    }
+}
+
+#[test]
+fn a_path_knows_nothing_of_totem() {
+    for (user, used) in tree().imports() {
+        let (user, used) = (user.join("::"), used.join("::"));
+        assert!(
+            !(user.starts_with("path") && used.starts_with("wire::totem")),
+            "{user} imports {used}"
+        );
     }
 }

@@ -5,7 +5,7 @@ use std::fs;
 use std::path::Path;
 
 use syn::visit::{self, Visit};
-use syn::{Attribute, Item, UseTree, Visibility};
+use syn::{Attribute, Expr, ImplItem, Item, Type, UseTree, Visibility};
 
 /// A path from the crate's root.
 pub type Name = Vec<String>;
@@ -18,28 +18,47 @@ struct Module {
     globs: Vec<Name>,
     /// The paths in the code and in private `use` items. A re-export alone is no use.
     mentioned: Vec<Name>,
-}
-
-/// Pairs of a module and another one that defines something that the first uses.
-pub fn imports(src: &Path) -> BTreeSet<(Name, Name)> {
-    let mut tree = Tree::default();
-    tree.load(src, Vec::new());
-    let mut imports = BTreeSet::new();
-    for (user, module) in &tree.0 {
-        let definers = (module.mentioned.iter()).filter_map(|path| tree.definer(user, path));
-        imports.extend(
-            definers
-                .filter(|it| it != user)
-                .map(|it| (user.clone(), it)),
-        );
-    }
-    imports
+    /// The methods of inherent `impl` blocks, and those called on `self`, each with its type.
+    methods: BTreeSet<(String, String)>,
+    calls: Vec<(String, String)>,
+    /// The type of the `impl` block that is being read.
+    self_type: String,
 }
 
 #[derive(Default)]
-struct Tree(BTreeMap<Name, Module>);
+pub struct Tree(BTreeMap<Name, Module>);
 
 impl Tree {
+    pub fn read(src: &Path) -> Self {
+        let mut tree = Self::default();
+        tree.load(src, Vec::new());
+        tree
+    }
+
+    /// Pairs of a module and a path that it mentions, as that is written.
+    pub fn mentions(&self) -> impl Iterator<Item = (&Name, &Name)> {
+        let modules = self.0.iter();
+        modules.flat_map(|(user, module)| module.mentioned.iter().map(move |path| (user, path)))
+    }
+
+    /// Pairs of a module and another one that defines an item or a method that the first uses.
+    pub fn imports(&self) -> BTreeSet<(Name, Name)> {
+        let by_path =
+            |(user, path): (&Name, &Name)| Some((user.clone(), self.definer(user, path)?));
+        let mut imports = BTreeSet::from_iter(self.mentions().filter_map(by_path));
+        for (user, module) in &self.0 {
+            for (other, defined) in self.0.iter().filter(|it| it.0.first() == user.first()) {
+                let is_foreign =
+                    |call| !module.methods.contains(call) && defined.methods.contains(call);
+                if module.calls.iter().any(is_foreign) {
+                    imports.insert((user.clone(), other.clone()));
+                }
+            }
+        }
+        imports.retain(|(user, used)| user != used);
+        imports
+    }
+
     fn load(&mut self, src: &Path, name: Name) {
         let stem = src.join(name.join("/"));
         let files = [
@@ -131,6 +150,37 @@ impl Visit<'_> for Module {
         };
         self.defined.extend(name.map(ToString::to_string));
         visit::visit_item(self, item);
+    }
+
+    fn visit_item_impl(&mut self, block: &syn::ItemImpl) {
+        if let Type::Path(it) = &*block.self_ty {
+            self.self_type = it.path.segments.last().unwrap().ident.to_string();
+        }
+        for item in block.items.iter().filter(|_| block.trait_.is_none()) {
+            if let ImplItem::Fn(it) = item {
+                self.methods
+                    .insert((self.self_type.clone(), it.sig.ident.to_string()));
+            }
+        }
+        visit::visit_item_impl(self, block);
+    }
+
+    fn visit_expr_method_call(&mut self, call: &syn::ExprMethodCall) {
+        if matches!(&*call.receiver, Expr::Path(it) if it.path.is_ident("self")) {
+            self.calls
+                .push((self.self_type.clone(), call.method.to_string()));
+        }
+        visit::visit_expr_method_call(self, call);
+    }
+
+    /// A macro's arguments are not parsed, so their paths are picked out of the text.
+    fn visit_macro(&mut self, call: &syn::Macro) {
+        let text = call.tokens.to_string().replace(" :: ", "::");
+        let words = text.split(|it: char| !it.is_alphanumeric() && !"_:".contains(it));
+        let paths = words.filter(|word| word.contains("::"));
+        self.mentioned
+            .extend(paths.map(|path| path.split("::").map(String::from).collect()));
+        visit::visit_macro(self, call);
     }
 
     /// `pub(super)` and `pub(in path)` use nothing.

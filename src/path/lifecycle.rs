@@ -1,0 +1,104 @@
+//! Opens a path's port, keeps it in working order, and closes it.
+
+use std::time::Duration;
+
+use super::endpoint::Endpoint;
+use super::resources::Resources;
+use super::task::{Jobs, Task};
+use super::types::{Event, Purpose};
+use super::worker::{Job, Work, Worker};
+use super::{Path, RETRY_INTERVAL};
+use crate::fabric::{Fabric, Result};
+use crate::report::Notice;
+
+/// An endpoint that breaks at once must not keep the worker busy.
+const MIN_LIFETIME: Duration = Duration::from_millis(100);
+/// A join is not repeated before switches and peers have had this long to act on it.
+const MIN_MEMBERSHIP: Duration = Duration::from_millis(400);
+
+impl<W: Worker> Path<W> {
+    /// Does what is due. Returns true if the endpoint was destroyed, and its slots with it.
+    pub fn tick(&mut self) -> bool {
+        let fault = self.endpoint.as_ref().and_then(|endpoint| endpoint.broken);
+        if let Some(fault) = fault {
+            self.report(Notice::Rebuilding(fault));
+            self.close();
+        }
+        match (&mut self.endpoint, self.local) {
+            (Some(endpoint), _) => {
+                endpoint.check.alone = self.alone;
+                endpoint.tick(&mut self.worker, &mut self.log, self.now);
+            }
+            (None, Some(local)) if !self.opening && self.now >= self.next_opening => {
+                self.opening = true;
+                let local = (local, self.config.port).into();
+                self.worker.start(Task::Open(local, self.config.slab));
+            }
+            (None, _) => {}
+        }
+        let link = self.present_link();
+        if link != self.link {
+            (self.link, self.link_since) = (link, self.now);
+        }
+        fault.is_some()
+    }
+
+    pub(super) fn on_opened(&mut self, result: Result<Box<Resources<W::Fabric>>>) -> Option<Event> {
+        self.opening = false;
+        let (local, fabric, now) = (self.local?, self.worker.fabric(), self.now);
+        match result {
+            Ok(resources) => {
+                let endpoint = Endpoint::new(fabric, &self.config, *resources, now);
+                self.counters.ports_opened += 1;
+                self.report(endpoint.device.notice());
+                self.next_opening = now + MIN_LIFETIME;
+                self.endpoint = Some(Box::new(endpoint));
+                self.repost();
+                Some(Event::Opened(local))
+            }
+            Err(error) => {
+                // A device that is being deleted cannot return until the other path has let go too.
+                let just_closed = now < self.link_since + MIN_LIFETIME;
+                self.next_opening = match self.counters.ports_opened {
+                    1.. if just_closed => now + MIN_LIFETIME,
+                    _ => now + RETRY_INTERVAL,
+                };
+                self.report(match error.errno {
+                    libc::ENETDOWN => Notice::PortDown { local },
+                    _ => Notice::CannotOpen {
+                        local,
+                        error,
+                        needed_bytes: self.config.slab.bytes(),
+                        limit_bytes: fabric.locked_memory_limit(),
+                    },
+                });
+                None
+            }
+        }
+    }
+
+    /// Looks for a fault that no event has reported, in the port and in the send completions.
+    pub fn inspect(&mut self) {
+        self.check_port();
+        self.reap();
+    }
+
+    /// Joins the group anew, since a subnet manager or a switch can forget a member silently.
+    pub fn rejoin(&mut self) {
+        self.inspect();
+        let is_settled = self.now >= self.link_since + MIN_MEMBERSHIP;
+        let group = self.endpoint.as_mut().map(|endpoint| &mut endpoint.group);
+        if let Some(group) = group.filter(|group| is_settled && group.is_joined()) {
+            group.rejoin(&mut self.worker);
+        }
+    }
+
+    /// Has the worker destroy the endpoint.
+    pub fn close(&mut self) {
+        self.abandon_resolution(Purpose::Target);
+        self.abandon_resolution(Purpose::Check);
+        if let Some(endpoint) = self.endpoint.take() {
+            self.worker.submit(Job(Work::Close(endpoint)));
+        }
+    }
+}
