@@ -45,3 +45,21 @@ impl Framing {
         Ok([&[], sealed.ok_or(DropCause::NoBuffer)?])
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::config::{Config, Sizes};
+    use crate::wire::{seal::Protection, totem::Dialect};
+
+    #[test]
+    fn a_frame_that_must_be_sealed_never_leaves_without_a_session() {
+        let address = [10, 0, 0, 1].into();
+        let mut config = Config::new(Dialect::V3, address, address, 5405);
+        config.protection = Protection::Send;
+        let mut framing = Framing::new(&config, &Sizes::settle(&config, [None].into_iter()), 5405);
+        let reserve = |_| Some(|_: [&[u8]; 2]| panic!("a datagram was staged"));
+        let result = framing.pack(b"secret", Stream::Multicast, 1024, reserve);
+        assert_eq!(result, Err(DropCause::NoBuffer));
+    }
+}
