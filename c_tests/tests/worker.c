@@ -63,29 +63,31 @@ TEST(the_hosts_handlers_run_on_the_worker_for_its_faults_alone)
 	assert_int_equal(sigaction(SIGTERM, &before_term, NULL), 0);
 }
 
-static void assert_worker_priority(int policy, int of_loop, int of_worker)
+/* libqb spins while a client's request waits for a membership, which may wait for the worker. */
+TEST(the_worker_runs_on_the_cpu_of_a_real_time_loop_that_spins)
 {
-	struct sched_param parameters = { .sched_priority = of_loop };
+	const struct sigaction noting = { .sa_handler = note_thread };
+	const struct sched_param highest = { .sched_priority = 99 }, normal = { 0 };
+	struct sigaction before;
+	cpu_set_t all, one;
 
-	assert_int_equal(sched_setscheduler(0, policy, &parameters), 0);
+	CPU_ZERO(&one);
+	CPU_SET(sched_getcpu(), &one);
+	assert_int_equal(sched_getaffinity(0, sizeof(all), &all), 0);
+	assert_int_equal(sched_setaffinity(0, sizeof(one), &one), 0);
+	assert_int_equal(sched_setscheduler(0, SCHED_RR, &highest), 0);
 	pid_t worker = start_worker();
 
-	assert_int_equal(sched_getscheduler(worker), policy);
-	assert_int_equal(sched_getparam(worker, &parameters), 0);
-	assert_int_equal(parameters.sched_priority, of_worker);
-	assert_int_equal(sched_getparam(0, &parameters), 0);
-	assert_int_equal(parameters.sched_priority, of_loop);
-	nodes_finalize();
-	RUN_UNTIL(check_is_at_baseline());
-	log_clear();
-	addresses_clear();
-}
-
-TEST(the_worker_runs_just_below_a_real_time_loop)
-{
-	assert_worker_priority(SCHED_RR, 99, 98);
-	assert_worker_priority(SCHED_FIFO, 1, 1);
-	assert_worker_priority(SCHED_OTHER, 0, 0);
+	assert_int_equal(sched_getscheduler(worker), SCHED_RR);
+	handled_on[SIGTRAP] = 0;
+	assert_int_equal(sigaction(SIGTRAP, &noting, &before), 0);
+	assert_int_equal(tgkill(getpid(), worker, SIGTRAP), 0);
+	for (time_t limit = time(NULL) + WAIT_LIMIT_S; handled_on[SIGTRAP] != worker;)
+		if (time(NULL) > limit)
+			fail_msg("the worker got no CPU time");
+	assert_int_equal(sigaction(SIGTRAP, &before, NULL), 0);
+	assert_int_equal(sched_setscheduler(0, SCHED_OTHER, &normal), 0);
+	assert_int_equal(sched_setaffinity(0, sizeof(all), &all), 0);
 }
 
 int test_worker_signals(void)
@@ -101,7 +103,7 @@ int test_worker_signals(void)
 int test_worker_priority(void)
 {
 	const struct CMUnitTest tests[] = {
-		CASE(the_worker_runs_just_below_a_real_time_loop),
+		CASE(the_worker_runs_on_the_cpu_of_a_real_time_loop_that_spins),
 	};
 
 	return cmocka_run_group_tests_name("worker's priority", tests, NULL, NULL);

@@ -1,5 +1,9 @@
 //! The thread on which one path's blocking calls run.
 //!
+//! The thread keeps the loop's scheduling policy and priority. libqb spins while a client's request
+//! waits for a membership to settle, so on one CPU a lower priority would never make the address
+//! handle that the membership needs.
+//!
 //! The job queues use a mutex, because std's channels spin while the other end is mid-operation. A
 //! real-time loop that spun there could starve the worker for ever.
 
@@ -10,7 +14,7 @@ use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use crate::fabric::verbs::{Poller, Verbs};
-use crate::os::thread::{lock, lower_priority, with_signals_blocked};
+use crate::os::thread::{lock, with_signals_blocked};
 use crate::ring::{Finished, Job, Worker};
 
 /// Corosync locks all its memory, stacks included.
@@ -47,10 +51,7 @@ impl WorkerThread {
             .name("totemiba".into())
             .stack_size(STACK_BYTES);
         let thread = with_signals_blocked(|| {
-            builder.spawn(move || {
-                lower_priority();
-                thread_shared.serve(&thread_verbs, &poller);
-            })
+            builder.spawn(move || thread_shared.serve(&thread_verbs, &poller))
         })?;
         Ok(Self {
             verbs,

@@ -1,4 +1,4 @@
-//! Locks, signal masks and scheduling. rustix has no stable form of the libc calls here.
+//! Locks and signal masks. rustix has no stable form of the libc calls here.
 
 use std::ffi::c_int;
 use std::mem::MaybeUninit;
@@ -42,19 +42,4 @@ pub fn with_signals_blocked<T>(action: impl FnOnce() -> T) -> T {
     // SAFETY: `before` was initialised above.
     unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, before.as_ptr(), ptr::null_mut()) };
     result
-}
-
-/// Lowers the calling thread's real-time priority by one step. A worker then cannot delay the loop,
-/// and ordinary processes still cannot delay the worker.
-pub fn lower_priority() {
-    // SAFETY: all zeros is a valid sched_param, and it outlives both calls. On Linux they concern
-    // the calling thread alone, and lowering one's own priority needs no privilege.
-    unsafe {
-        let mut parameters: libc::sched_param = std::mem::zeroed();
-        // 1 is the lowest real-time priority, and every other policy has 0.
-        if libc::sched_getparam(0, &mut parameters) == 0 && parameters.sched_priority > 1 {
-            parameters.sched_priority -= 1;
-            libc::sched_setparam(0, &parameters);
-        }
-    }
 }

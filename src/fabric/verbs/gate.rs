@@ -65,7 +65,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_a_loop_that_was_waiters_is_called_back() {
+    fn only_a_loop_that_found_the_gate_closed_is_woken() {
         let gate = Gate::new();
         let [early, late] = [(); 2].map(|()| Arc::new(Poller::new().unwrap()));
 
