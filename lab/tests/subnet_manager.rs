@@ -244,11 +244,7 @@ fn a_blackout_of_all_nodes_under_load_changes_no_membership() -> Result<()> {
 
     for length in [SHORT, LONG] {
         let before = cluster.node(2).membership_changes()?;
-        // The counters are read only before the first reading of the heap.
-        match length {
-            SHORT => black_out_under_load(&lab, &cluster, ALL, length)?,
-            _ => black_out(&lab, length)?,
-        }
+        black_out_under_load(&lab, &cluster, ALL, length)?;
         let name = |figure| format!("Blackout of {length:?}: {figure}");
         let delay = cluster.longest_gap(ALL, || lab.heal())?;
         figure::time(&name("longest gap once joins work"), delay)?;

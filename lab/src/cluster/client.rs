@@ -38,6 +38,7 @@ impl Client {
             lab,
             install,
             &["cpg_client.c", "payload.c", "tally.c"],
+            "cpg",
         )?);
         let script = format!("{}\nexec {program}", install.environment());
         Ok(Self {
@@ -122,8 +123,13 @@ fn numbers_by_derived_id(lab: &Lab) -> HashMap<u32, u32> {
     lab.guests().iter().flat_map(ids_of).collect()
 }
 
-/// Builds a CPG client against `install`, once for each lab. It is named after its first source.
-pub(super) fn compile(lab: &Lab, install: &Install, sources: &[&str]) -> Result<PathBuf> {
+/// Builds a program against `install`'s `library`, and names it after its first source.
+pub(super) fn compile(
+    lab: &Lab,
+    install: &Install,
+    sources: &[&str],
+    library: &str,
+) -> Result<PathBuf> {
     let name = install.prefix().to_string_lossy().replace('/', "-");
     let program = lab
         .dir()
@@ -140,7 +146,7 @@ pub(super) fn compile(lab: &Lab, install: &Install, sources: &[&str]) -> Result<
             install.library_dir().into(),
             "-Xlinker".into(),
             format!("-rpath-link={}", install.library_dir().display()).into(),
-            "-lcpg".into(),
+            format!("-l{library}").into(),
         ];
         tool::compile_c_once(&sources, &program, &flags)?;
     }

@@ -9,8 +9,9 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 
-use super::{Cluster, Family, Node, Transport};
-use crate::Process;
+use super::{Cluster, Family, Node, Transport, client};
+use crate::dialogue::Machine;
+use crate::shell::quote;
 
 /// A statistic of one daemon. Those of the transport are path 0's unless they name a path.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -102,8 +103,7 @@ pub struct Cost {
 impl Cluster<'_> {
     /// Does `action`, and returns how far the counters of these nodes have grown meanwhile.
     ///
-    /// A daemon's heap keeps a buffer of the IPC connection that reads them. So compare two
-    /// readings of [`Node::usage`] only if no count starts or ends between them.
+    /// The first count opens an IPC connection to each daemon, which shows in [`Node::usage`].
     pub fn count(&self, members: &[u8], action: impl FnOnce() -> Result<()>) -> Result<Counts> {
         let before = self.read_counters(members)?;
         action()?;
@@ -133,10 +133,10 @@ impl Cluster<'_> {
     fn read_counters(&self, members: &[u8]) -> Result<Counts> {
         let mut members = members.to_vec();
         members.retain(|&number| self.node(number).has_counters());
-        let readers = self.ask(&members, Node::start_reading_counters)?;
-        let read = |(&number, reader): (&u8, Process)| Ok((number, parse(&reader.wait()?.stdout)));
-        let counts: Result<_> = members.iter().zip(readers).map(read).collect();
-        counts.map(Counts)
+        // All are asked before any is heard, so that they read at nearly the same moment.
+        self.ask(&members, Node::request_counters)?;
+        let counts = self.ask(&members, Node::receive_counters)?;
+        Ok(Counts(members.into_iter().zip(counts).collect()))
     }
 }
 
@@ -147,20 +147,30 @@ impl Node<'_> {
         launch.install.family() == Family::V3 && launch.config.transport() == Transport::Iba
     }
 
-    fn start_reading_counters(&self) -> Result<Process> {
-        let keys = Counter::ALL.map(Counter::key).join(" ");
-        let environment = self.launch().install.environment();
-        let script = format!("{environment}\nexec corosync-cmapctl -m stats -g {keys}");
-        self.guest().spawn("commands", &script)
+    fn request_counters(&self) -> Result<()> {
+        let reader = match self.stats_reader.take() {
+            Some(reader) => reader,
+            None => {
+                let install = self.launch().install;
+                let program = client::compile(self.lab, &install, &["stats_reader.c"], "cmap")?;
+                let script = format!("{}\nexec {}", install.environment(), quote(program));
+                self.guest().start("counters", &script)?
+            }
+        };
+        reader.say(&Counter::ALL.map(Counter::key).join(" "))?;
+        self.stats_reader.replace(Some(reader));
+        Ok(())
     }
-}
 
-/// Reads lines such as `stats.srp.mcast_retx (u64) = 3`. A ring with one path has none for path 1.
-fn parse(listing: &str) -> BTreeMap<Counter, u64> {
-    let find = |counter: Counter| {
-        let start = counter.key() + " ";
-        let line = listing.lines().find(|line| line.starts_with(&start))?;
-        Some((counter, line.rsplit(' ').next()?.parse().ok()?))
-    };
-    Counter::ALL.into_iter().filter_map(find).collect()
+    /// A ring with one path has no counters for path 1.
+    fn receive_counters(&self) -> Result<BTreeMap<Counter, u64>> {
+        let reader = self.stats_reader.borrow();
+        let values: Vec<Option<u64>> = reader.as_ref().context("nothing was asked")?.hear_json()?;
+        let present = |(counter, value): (_, Option<_>)| Some((counter, value?));
+        Ok(Counter::ALL
+            .into_iter()
+            .zip(values)
+            .filter_map(present)
+            .collect())
+    }
 }

@@ -32,7 +32,7 @@ impl Meter {
     pub fn start(lab: &Lab, cluster: &Cluster, members: &[u8]) -> Result<Self> {
         let clients = cluster.ask(members, |node: &Node| {
             let install = node.launch().install;
-            let program = quote(client::compile(lab, &install, &["cpg_bench.c"])?);
+            let program = quote(client::compile(lab, &install, &["cpg_bench.c"], "cpg")?);
             let script = format!(
                 "{}\nexec {program} {}",
                 install.environment(),

@@ -9,17 +9,20 @@ use anyhow::{Context, Result, bail, ensure};
 
 use super::client::Client;
 use super::{Config, Family, Gap, Launch, Load, Report, Ring};
+use crate::dialogue::Dialogue;
 use crate::process::tail;
 use crate::{Guest, Lab, Output, Process, Signal};
 
 pub struct Node<'lab> {
-    lab: &'lab Lab,
+    pub(super) lab: &'lab Lab,
     guest: &'lab Guest,
     launch: RefCell<Launch>,
     /// The daemon is kept after it has ended, for its log.
     daemon: RefCell<Option<Process>>,
     /// The client is present while the daemon is meant to be running.
     client: RefCell<Option<Client>>,
+    /// `guest/stats_reader.c`, once the running daemon's counters have been read.
+    pub(super) stats_reader: RefCell<Option<Box<dyn Dialogue>>>,
 }
 
 impl<'lab> Node<'lab> {
@@ -30,6 +33,7 @@ impl<'lab> Node<'lab> {
             launch: RefCell::new(launch),
             daemon: RefCell::default(),
             client: RefCell::default(),
+            stats_reader: RefCell::default(),
         }
     }
 
@@ -57,6 +61,7 @@ impl<'lab> Node<'lab> {
             "{} is already running",
             self.guest.name()
         );
+        self.stats_reader.take();
         self.launch.borrow_mut().clone_from(&launch);
         self.write_config(&launch.config)?;
         let script = launch.script(&self.config_file(), self.guest.link_layer());
