@@ -18,6 +18,8 @@ use crate::shell::quote;
 pub enum Counter {
     /// Rings that it has entered, even with the same members as before.
     Memberships,
+    /// Membership rounds that it has waited out, because some node did not agree.
+    ConsensusTimeouts,
     /// Messages that it has sent again, because another node lacked them.
     Retransmits,
     /// Regular tokens that it has received.
@@ -31,8 +33,9 @@ pub enum Counter {
 }
 
 impl Counter {
-    const ALL: [Self; 7] = [
+    const ALL: [Self; 8] = [
         Self::Memberships,
+        Self::ConsensusTimeouts,
         Self::Retransmits,
         Self::Tokens,
         Self::Rejoins,
@@ -44,6 +47,7 @@ impl Counter {
     fn key(self) -> String {
         match self {
             Self::Memberships => "stats.srp.operational_entered".into(),
+            Self::ConsensusTimeouts => "stats.srp.consensus_timeouts".into(),
             Self::Retransmits => "stats.srp.mcast_retx".into(),
             Self::Tokens => "stats.srp.orf_token_rx".into(),
             Self::Rejoins => "stats.iba.link0.rejoins".into(),
