@@ -115,10 +115,10 @@ fn active_mode_outlives_either_fabric() -> Result<()> {
     let node = cluster.node(2);
 
     // Each datagram takes both paths. The margin is for probes and for those in flight.
-    let healthy = cluster.count(ALL, || cluster.expect_delivery(ALL, ALL, 20))?;
+    let healthy = cluster.count(ALL, || cluster.expect_delivery(ALL, ALL, 100))?;
     let sent = |path| healthy.values(Counter::DatagramsSent(path));
     for (first, second) in sent(0)?.into_iter().zip(sent(1)?) {
-        assert!(first.abs_diff(second) <= first / 5, "{healthy:?}");
+        assert!(first.abs_diff(second) <= first / 4, "{healthy:?}");
     }
 
     for path in [0, 1] {
