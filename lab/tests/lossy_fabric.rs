@@ -20,7 +20,7 @@ fn others_go_on_without_node_3(lab: &Lab, fault: Fault, figure_name: &str) -> Re
     lab.expect_drops(0)?;
     // Node 3 can still send, and must not draw the others into more membership rounds.
     cost.counts.expect_each(Counter::Memberships, 1..=1)?;
-    cost.counts.expect_each(Counter::ConsensusTimeouts, ..=1)?;
+    cost.counts.expect_each(Counter::LostCommitTokens, 0..=0)?;
     let pair = cluster.expect_ring(&[1, 2])?;
     lab.endure(Duration::from_secs(10));
     cluster.expect_unchanged(&pair)?;

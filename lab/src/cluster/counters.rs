@@ -18,8 +18,8 @@ use crate::shell::quote;
 pub enum Counter {
     /// Rings that it has entered, even with the same members as before.
     Memberships,
-    /// Membership rounds that it has waited out, because some node did not agree.
-    ConsensusTimeouts,
+    /// Membership rounds that have failed because the commit token did not come back.
+    LostCommitTokens,
     /// Messages that it has sent again, because another node lacked them.
     Retransmits,
     /// Regular tokens that it has received.
@@ -35,7 +35,7 @@ pub enum Counter {
 impl Counter {
     const ALL: [Self; 8] = [
         Self::Memberships,
-        Self::ConsensusTimeouts,
+        Self::LostCommitTokens,
         Self::Retransmits,
         Self::Tokens,
         Self::Rejoins,
@@ -47,7 +47,7 @@ impl Counter {
     fn key(self) -> String {
         match self {
             Self::Memberships => "stats.srp.operational_entered".into(),
-            Self::ConsensusTimeouts => "stats.srp.consensus_timeouts".into(),
+            Self::LostCommitTokens => "stats.srp.commit_token_lost".into(),
             Self::Retransmits => "stats.srp.mcast_retx".into(),
             Self::Tokens => "stats.srp.orf_token_rx".into(),
             Self::Rejoins => "stats.iba.link0.rejoins".into(),
