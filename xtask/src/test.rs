@@ -1,4 +1,4 @@
-//! `cargo xtask test`: every check, the cheapest first.
+//! `cargo xtask test`: every check.
 
 use std::path::Path;
 use std::process::Command;
@@ -24,44 +24,38 @@ pub struct Options {
 
 type Step = (&'static str, fn() -> Result<()>);
 
-const LINTS: &[Step] = &[
-    ("rustfmt", rustfmt),
+const FORMATS: &[Step] = &[("rustfmt", rustfmt), ("C header", header::check)];
+
+const RUST_CHECKS: &[Step] = &[
     ("clippy", clippy),
     ("clippy on the fuzz targets", clippy_on_fuzz_targets),
-    ("C header", header::check),
-];
-
-const LAYOUTS: &[Step] = &[
-    ("layouts with libclang 14", || layouts(14)),
-    ("layouts with libclang 19", || layouts(19)),
-];
-
-const RUST_TESTS: &[Step] = &[
     ("Rust tests", || cargo(UNOPTIMISED_TESTS)),
     ("simulator", || cargo(SIMULATOR_TESTS)),
 ];
 
-const IN_GUESTS: &[Step] = &[
+const BEFORE_LAB: &[Step] = &[
     ("C tests", || {
         c_tests::run(&c_tests::Options { quick: false })
     }),
     ("corosync", || corosync::build().map(drop)),
-    (IN_BACKGROUND, || {
+];
+
+const LAB: &[Step] = &[("lab scenarios", || {
+    on_kernel("6.1", &mut scenarios::command(&[]))
+})];
+
+const BESIDE_LAB: &[Step] = &[
+    ("layouts with libclang 14", || layouts(14)),
+    ("layouts with libclang 19", || layouts(19)),
+    ("RPMs: build", || {
         rpm::build(&rpm::Options {
             source_only: false,
             check: true,
         })
     }),
-    ("lab scenarios", || {
-        on_kernel("6.1", &mut scenarios::command(&[]))
-    }),
-    (AFTER_BACKGROUND, rpm::form_a_ring),
 ];
 
-/// The guests leave about one core idle, so this step runs beside them at the lowest priority.
-const IN_BACKGROUND: &str = "RPMs: build";
-/// The step that waits for [`IN_BACKGROUND`].
-const AFTER_BACKGROUND: &str = "RPMs: ring";
+const AFTER_LAB: &[Step] = &[("RPMs: ring", rpm::form_a_ring)];
 
 const FULL: &[Step] = &[
     ("lab scenarios on Linux 6.12", || {
@@ -79,12 +73,8 @@ const UNOPTIMISED_TESTS: &str = "test --workspace --exclude totemiba-lab --exclu
 const SIMULATOR_TESTS: &str = "test --profile sim --package totemiba-sim";
 
 pub fn run(options: &Options) -> Result<()> {
-    let steps = match options {
-        Options { quick: true, .. } => [LINTS, RUST_TESTS].concat(),
-        Options { full: true, .. } => [LINTS, LAYOUTS, RUST_TESTS, IN_GUESTS, FULL].concat(),
-        _ => [LINTS, LAYOUTS, RUST_TESTS, IN_GUESTS].concat(),
-    };
-    let steps = select(steps, &options.steps)?;
+    let mut plan = Plan::new(options);
+    plan.select(&options.steps)?;
     let start = Instant::now();
     if options.quick {
         packages::install(packages::LIBRARY)?;
@@ -92,7 +82,7 @@ pub fn run(options: &Options) -> Result<()> {
         packages::install_all()?;
     }
 
-    let outcomes = run_until_failure(steps);
+    let outcomes = plan.run();
     progress::step(format!("Finished after {} s", start.elapsed().as_secs()));
     for Outcome {
         name,
@@ -112,27 +102,86 @@ struct Outcome {
     result: Result<()>,
 }
 
-fn run_until_failure(steps: Vec<Step>) -> Vec<Outcome> {
-    let (mut outcomes, mut background) = (Vec::new(), None);
-    let finish = |thread: thread::JoinHandle<Outcome>| thread.join().expect("a step panicked");
-    for step in steps {
-        if step.0 == AFTER_BACKGROUND {
-            outcomes.extend(background.take().map(finish));
+/// The steps in their stages. Guests spend most of their time waiting for Totem's timeouts, so
+/// the steps that need no guest run beside the lab, at the lowest priority.
+#[derive(Default)]
+struct Plan {
+    first: Vec<Step>,
+    lab: Vec<Step>,
+    beside_lab: Vec<Step>,
+    last: Vec<Step>,
+}
+
+impl Plan {
+    fn new(options: &Options) -> Self {
+        if options.quick {
+            let first = [FORMATS, RUST_CHECKS].concat();
+            return Self {
+                first,
+                ..Self::default()
+            };
         }
-        if outcomes.iter().any(|outcome| outcome.result.is_err()) {
-            break;
+        Self {
+            first: [FORMATS, BEFORE_LAB].concat(),
+            lab: LAB.to_vec(),
+            beside_lab: [RUST_CHECKS, BESIDE_LAB].concat(),
+            last: [AFTER_LAB, if options.full { FULL } else { &[] }].concat(),
         }
-        if step.0 == IN_BACKGROUND {
-            background = Some(thread::spawn(move || {
-                // On Linux a priority belongs to the thread, and to the programs that it starts.
-                rustix::process::setpriority_process(None, 19).expect("anyone may yield the CPU");
-                run_step(step)
-            }));
-        } else {
+    }
+
+    /// Keeps the steps whose names contain one of `parts`, or all if there are none.
+    fn select(&mut self, parts: &[String]) -> Result<()> {
+        let stages = [
+            &mut self.first,
+            &mut self.lab,
+            &mut self.beside_lab,
+            &mut self.last,
+        ];
+        let names = Vec::from_iter(stages.iter().flat_map(|it| it.iter().map(|step| step.0)));
+        for part in parts {
+            ensure!(
+                names.iter().any(|name| name.contains(part)),
+                "no step's name contains {part:?}; the steps are {names:?}"
+            );
+        }
+        for steps in stages.into_iter().filter(|_| !parts.is_empty()) {
+            steps.retain(|(name, _)| parts.iter().any(|part| name.contains(part)));
+        }
+        Ok(())
+    }
+
+    fn run(&self) -> Vec<Outcome> {
+        let mut outcomes = run_until_failure(&self.first);
+        if all_passed(&outcomes) {
+            thread::scope(|scope| {
+                let beside = scope.spawn(|| {
+                    // On Linux a priority belongs to the thread, and to the programs that it starts.
+                    rustix::process::setpriority_process(None, 19)
+                        .expect("anyone may yield the CPU");
+                    run_until_failure(&self.beside_lab)
+                });
+                outcomes.extend(run_until_failure(&self.lab));
+                outcomes.extend(beside.join().expect("a step panicked"));
+            });
+        }
+        if all_passed(&outcomes) {
+            outcomes.extend(run_until_failure(&self.last));
+        }
+        outcomes
+    }
+}
+
+fn all_passed(outcomes: &[Outcome]) -> bool {
+    outcomes.iter().all(|outcome| outcome.result.is_ok())
+}
+
+fn run_until_failure(steps: &[Step]) -> Vec<Outcome> {
+    let mut outcomes = Vec::new();
+    for &step in steps {
+        if all_passed(&outcomes) {
             outcomes.push(run_step(step));
         }
     }
-    outcomes.extend(background.map(finish));
     outcomes
 }
 
@@ -147,21 +196,11 @@ fn run_step((name, step): Step) -> Outcome {
     }
 }
 
-fn select(mut steps: Vec<Step>, parts: &[String]) -> Result<Vec<Step>> {
-    let names = Vec::from_iter(steps.iter().map(|&(name, _)| name));
-    for part in parts {
-        ensure!(
-            names.iter().any(|name| name.contains(part)),
-            "no step's name contains {part:?}; the steps are {names:?}"
-        );
-    }
-    steps.retain(|(name, _)| parts.is_empty() || parts.iter().any(|part| name.contains(part)));
-    Ok(steps)
-}
-
+/// Builds in a directory of its own, so that the lab's builds never wait for its lock.
 fn cargo_command(arguments: &str) -> Command {
     let mut cargo = run::cargo();
     cargo.args(arguments.split_whitespace());
+    cargo.env("CARGO_TARGET_DIR", paths::target().join("checks"));
     cargo
 }
 
@@ -183,9 +222,8 @@ fn clippy() -> Result<()> {
 
 fn clippy_on_fuzz_targets() -> Result<()> {
     // With our target directory and profile, the dependencies are checked only once.
-    let mut clippy = cargo_command("clippy --locked --manifest-path fuzz/Cargo.toml --target-dir");
+    let mut clippy = cargo_command("clippy --locked --manifest-path fuzz/Cargo.toml");
     clippy
-        .arg(paths::target())
         .args(["--", "--deny", "warnings"])
         .env("CARGO_PROFILE_DEV_DEBUG", "line-tables-only")
         // Clippy links nothing, so any path here spares the build of libFuzzer's C++.
