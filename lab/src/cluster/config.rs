@@ -6,7 +6,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use anyhow::Result;
 
 use super::Family;
-use crate::{Guest, Lab, Port, choice};
+use crate::{Guest, Lab, LinkLayer, Port, choice};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Transport {
@@ -114,9 +114,8 @@ impl Config {
             file.add("nodelist", self.nodelist(lab));
             file.set("quorum.provider", "corosync_votequorum");
         }
-        if family == Family::V3 {
-            // On a guest's only CPU, a real-time daemon would starve OpenSM, and whenever its loop
-            // spins, the transport's worker too.
+        if family == Family::V3 && guest.link_layer() == LinkLayer::InfiniBand {
+            // On a guest's only CPU, a real-time daemon would starve OpenSM.
             file.set("system.sched_rr", "no");
         }
         file.set("logging.to_stderr", "yes");
