@@ -142,7 +142,8 @@ fn a_cluster_is_started_as_asked_and_its_troubles_are_noticed() -> Result<()> {
     cluster.expect_ring(&[1])?;
     cluster.expect_delivery(&[1], &[1], 20)?;
     assert!(one.membership_changes()? > changes);
-    assert!(cluster.expect_unchanged(&ring).is_err());
+    let complaint = cluster.expect_unchanged(&ring).unwrap_err().to_string();
+    assert!(complaint.starts_with("node 1 has left"), "{complaint}");
     let gaps = one
         .gaps()?
         .into_iter()
