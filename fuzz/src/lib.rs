@@ -9,4 +9,4 @@ pub mod framing;
 mod outcome;
 
 // What the framing sources import. All of it is public in `ring`.
-use totemiba::{fabric, ring as config, ring as report, ring as time, wire};
+use totemiba::{fabric, ring as report, ring as time, wire};
