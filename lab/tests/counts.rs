@@ -55,7 +55,7 @@ fn a_frame_costs_few_instructions_and_no_more_in_a_larger_window() -> Result<()>
 
     println!("Instructions for each frame: {usual:.1}, and {tenfold:.1} at ten times the window");
     assert!(
-        usual <= 1537.0 && tenfold <= usual.min(1471.0),
+        usual <= 1474.0 && tenfold <= usual.min(1411.0),
         "{usual} and {tenfold}"
     );
     Ok(())
