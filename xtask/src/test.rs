@@ -44,6 +44,8 @@ const LAB: &[Step] = &[("lab scenarios", || {
     on_kernel("6.1", &mut scenarios::command(&[]))
 })];
 
+const PREBUILD: &[Step] = &[("programs for the guests", build_guest_programs)];
+
 const BESIDE_LAB: &[Step] = &[
     ("layouts with libclang 14", || layouts(14)),
     ("layouts with libclang 19", || layouts(19)),
@@ -124,7 +126,7 @@ impl Plan {
         Self {
             first: [FORMATS, BEFORE_LAB].concat(),
             lab: LAB.to_vec(),
-            beside_lab: [RUST_CHECKS, BESIDE_LAB].concat(),
+            beside_lab: [PREBUILD, RUST_CHECKS, BESIDE_LAB].concat(),
             last: [AFTER_LAB, if options.full { FULL } else { &[] }].concat(),
         }
     }
@@ -206,6 +208,17 @@ fn cargo_command(arguments: &str) -> Command {
 
 fn cargo(arguments: &str) -> Result<()> {
     run::visibly(&mut cargo_command(arguments))
+}
+
+/// Builds `totemiba-ctl` and the verbs tests as their scenarios will, so that no guest waits.
+fn build_guest_programs() -> Result<()> {
+    let packages = "--workspace --exclude totemiba-lab --exclude totemiba-sim";
+    ["build --bin totemiba-ctl", "test --test verbs --no-run"]
+        .iter()
+        .try_for_each(|goal| {
+            let mut cargo = cargo_command(&format!("{goal} {packages}"));
+            run::visibly(cargo.env("CARGO_TARGET_DIR", paths::target()))
+        })
 }
 
 fn rustfmt() -> Result<()> {
