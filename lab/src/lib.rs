@@ -12,6 +12,7 @@ mod infiniband;
 mod lab;
 mod lock;
 mod machine;
+mod mutex;
 mod network;
 mod parallel;
 mod paths;

@@ -7,9 +7,11 @@ use std::io::{ErrorKind, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 use anyhow::{Context, Result, ensure};
+
+use crate::mutex::lock;
 
 pub const SETUP_HINT: &str = "`cargo xtask setup` installs what the lab needs";
 
@@ -79,7 +81,7 @@ pub fn compile_c(sources: &[PathBuf], output: &Path, flags: &[OsString]) -> Resu
 pub fn compile_c_once(sources: &[PathBuf], output: &Path, flags: &[OsString]) -> Result<()> {
     type Recipe = (Vec<PathBuf>, Vec<OsString>);
     static PROGRAMS: Mutex<BTreeMap<Recipe, Vec<u8>>> = Mutex::new(BTreeMap::new());
-    let mut programs = PROGRAMS.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut programs = lock(&PROGRAMS);
     let recipe = (sources.to_vec(), flags.to_vec());
     if let Some(program) = programs.get(&recipe) {
         fs::write(output, program)?;

@@ -1,11 +1,12 @@
 //! One InfiniBand fabric of a lab: its switch and its subnet managers.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use anyhow::{Context, Result, bail, ensure};
 
 use super::{OpenSm, Switch, opensm};
+use crate::mutex::lock;
 use crate::process::tail;
 use crate::wait::{self, Check};
 use crate::{Guest, Lab, Port, Process, Signal};
@@ -183,7 +184,6 @@ impl<'lab> Subnet<'lab> {
     }
 
     fn managers(self) -> MutexGuard<'lab, BTreeMap<u8, (OpenSm, Process)>> {
-        let managers = self.fabric.managers.lock();
-        managers.unwrap_or_else(PoisonError::into_inner)
+        lock(&self.fabric.managers)
     }
 }

@@ -4,11 +4,12 @@ use std::fs::File;
 use std::io::{BufRead, BufReader, Write};
 use std::path::Path;
 use std::process::{Child, Stdio};
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 use anyhow::{Context, Result};
 use serde_json::Value;
 
+use crate::mutex::lock;
 use crate::network::Link;
 use crate::sandbox::Sandbox;
 use crate::{paths, tool};
@@ -44,7 +45,7 @@ impl Switch {
 
     /// Returns the switch's state after the command.
     pub fn command(&self, command: &str) -> Result<Value> {
-        let mut process = self.process.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut process = lock(&self.process);
         let input = process.stdin.as_mut().context("no pipe to the switch")?;
         input.write_all(format!("{command}\n").as_bytes())?;
         let output = process.stdout.as_mut().context("no pipe from the switch")?;

@@ -6,12 +6,13 @@ use std::io::{self, BufReader, Read, Write};
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, ChildStdin, ExitStatus};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::thread;
 
 use anyhow::{Context, Result, bail};
 
 use super::qemu::{CONSOLE_LOG, QEMU_LOG};
+use crate::mutex::lock;
 use crate::process::tail;
 use crate::wait::{self, Check};
 
@@ -178,9 +179,4 @@ fn receive(replies: &mut impl Read, state: &Mutex<State>) -> io::Result<()> {
         _ => return Err(io::Error::other(format!("unknown message kind {kind}"))),
     }
     Ok(())
-}
-
-/// A failed assertion elsewhere must not hide what a guest said.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -5,11 +5,12 @@ use std::io::{BufRead, BufReader, Write};
 use std::os::fd::AsRawFd;
 use std::os::unix::net::UnixStream;
 use std::path::Path;
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 use anyhow::{Context, Result, bail};
 use serde_json::{Value, json};
 
+use crate::mutex::lock;
 use crate::wait::patience;
 
 /// The socket's name in the directory in which QEMU was started.
@@ -34,7 +35,7 @@ impl Monitor {
     }
 
     pub fn execute(&self, command: &str, arguments: Value) -> Result<()> {
-        let mut socket = self.socket.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut socket = lock(&self.socket);
         let request = json!({ "execute": command, "arguments": arguments });
         socket.get_mut().write_all(request.to_string().as_bytes())?;
         // The greeting and events come on the same socket.

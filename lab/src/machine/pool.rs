@@ -3,12 +3,13 @@
 //! An emulated boot takes longer than most scenarios, and a reset takes about a second.
 
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use anyhow::Result;
 
 use super::qemu::Template;
 use super::{Kernel, Vm};
+use crate::mutex::lock;
 use crate::sandbox::Sandbox;
 use crate::{infiniband, parallel};
 
@@ -53,7 +54,7 @@ impl Drop for Lease {
     fn drop(&mut self) {
         // A pool that has lost a machine is not kept.
         if self.0.machines.iter().all(|vm| vm.pause().is_ok()) {
-            idle().push(Arc::clone(&self.0));
+            lock(&IDLE).push(Arc::clone(&self.0));
         }
     }
 }
@@ -72,7 +73,9 @@ impl Pool {
 
     /// The idle pool for `kernel`, if there is one and its machines pass their reset.
     fn reuse(kernel: Kernel, dirs: &[PathBuf]) -> Option<Self> {
-        let pool = idle().extract_if(.., |pool| pool.kernel == kernel).next()?;
+        let pool = lock(&IDLE)
+            .extract_if(.., |pool| pool.kernel == kernel)
+            .next()?;
         let pool = Arc::into_inner(pool)?;
         match parallel::map(pool.machines.iter().zip(dirs), |(vm, dir)| vm.reset(dir)) {
             Ok(_) => Some(pool),
@@ -96,8 +99,4 @@ impl Pool {
         let module = infiniband::build_module(&self.template.kernel)?;
         Ok(self.adapter_module.get_or_init(|| module))
     }
-}
-
-fn idle() -> MutexGuard<'static, Vec<Arc<Pool>>> {
-    IDLE.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -1,7 +1,7 @@
 //! One running QEMU, which serves as a guest of one lab after another.
 
 use std::path::Path;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use anyhow::Result;
 use serde_json::json;
@@ -9,6 +9,7 @@ use serde_json::json;
 use super::agent::Agent;
 use super::monitor::Monitor;
 use super::qemu::{CONSOLE_DEVICE, CONSOLE_LOG, Template};
+use crate::mutex::lock;
 use crate::network::{self, Link};
 use crate::sandbox::Sandbox;
 
@@ -42,7 +43,7 @@ impl Vm {
         let backend = json!({ "type": "file", "data": { "out": console } });
         let change = json!({ "id": CONSOLE_DEVICE, "backend": backend });
         self.monitor.execute("chardev-change", change)?;
-        let mut captures = self.captures.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut captures = lock(&self.captures);
         for id in captures.drain(..) {
             self.monitor.execute("object-del", json!({ "id": id }))?;
         }
@@ -66,7 +67,7 @@ impl Vm {
         let (tap, id) = (link.tap(), format!("capture-{}", link.tap()));
         let filter = json!({ "qom-type": "filter-dump", "id": id, "netdev": tap, "file": file });
         self.monitor.execute("object-add", filter)?;
-        let mut captures = self.captures.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut captures = lock(&self.captures);
         captures.push(id);
         Ok(())
     }
