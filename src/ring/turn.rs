@@ -64,14 +64,14 @@ impl<W: Worker> Ring<W> {
     }
 
     fn try_start(&mut self) -> Option<IpAddr> {
-        let paths = self.routing.paths.iter();
-        let joined = paths.filter(|it| it.path.counters.joins > 0).count();
-        let identity = self.identity().filter(|_| joined > 0)?;
         let deadline = match self.start {
             Start::NoPathJoined => self.now + START_GRACE,
             Start::By(deadline) => deadline,
             Start::Done => return None,
         };
+        let paths = self.routing.paths.iter();
+        let joined = paths.filter(|it| it.path.counters.joins > 0).count();
+        let identity = self.identity().filter(|_| joined > 0)?;
         if self.now < deadline && joined < self.routing.paths.len() {
             self.start = Start::By(deadline);
             return None;
