@@ -66,11 +66,7 @@ impl Config {
 
     /// Whether all peers run totemiba. Upstream's transport has no corosync 3 and no sealed frames.
     pub(crate) fn has_only_our_peers(&self) -> bool {
-        self.dialect == Dialect::V3 || self.seals()
-    }
-
-    pub(crate) fn seals(&self) -> bool {
-        self.protection >= Protection::Send
+        self.dialect == Dialect::V3 || self.protection.seals()
     }
 }
 

@@ -71,7 +71,7 @@ impl Framing {
     }
 
     pub fn on_group_joined(&mut self, now: Time) {
-        if self.seals()
+        if self.protection.seals()
             && let Some(protector) = &mut self.protector
         {
             protector.announce(now);
@@ -96,9 +96,5 @@ impl Framing {
     /// Whether a multicast may keep its buffer while it waits for the host.
     pub fn can_spare_buffer(&self) -> bool {
         self.pool.available() >= POOL_RESERVE
-    }
-
-    fn seals(&self) -> bool {
-        self.protection >= Protection::Send
     }
 }

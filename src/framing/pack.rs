@@ -16,7 +16,8 @@ impl Framing {
         mtu: u16,
         reserve: impl FnOnce(usize) -> Option<Stage>,
     ) -> Result<(), DropCause> {
-        let room = usize::from(mtu) - if self.seals() { OVERHEAD_BYTES } else { 0 };
+        let seals = self.protection.seals();
+        let room = usize::from(mtu) - if seals { OVERHEAD_BYTES } else { 0 };
         if message.len() <= room {
             let mut stage = reserve(1).ok_or(DropCause::SendQueue)?;
             return self.seal(stream, [&[], message]).map(&mut stage);
@@ -37,7 +38,7 @@ impl Framing {
         stream: Stream,
         parts: [&'a [u8]; 2],
     ) -> Result<[&'a [u8]; 2], DropCause> {
-        if !self.seals() {
+        if !self.protection.seals() {
             return Ok(parts);
         }
         let protector = self.protector.as_mut();

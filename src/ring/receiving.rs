@@ -134,7 +134,7 @@ impl<W: Worker> Ring<W> {
     /// Tells a peer that hears no multicast whether this node hears a third node's.
     fn answer(&mut self, index: usize, question: &Datagram) {
         // A sealed answer must name its recipient, and a plaintext question may not tell it.
-        let anyone = (!self.config.seals()).then_some(Ipv4Addr::UNSPECIFIED.into());
+        let anyone = (!self.config.protection.seals()).then_some(Ipv4Addr::UNSPECIFIED.into());
         let (path, asker) = (&mut self.routing.paths[index].path, question.source);
         let ip = question.ip.or(anyone);
         if !ip.is_some_and(|ip| path.prepare_reply(question, ip)) {

@@ -47,6 +47,11 @@ impl Protection {
     pub fn name(self) -> &'static str {
         ["off", "accept", "send", "require"][self as usize]
     }
+
+    /// Whether outgoing frames are sealed.
+    pub(crate) fn seals(self) -> bool {
+        self >= Self::Send
+    }
 }
 
 /// Each stream has its own counter and keys. A unicast frame opens only for its recipient.
