@@ -1,11 +1,13 @@
 //! Settings, their validation, and the sizes that follow, for the daemon and `totemiba-ctl`.
 
+mod options;
 mod path;
 mod ring;
 pub mod settings;
 pub mod setup;
 mod sizes;
 
+pub use options::{Multicast, Options};
 pub(crate) use path::PathConfig;
 pub use ring::{Alternate, Config, FailoverConfig, Keys, LinkMode};
 pub(crate) use sizes::{Sizes, TOKEN_RESERVE, UNICAST_SLOTS};

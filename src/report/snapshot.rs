@@ -2,6 +2,7 @@
 //!
 //! Scripts rely on the names here. Add to them, but never change or remove one.
 
+use super::peer::{Carriage, PeerStatus};
 use super::status::{DropCause, FailoverStatus, PathState, Status};
 use crate::config::LinkMode;
 use crate::time::Time;
@@ -25,6 +26,9 @@ pub(crate) struct Report<'a> {
     pub multicast_failures: u32,
     pub failover: Option<FailoverStatus>,
     pub paths: Vec<Status>,
+    /// One for each path.
+    pub carriage: Vec<Carriage>,
+    pub peers: Vec<PeerStatus>,
 }
 
 /// One of corosync 3's `stats.iba.*` keys.

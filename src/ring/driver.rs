@@ -65,6 +65,22 @@ impl<W: Worker, H: Host> Driver<W, H> {
         alternate: Option<(Alternate, W)>,
         host: H,
     ) -> Result<Self, String> {
+        Self::with_options(
+            config,
+            crate::config::Options::default(),
+            worker,
+            alternate,
+            host,
+        )
+    }
+
+    pub fn with_options(
+        config: Config,
+        _options: crate::config::Options,
+        worker: W,
+        alternate: Option<(Alternate, W)>,
+        host: H,
+    ) -> Result<Self, String> {
         let (alternate, second_worker) = alternate.unzip();
         let workers = [worker].into_iter().chain(second_worker);
         let ports = Vec::from_iter(workers.zip((0..).map(|path| host.local_address(path))));
@@ -133,6 +149,13 @@ impl<W: Worker, H: Host> Driver<W, H> {
             multicast_failures: self.multicast_failures()?,
             failover: self.failover_status(),
             paths: (0..).map_while(|path| self.status(path)).collect(),
+            carriage: (0..profile.ports.len())
+                .map(|_| crate::report::Carriage {
+                    has_unicast_data: false,
+                    is_unicast_only: false,
+                })
+                .collect(),
+            peers: Vec::<crate::report::PeerStatus>::new(),
             now: self.host.now(),
         })
     }

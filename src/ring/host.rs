@@ -26,6 +26,11 @@ pub trait Host {
     fn known_nodes(&self) -> Vec<Listed> {
         self.nodelist(0)
     }
+    /// The configured nodes on path 1, where the host knows that path.
+    fn known_alternates(&self) -> Vec<Listed> {
+        self.nodelist(1)
+    }
+
     fn token_timeout(&self) -> Duration;
 
     /// Whether the caller runs on the loop's thread.

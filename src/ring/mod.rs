@@ -26,9 +26,10 @@ mod watchdog;
 pub use self::driver::Driver;
 pub use self::host::{Host, Listed};
 pub use self::sending::Outgoing;
-pub use crate::config::{Alternate, Config, FailoverConfig, Keys, LinkMode};
+pub use crate::config::{Alternate, Config, FailoverConfig, Keys, LinkMode, Multicast, Options};
 pub use crate::path::{Finished, Job, Worker};
 pub use crate::report::notice::Level;
+pub use crate::report::peer::{Carrier, PeerStatus, Reach, RouteStatus};
 pub use crate::report::status::{
     Buffers, Counters, DropCause, Drops, FailoverStatus, Link, PathState, Status,
 };

@@ -1,0 +1,62 @@
+//! What a ring tells about each of its peers.
+
+use std::net::IpAddr;
+use std::time::Duration;
+
+use crate::time::Time;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct PeerStatus {
+    /// The peer's address on path 0, by which Totem knows it.
+    pub address: IpAddr,
+    /// `None` if neither the nodelist nor the peer's messages have told it.
+    pub node_id: Option<u32>,
+    pub is_listed: bool,
+    /// Whether the peer was in the last ring that formed here.
+    pub is_member: bool,
+    pub reach: Reach,
+    /// `None` if nothing shows whether corosync runs there.
+    pub is_running: Option<bool>,
+    /// One for each of this node's paths.
+    pub routes: Vec<RouteStatus>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Reach {
+    Direct,
+    /// Tokens or data get there only through the peer with this address.
+    Relayed(IpAddr),
+    Unreachable,
+}
+
+/// How one peer is reached on one path.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct RouteStatus {
+    pub address: Option<IpAddr>,
+    /// How data gets to the peer, or `None` if it does not on this path.
+    pub carrier: Option<Carrier>,
+    /// The largest datagram that gets there.
+    pub datagram_limit: Option<u16>,
+    /// The round trip and the time last heard are known only of peers that send heartbeats.
+    pub round_trip: Option<Duration>,
+    pub last_heard: Option<Time>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Carrier {
+    Multicast,
+    Unicast,
+}
+
+/// What a path's own port can carry, beyond what its [`Link`](super::Link) tells.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Carriage {
+    /// Whether the port is active, and data may go by unicast where multicast fails.
+    pub has_unicast_data: bool,
+    /// Whether the path has no group by its setting, or since the adapter or kernel has none.
+    pub is_unicast_only: bool,
+}
