@@ -481,6 +481,7 @@ int totemiba_initialize (
 #define LINKS 2
 #define SETTING_SECTION "totem."
 #define SETTING_PREFIX SETTING_SECTION "iba_"
+#define HOST_DSCP SETTING_SECTION "ip_dscp"
 
 /* The host has one ring, and its reload and statistics know no context. */
 static void *running_ring;
@@ -500,7 +501,24 @@ static void settings_free (struct settings *settings)
 	free (settings->items);
 }
 
-/* The key stays icmap's. The parser stores keys that it does not know as strings. */
+/*
+ * Returns a copy of the value, or NULL. The parser stores keys that it does not
+ * know as strings. It knows ip_dscp since 3.1.10, and stores that as a byte.
+ */
+static char *setting_text (icmap_map_t map, const char *key)
+{
+	char digits[sizeof ("255")];
+	uint8_t byte;
+	char *text;
+
+	if (icmap_get_uint8_r (map, key, &byte) == CS_OK) {
+		snprintf (digits, sizeof (digits), "%u", byte);
+		return (strdup (digits));
+	}
+	return (icmap_get_string_r (map, key, &text) == CS_OK ? text : NULL);
+}
+
+/* The key is not copied. */
 static int settings_add (struct settings *settings, icmap_map_t map, const char *key)
 {
 	struct totemiba_setting *items;
@@ -512,7 +530,8 @@ static int settings_add (struct settings *settings, icmap_map_t map, const char 
 	}
 	settings->items = items;
 
-	if (icmap_get_string_r (map, key, &value) != CS_OK) {
+	value = setting_text (map, key);
+	if (value == NULL) {
 		return (-1);
 	}
 	items[settings->count].key = key + strlen (SETTING_SECTION);
@@ -534,6 +553,9 @@ static int settings_read (struct settings *settings, icmap_map_t map)
 		res = settings_add (settings, map, key);
 	}
 	icmap_iter_finalize (iter);
+	if (res == 0 && icmap_get_r (map, HOST_DSCP, NULL, NULL, NULL) == CS_OK) {
+		res = settings_add (settings, map, HOST_DSCP);
+	}
 	return (res);
 }
 

@@ -99,7 +99,7 @@ struct totemiba_config {
      */
     bool block_unlisted;
     /**
-     * Every `totem.iba_*` key on corosync 3. Older hosts pass none, and a file is read instead.
+     * Corosync 3's `totem.iba_*` and `totem.ip_dscp`. Older hosts pass none, and a file is read.
      */
     const struct totemiba_setting *settings;
     size_t setting_count;

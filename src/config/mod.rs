@@ -1,5 +1,6 @@
 //! Settings, their validation, and the sizes that follow, for the daemon and `totemiba-ctl`.
 
+mod dscp;
 mod options;
 mod path;
 mod ring;

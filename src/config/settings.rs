@@ -6,10 +6,24 @@ use std::path::Path;
 use std::time::Duration;
 use std::{fs, io};
 
+use super::dscp;
+use super::options::{Multicast, Options};
 use super::ring::LinkMode;
 use crate::wire::seal::Protection;
 
 pub const FILE: &str = "/etc/corosync/totemiba.conf";
+
+/// Corosync 3's own key for the DSCP, which `iba_dscp` overrides.
+pub const IP_DSCP: &str = "ip_dscp";
+
+/// The value of every key. Callers build [`Settings`] field by field, so later keys are beside it.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct AllSettings {
+    pub settings: Settings,
+    options: Options,
+    ip_dscp: Option<u8>,
+}
 
 /// A field that is `None` leaves the choice to the host's version and configuration.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -44,32 +58,84 @@ type Parsed<T> = Result<T, &'static str>;
 
 struct Setting {
     key: &'static str,
-    apply: fn(&mut Settings, &str) -> Parsed<()>,
-    differs: fn(&Settings, &Settings) -> bool,
+    apply: fn(&mut AllSettings, &str) -> Parsed<()>,
+    differs: fn(&AllSettings, &AllSettings) -> bool,
 }
 
 macro_rules! setting {
-    ($key:literal, $field:ident, $parse:expr) => {
+    ($key:literal, $part:ident.$field:ident, $parse:expr) => {
         Setting {
             key: $key,
-            apply: |settings, value| $parse(value).map(|value| settings.$field = value.into()),
-            differs: |one, other| one.$field != other.$field,
+            apply: |all, value| $parse(value).map(|value| all.$part.$field = value.into()),
+            differs: |one, other| one.$part.$field != other.$part.$field,
         }
     };
 }
 
-const TABLE: [Setting; 8] = [
-    setting!("iba_alternate_addr", alternate_addr, address),
-    setting!("iba_block_unlisted", block_unlisted, yes_or_no),
-    setting!("iba_failback_ms", failback_delay, milliseconds),
-    setting!("iba_large_frames", large_frames, yes_or_no),
-    setting!("iba_link_mode", link_mode, link_mode),
-    setting!("iba_mtu", mtu, mtu),
-    setting!("iba_pin_broadcast", pin_broadcast, yes_or_no),
-    setting!("iba_protection", protection, protection),
+const TABLE: [Setting; 11] = [
+    setting!("iba_alternate_addr", settings.alternate_addr, address),
+    setting!("iba_block_unlisted", settings.block_unlisted, yes_or_no),
+    setting!("iba_dscp", options.dscp, dscp::parse),
+    setting!("iba_failback_ms", settings.failback_delay, milliseconds),
+    setting!("iba_large_frames", settings.large_frames, yes_or_no),
+    setting!("iba_link_mode", settings.link_mode, link_mode),
+    setting!("iba_mtu", settings.mtu, mtu),
+    setting!("iba_multicast", options.multicast, multicast),
+    setting!("iba_pin_broadcast", settings.pin_broadcast, yes_or_no),
+    setting!("iba_protection", settings.protection, protection),
+    setting!("iba_service_level", options.service_level, service_level),
 ];
 
+/// These do as [`AllSettings`] does. They check the keys that have no field here, and drop them.
 impl Settings {
+    pub fn set(&mut self, key: &str, value: &str) -> Result<(), String> {
+        let mut all = AllSettings::with(self);
+        all.set(key, value)?;
+        *self = all.settings;
+        Ok(())
+    }
+
+    pub fn differences<'a>(&'a self, other: &'a Self) -> impl Iterator<Item = &'static str> + 'a {
+        let [one, other] = [self, other].map(AllSettings::with);
+        one.differences(&other).into_iter()
+    }
+
+    pub fn load(path: &Path) -> Result<Self, String> {
+        AllSettings::load(path).map(|all| all.settings)
+    }
+
+    pub fn parse(bytes: &[u8]) -> Result<Self, String> {
+        AllSettings::parse(bytes).map(|all| all.settings)
+    }
+}
+
+impl AllSettings {
+    fn with(settings: &Settings) -> Self {
+        Self {
+            settings: settings.clone(),
+            ..Self::default()
+        }
+    }
+
+    /// The options in force. To corosync, an `ip_dscp` of 0 means that none is set.
+    pub fn options(&self) -> Options {
+        let by_host = self.ip_dscp.filter(|&dscp| dscp != 0);
+        Options {
+            dscp: self.options.dscp.or(by_host),
+            ..self.options
+        }
+    }
+
+    /// As [`Self::set`], for a key of corosync 3's `totem` section, which may be [`IP_DSCP`].
+    pub fn set_from_host(&mut self, key: &str, value: &str) -> Result<(), String> {
+        if key != IP_DSCP {
+            return self.set(key, value);
+        }
+        let dscp = dscp::parse_hosts(unquote(value.trim()));
+        self.ip_dscp = Some(dscp.map_err(|expected| refusal(IP_DSCP, value, expected))?);
+        Ok(())
+    }
+
     /// Fails with a message that names the key and the fix.
     pub fn set(&mut self, key: &str, value: &str) -> Result<(), String> {
         let (key, value) = (key.trim(), unquote(value.trim()));
@@ -82,21 +148,19 @@ impl Settings {
                 quoted(key)
             ));
         };
-        (setting.apply)(self, value).map_err(|expected| {
-            format!(
-                "{} is {}, but must be {expected}",
-                setting.key,
-                quoted(value)
-            )
-        })
+        (setting.apply)(self, value).map_err(|expected| refusal(setting.key, value, expected))
     }
 
-    /// The keys whose values differ in `other`.
-    pub fn differences<'a>(&'a self, other: &'a Self) -> impl Iterator<Item = &'static str> + 'a {
-        TABLE
-            .into_iter()
-            .filter(|setting| (setting.differs)(self, other))
-            .map(|setting| setting.key)
+    /// The keys whose values differ in `new`. A missing `ip_dscp` does not count, because a corosync
+    /// that knows the key hides a changed one from a reload, and logs that itself.
+    pub fn differences(&self, new: &Self) -> Vec<&'static str> {
+        let ours = TABLE.iter().filter(|setting| (setting.differs)(self, new));
+        let hosts = new
+            .ip_dscp
+            .filter(|&dscp| dscp != self.ip_dscp.unwrap_or(0) && new.options.dscp.is_none());
+        ours.map(|setting| setting.key)
+            .chain(hosts.map(|_| IP_DSCP))
+            .collect()
     }
 
     /// A missing file means the defaults. A dangling link fails, lest it turn protection off.
@@ -135,6 +199,10 @@ impl Settings {
         }
         Ok(settings)
     }
+}
+
+fn refusal(key: &str, value: &str, expected: &str) -> String {
+    format!("{key} is {}, but must be {expected}", quoted(value))
 }
 
 /// Quotes at most 50 characters, or the host's log would cut off the fix that follows.
@@ -176,6 +244,20 @@ fn mtu(value: &str) -> Parsed<u16> {
         .ok()
         .filter(|mtu| [512, 1024, 2048, 4096].contains(mtu))
         .ok_or("512, 1024, 2048 or 4096")
+}
+
+fn multicast(value: &str) -> Parsed<Multicast> {
+    match yes_or_no(value) {
+        Ok(true) => Ok(Multicast::Yes),
+        Ok(false) => Ok(Multicast::No),
+        Err(_) if value.eq_ignore_ascii_case("auto") => Ok(Multicast::Auto),
+        Err(_) => Err("auto, no or yes"),
+    }
+}
+
+fn service_level(value: &str) -> Parsed<u8> {
+    let level = value.parse().ok().filter(|&level| level <= 15);
+    level.ok_or("a number from 0 to 15")
 }
 
 fn protection(value: &str) -> Parsed<Protection> {
@@ -231,7 +313,8 @@ mod tests {
     fn every_key_reaches_its_field() {
         let text = "iba_alternate_addr: fd00::7\niba_block_unlisted: no\niba_failback_ms: 100\n\
                     iba_large_frames: yes\niba_link_mode: Active\niba_mtu: 1024\n\
-                    iba_pin_broadcast: no\niba_protection: Send";
+                    iba_pin_broadcast: no\niba_protection: Send\n\
+                    iba_multicast: Off\niba_dscp: AF41\niba_service_level: 15";
         let expected = Settings {
             alternate_addr: "fd00::7".parse().ok(),
             block_unlisted: Some(false),
@@ -243,10 +326,48 @@ mod tests {
             protection: Some(Protection::Send),
         };
         assert_eq!(Settings::parse(text.as_bytes()).as_ref(), Ok(&expected));
+        let all = AllSettings::parse(text.as_bytes()).unwrap();
+        let options = Options {
+            multicast: Multicast::No,
+            dscp: Some(34),
+            service_level: Some(15),
+        };
+        assert_eq!(all.options(), options);
         assert_eq!(
-            expected.differences(&Settings::default()).count(),
-            TABLE.len()
+            all.differences(&AllSettings::default()),
+            TABLE.map(|setting| setting.key)
         );
+    }
+
+    fn from_host(keys: &[(&str, &str)]) -> AllSettings {
+        let mut all = AllSettings::default();
+        for (key, value) in keys {
+            all.set_from_host(key, value).unwrap();
+        }
+        all
+    }
+
+    #[test]
+    fn the_hosts_dscp_counts_unless_ours_is_set() {
+        let dscp = |keys| from_host(keys).options().dscp;
+        assert_eq!(dscp(&[("ip_dscp", "cs6")]), Some(48));
+        assert_eq!(dscp(&[("ip_dscp", "0")]), None);
+        assert_eq!(dscp(&[("iba_dscp", "0"), ("ip_dscp", "cs6")]), Some(0));
+        let error = AllSettings::default().set_from_host("ip_dscp", "64");
+        assert!(error.unwrap_err().starts_with(r#"ip_dscp is "64", but"#));
+    }
+
+    #[test]
+    fn the_hosts_dscp_differs_only_if_it_is_there_and_would_take_effect() {
+        let differences = |old, new| from_host(old).differences(&from_host(new));
+        let (cs6, ef, ours) = (("ip_dscp", "cs6"), ("ip_dscp", "ef"), ("iba_dscp", "8"));
+        let (only_cs6, only_ef) = ([cs6], [ef]);
+        assert_eq!(differences(&only_cs6, &only_ef), ["ip_dscp"]);
+        assert_eq!(differences(&[], &only_ef), ["ip_dscp"]);
+        assert!(differences(&only_cs6, &[("ip_dscp", "48")]).is_empty());
+        assert!(differences(&only_cs6, &[]).is_empty());
+        let [old, new] = [[ours, cs6], [ours, ef]];
+        assert!(differences(&old, &new).is_empty());
     }
 
     #[test]
@@ -275,6 +396,14 @@ mod tests {
             (
                 "iba_alternate_addr: ib1",
                 r#"line 1: iba_alternate_addr is "ib1", but must be an IP address"#,
+            ),
+            (
+                "iba_multicast: never",
+                r#"line 1: iba_multicast is "never", but must be auto, no or yes"#,
+            ),
+            (
+                "iba_service_level: 16",
+                r#"line 1: iba_service_level is "16", but must be a number from 0 to 15"#,
             ),
             ("i\0b\0a\0", "this is not plain text; save it as UTF-8"),
         ] {

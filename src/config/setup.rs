@@ -4,6 +4,7 @@
 use std::net::IpAddr;
 use std::sync::Arc;
 
+use super::options::{Multicast, Options};
 use super::ring::{Alternate, Config, FailoverConfig, Keys, LinkMode};
 use super::settings::{self, Settings};
 use crate::wire::seal::{Protection, SessionId};
@@ -97,6 +98,21 @@ impl HostConfig {
             block_unlisted,
             warning,
         })
+    }
+
+    /// Checks `options` against the number of nodes that the host lists for this ring.
+    pub fn check_options(&self, options: Options, listed_nodes: usize) -> Result<(), String> {
+        if options.multicast != Multicast::No || listed_nodes > 0 {
+            return Ok(());
+        }
+        let list = match self.dialect {
+            Dialect::V1 => "give the interface section a member { memberaddr: ... } for every node",
+            Dialect::V2 | Dialect::V3 => "put every node in the nodelist",
+        };
+        Err(format!(
+            "iba_multicast: no needs the other nodes' addresses: {list}, or remove iba_multicast{}",
+            self.where_settings_are()
+        ))
     }
 
     fn where_settings_are(&self) -> String {

@@ -4,13 +4,31 @@ use std::ffi::{CStr, c_char};
 use std::path::Path;
 
 use super::types::{totem_ip_address, totemiba_config};
-use crate::config::settings::{self, Settings};
+use crate::config::settings::{self, AllSettings};
 use crate::config::setup::{HostConfig, HostLink};
 use crate::wire::totem::{Dialect, Limits};
 
+/// Everything that a ring is configured with.
+#[derive(Clone)]
+pub(super) struct Configured {
+    pub host: HostConfig,
+    pub settings: AllSettings,
+}
+
+impl Configured {
+    /// The keys that differ in `new` and that only a restart applies.
+    pub fn needs_restart(&self, new: &Self) -> Vec<&'static str> {
+        let mut keys = self.host.needs_restart(&new.host);
+        let mut others = self.settings.differences(&new.settings);
+        others.retain(|key| !keys.contains(key));
+        keys.append(&mut others);
+        keys
+    }
+}
+
 /// # Safety
 /// Each pointer in `host` is NULL or valid for its type and length.
-pub(super) unsafe fn read(host: &totemiba_config) -> Result<HostConfig, String> {
+pub(super) unsafe fn read(host: &totemiba_config) -> Result<Configured, String> {
     let dialect = match host.host_major {
         1 => Dialect::V1,
         2 => Dialect::V2,
@@ -21,13 +39,13 @@ pub(super) unsafe fn read(host: &totemiba_config) -> Result<HostConfig, String> 
     // SAFETY: the caller's promise, for every pointer that is read here.
     unsafe {
         let settings = if dialect == Dialect::V3 {
-            let mut settings = Settings::default();
+            let mut settings = AllSettings::default();
             for setting in items(host.settings, host.setting_count) {
-                settings.set(&text(setting.key), &text(setting.value))?;
+                settings.set_from_host(&text(setting.key), &text(setting.value))?;
             }
             settings
         } else {
-            Settings::load(Path::new(settings::FILE))?
+            AllSettings::load(Path::new(settings::FILE))?
         };
         let ip = |address: *const totem_ip_address| address.as_ref()?.ip();
         let link = |address, group, port| HostLink {
@@ -35,7 +53,7 @@ pub(super) unsafe fn read(host: &totemiba_config) -> Result<HostConfig, String> 
             group: ip(group),
             port,
         };
-        Ok(HostConfig {
+        let host = HostConfig {
             dialect,
             limits: Limits {
                 frame_bytes: host.frame_size_max as usize,
@@ -53,8 +71,9 @@ pub(super) unsafe fn read(host: &totemiba_config) -> Result<HostConfig, String> 
             protection_requested: host.protection_requested,
             authkey: items(host.authkey, host.authkey_length).into(),
             block_unlisted: host.block_unlisted,
-            settings,
-        })
+            settings: settings.settings.clone(),
+        };
+        Ok(Configured { host, settings })
     }
 }
 

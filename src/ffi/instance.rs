@@ -6,13 +6,14 @@ use std::os::fd::AsRawFd;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 
+use super::configure::{self, Configured};
 use super::reporter::Reporter;
 use super::services::{RingSetup, Services};
 use super::startup::{self, Progress};
 use super::types::{totem_ip_address, totemiba_config, totemiba_host};
 use super::worker::WorkerThread;
-use super::{buffers, configure, panic};
-use crate::config::setup::{HostConfig, Setup};
+use super::{buffers, panic};
+use crate::config::setup::Setup;
 use crate::fabric::verbs::Poller;
 use crate::os::random;
 use crate::os::thread::lock;
@@ -28,7 +29,7 @@ pub(super) struct Instance {
     pub driver: Driver<WorkerThread, &'static Services>,
     pub reporter: Reporter,
     /// The configuration that the ring was opened with. `None` once it is finalized.
-    running: Mutex<Option<HostConfig>>,
+    running: Mutex<Option<Configured>>,
     protection: Protection,
     message_bytes_max: usize,
     send_failures: Option<&'static AtomicU32>,
@@ -104,7 +105,11 @@ impl Instance {
             alternate,
             block_unlisted,
             warning,
-        } = running.setup(session)?;
+        } = running.host.setup(session)?;
+        let options = running.settings.options();
+        running
+            .host
+            .check_options(options, services.nodes(0).len())?;
         if let Some(warning) = warning.filter(|_| config.ring_number == 0) {
             services.log(Level::Warning, &warning);
         }
@@ -115,7 +120,8 @@ impl Instance {
         services.setup.get_or_init(|| RingSetup {
             poller: Arc::downgrade(&poller),
             alternate: alternate.map(|alternate| alternate.configured_address),
-            listed_paths: if block_unlisted { host_links } else { 0 },
+            host_links,
+            block_unlisted,
         });
         let spawn = || {
             WorkerThread::spawn(poller.clone())
@@ -131,7 +137,8 @@ impl Instance {
         };
         let alternate = alternate.map(|alternate| spawn().map(|worker| (alternate, worker)));
         let (protection, limits) = (config.protection, config.limits);
-        let driver = Driver::new(config, spawn()?, alternate.transpose()?, services)?;
+        let driver =
+            Driver::with_options(config, options, spawn()?, alternate.transpose()?, services)?;
         if !services.watch(poller.as_raw_fd()) {
             driver.finalize();
             return Err("the host's loop cannot take another file descriptor".into());

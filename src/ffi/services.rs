@@ -22,8 +22,9 @@ pub(super) struct RingSetup {
     /// The reference is weak, so that finalizing the ring closes the poller's descriptors.
     pub poller: Weak<Poller>,
     pub alternate: Option<IpAddr>,
-    /// The number of paths on which the host's nodelist is enforced.
-    pub listed_paths: usize,
+    /// The number of paths for which the host has a nodelist.
+    pub host_links: usize,
+    pub block_unlisted: bool,
 }
 
 /// [`totemiba_host`] after every entry has been checked for NULL.
@@ -162,13 +163,20 @@ impl Host for &'static Services {
 
     fn nodelist(&self, path: usize) -> Vec<Listed> {
         match self.setup.get() {
-            Some(setup) if path < setup.listed_paths => self.nodes(path),
+            Some(setup) if setup.block_unlisted && path < setup.host_links => self.nodes(path),
             _ => Vec::new(),
         }
     }
 
     fn known_nodes(&self) -> Vec<Listed> {
         self.nodes(0)
+    }
+
+    fn known_alternates(&self) -> Vec<Listed> {
+        match self.setup.get() {
+            Some(setup) if setup.host_links > 1 => self.nodes(1),
+            _ => Vec::new(),
+        }
     }
 
     fn token_timeout(&self) -> Duration {

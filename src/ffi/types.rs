@@ -100,7 +100,7 @@ pub struct totemiba_config {
     pub authkey_length: usize,
     /// Whether to ignore nodes that are not in the nodelist, if there is one.
     pub block_unlisted: bool,
-    /// Every `totem.iba_*` key on corosync 3. Older hosts pass none, and a file is read instead.
+    /// Corosync 3's `totem.iba_*` and `totem.ip_dscp`. Older hosts pass none, and a file is read.
     pub settings: *const totemiba_setting,
     pub setting_count: usize,
     /// The host's `continuous_sendmsg_failures`, or NULL if it has none.

@@ -162,3 +162,17 @@ fn a_reload_is_told_what_only_a_restart_changes() {
     new.authkey = [8; 128].into();
     assert_eq!(running.needs_restart(&new), ["the authkey", "iba_mtu"]);
 }
+
+#[test]
+fn doing_without_multicast_needs_a_list_of_nodes() {
+    let no = Options {
+        multicast: Multicast::No,
+        ..Options::default()
+    };
+    for (dialect, list) in [(Dialect::V1, "memberaddr"), (Dialect::V2, "nodelist")] {
+        let host = host(dialect, &[]);
+        assert!(host.check_options(no, 0).unwrap_err().contains(list));
+        assert_eq!(host.check_options(no, 1), Ok(()));
+        assert_eq!(host.check_options(Options::default(), 0), Ok(()));
+    }
+}
