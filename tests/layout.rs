@@ -64,6 +64,7 @@ fn structures() -> Vec<Claim> {
             async_fd, abi_compat
         }
         struct ibv_cq { context, cq_context }
+        struct ibv_device { transport_type }
         struct ibv_grh {}
         struct ibv_mr { lkey }
         struct ibv_port_attr { state, active_mtu, gid_tbl_len, lid, link_layer }
@@ -103,6 +104,7 @@ fn enumerations() -> Vec<Claim> {
         }
         ibv_qp_type { IBV_QPT_UD }
         ibv_send_flags { IBV_SEND_SIGNALED.0, IBV_SEND_SOLICITED.0, IBV_SEND_INLINE.0 }
+        ibv_transport_type { IBV_TRANSPORT_IB, IBV_TRANSPORT_UNSPECIFIED }
         ibv_wc_flags { IBV_WC_GRH.0 }
         ibv_wr_opcode { IBV_WR_SEND }
         rdma_cm_event_type {

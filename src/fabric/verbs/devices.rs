@@ -1,10 +1,11 @@
-//! Keeps librdmacm's list of devices up to date.
+//! The machine's devices: what kind they are, and keeping librdmacm's list of them up to date.
 
 use std::ffi::{CStr, c_int};
 use std::sync::Mutex;
 use std::{ptr, slice};
 
 use rdma_sys as sys;
+use sys::ibv_transport_type::{IBV_TRANSPORT_IB, IBV_TRANSPORT_UNSPECIFIED};
 
 use super::gate::LIBRDMACM;
 use crate::fabric::{Call, Result};
@@ -38,17 +39,11 @@ pub(super) fn rescan() -> Result<()> {
 
 /// Tries to open each device that is not yet in `usable`. Returns the number of devices present.
 fn probe(usable: &mut Vec<(String, c_int)>) -> usize {
-    let (before, mut count) = (std::mem::take(usable), 0);
-    // SAFETY: `count` outlives the call.
-    let list = unsafe { sys::ibv_get_device_list(&mut count) };
-    if list.is_null() {
-        return 0;
-    }
-    let count = usize::try_from(count).unwrap_or(0);
-    // SAFETY: the list holds `count` devices until it is freed. A context
-    // that is opened here is ours alone, and is closed at once.
-    unsafe {
-        for &device in slice::from_raw_parts(list, count) {
+    let (before, list) = (std::mem::take(usable), List::get());
+    for &device in list.devices() {
+        // SAFETY: the list keeps the device alive. A context that is opened here is ours alone,
+        // and is closed at once.
+        unsafe {
             let identity = identify(device);
             if !before.contains(&identity) {
                 let context = sys::ibv_open_device(device);
@@ -59,9 +54,61 @@ fn probe(usable: &mut Vec<(String, c_int)>) -> usize {
             }
             usable.push(identity);
         }
-        sys::ibv_free_device_list(list);
     }
-    count
+    list.devices().len()
+}
+
+/// Whether there are devices, and all are of EFA's kind. The kernel hides those from rdma_cm, so
+/// binding fails as if there were none.
+pub(super) fn are_all_efa() -> bool {
+    let list = List::get();
+    // SAFETY: the list keeps the device alive.
+    let is_efa = |&device: &*mut sys::ibv_device| unsafe {
+        (*device).transport_type == IBV_TRANSPORT_UNSPECIFIED
+    };
+    !list.devices().is_empty() && list.devices().iter().all(is_efa)
+}
+
+/// Whether rdma_cm offers datagrams on the device. InfiniBand's transport includes RoCE.
+///
+/// # Safety
+/// `device` is alive.
+pub(super) unsafe fn has_datagrams(device: *mut sys::ibv_device) -> bool {
+    // SAFETY: the caller's promise.
+    unsafe { (*device).transport_type == IBV_TRANSPORT_IB }
+}
+
+/// The devices that are present. It is empty if libibverbs cannot tell.
+struct List {
+    first: *mut *mut sys::ibv_device,
+    count: usize,
+}
+
+impl List {
+    fn get() -> Self {
+        let mut count = 0;
+        // SAFETY: `count` outlives the call.
+        let first = unsafe { sys::ibv_get_device_list(&mut count) };
+        let count = usize::try_from(count).unwrap_or(0);
+        Self { first, count }
+    }
+
+    fn devices(&self) -> &[*mut sys::ibv_device] {
+        if self.first.is_null() {
+            return &[];
+        }
+        // SAFETY: the list holds `count` devices until it is freed.
+        unsafe { slice::from_raw_parts(self.first, self.count) }
+    }
+}
+
+impl Drop for List {
+    fn drop(&mut self) {
+        if !self.first.is_null() {
+            // SAFETY: the list is ours, and is not used again.
+            unsafe { sys::ibv_free_device_list(self.first) }
+        }
+    }
 }
 
 /// A device's name and kernel index.

@@ -10,6 +10,7 @@ use rdma_sys as sys;
 
 use super::address::Address;
 use super::channel::Channel;
+use super::devices;
 use super::gate::LIBRDMACM;
 use super::handle::{Handle, Zeroed};
 use crate::fabric::{Call, Error, Gid, PortSpace, Result, Tag};
@@ -54,7 +55,12 @@ impl Id {
         // A loopback or wildcard address binds, but to no device.
         let bound = LIBRDMACM.close_during(bind);
         let on_device = bound.and_then(|()| self.context(call).map(drop));
-        on_device.map_err(|error| refine_errno(error, local.ip()))
+        on_device.map_err(|error| match refine_errno(error, local.ip()) {
+            error if error.errno == libc::ENODEV && devices::are_all_efa() => {
+                call.failed(libc::EPROTONOSUPPORT)
+            }
+            error => error,
+        })
     }
 
     pub(super) fn listen(&self) -> Result<()> {

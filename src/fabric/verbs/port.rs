@@ -21,6 +21,10 @@ const CALL: Call = Call::QueryPort;
 
 pub(super) fn query(id: &Id) -> Result<Port> {
     let context = id.context(CALL)?;
+    // SAFETY: an open context keeps its device alive.
+    if !unsafe { devices::has_datagrams((*context).device) } {
+        return Err(CALL.failed(libc::EPROTONOSUPPORT));
+    }
     let port = id.port();
     // The attributes are zeroed, because an old provider fills in only some of them.
     let mut attributes = sys::ibv_port_attr::zeroed();
