@@ -576,6 +576,16 @@ static void lower_net_mtu (const struct glue *glue, void (*mtu_changed) (void *,
 	}
 }
 
+/* A host with the first version of our patch cannot remove a key, so it gets none for peers. */
+static void update_peer_stats (void *ring)
+{
+#ifdef TOTEMIBA_HOST_HAS_STATS_DEL
+	totemiba_ring_peer_stats_update (ring, stats_iba_add, stats_iba_del);
+#else
+	(void)ring;
+#endif
+}
+
 int totemiba_initialize (
 	qb_loop_t *loop,
 	void **iba_context,
@@ -633,6 +643,7 @@ int totemiba_initialize (
 	for (i = 0; (stat_name = totemiba_ring_stat_name (ring, i)) != NULL; i++) {
 		stats_iba_add (stat_name);
 	}
+	update_peer_stats (ring);
 	return (0);
 }
 
@@ -685,7 +696,11 @@ int totemiba_reload_check (const struct totem_config *totem_config, icmap_map_t 
 /* The nodelist and the timeouts are read from the host when they are needed. */
 int totemiba_reconfigure (void *iba_context, struct totem_config *totem_config)
 {
-	return (iba_context != NULL && totem_config != NULL ? 0 : -1);
+	if (iba_context == NULL || totem_config == NULL) {
+		return (-1);
+	}
+	update_peer_stats (iba_context);
+	return (0);
 }
 
 int totemiba_ifaces_get (void *iba_context, char ***status, unsigned int *iface_count)
@@ -747,7 +762,10 @@ int totemiba_nodestatus_get (
 			continue;
 		}
 		link->enabled = 1;
-		link->mtu = totemiba_ring_port_mtu (iba_context, i);
+		link->mtu = totemiba_ring_datagram_limit (iba_context, nodeid, i);
+		if (link->mtu == 0) {
+			link->mtu = totemiba_ring_port_mtu (iba_context, i);
+		}
 		/* totemsrp has filled in reachable from the membership. */
 		link->connected = node_status->reachable &&
 			totemiba_ring_reaches (iba_context, nodeid, i);

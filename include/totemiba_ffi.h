@@ -274,10 +274,15 @@ unsigned int totemiba_ring_net_mtu(void *context);
 unsigned int totemiba_ring_port_mtu(void *context, unsigned int path);
 
 /**
- * Whether a path works, in both directions, between this node and a listed one. With one path
- * nothing is probed, and only the local port's state counts.
+ * Whether a path works between this node and a listed one. For this node's own id, only the local
+ * port's state counts.
  */
 bool totemiba_ring_reaches(void *context, unsigned int nodeid, unsigned int path);
+
+/**
+ * The largest datagram that gets to a node on a path, or 0 if that is not known.
+ */
+unsigned int totemiba_ring_datagram_limit(void *context, unsigned int nodeid, unsigned int path);
 
 /**
  * Returns 0 if frames are protected as asked, and otherwise logs why not and returns -1.
@@ -301,6 +306,15 @@ int totemiba_ring_target_node(void *context, unsigned int nodeid);
  * freed. Each ring's list is fixed.
  */
 const char *totemiba_ring_stat_name(void *context, unsigned int index);
+
+/**
+ * Calls `add` with the name of each statistic, such as `node2.link0.reachable`, of each peer that
+ * the nodelist has gained since the last call, and `remove` for each that it has lost. A name lasts
+ * only for its callback, which may read the statistic. Does nothing if either callback is NULL.
+ */
+void totemiba_ring_peer_stats_update(void *context,
+                                     void (*add)(const char *name),
+                                     void (*remove)(const char *name));
 
 /**
  * Reads a statistic. Returns -1, and leaves `value` alone, if there is none of that name.

@@ -159,6 +159,7 @@ TEST(ring_functions_refuse_a_null_context)
 	assert_int_equal(totemiba_ring_port_mtu(NULL, 0), 0);
 	assert_int_equal(totemiba_ring_crypto_set(NULL, false), -1);
 	assert_false(totemiba_ring_reaches(NULL, 2, 0));
+	assert_int_equal(totemiba_ring_datagram_limit(NULL, 2, 0), 0);
 	assert_null(totemiba_ring_stat_name(NULL, 0));
 	assert_int_equal(totemiba_ring_stat(NULL, "migrations", &(uint64_t){ 0 }), -1);
 	totemiba_ring_stats_clear(NULL);
@@ -237,6 +238,7 @@ TEST(an_open_ring_answers_for_itself)
 	assert_int_equal(totemiba_ring_port_mtu(ring, UINT_MAX), 0);
 	assert_false(totemiba_ring_reaches(ring, NODE_ID, 0));
 	assert_false(totemiba_ring_reaches(ring, NODE_ID, UINT_MAX));
+	assert_int_equal(totemiba_ring_datagram_limit(ring, NODE_ID, UINT_MAX), 0);
 	assert_int_equal(totemiba_ring_crypto_set(ring, false), 0);
 	assert_int_equal(totemiba_ring_crypto_set(ring, true), -1);
 	close_ring(ring);

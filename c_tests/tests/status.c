@@ -145,6 +145,59 @@ TEST(statistics_are_listed_counted_and_cleared)
 	assert_int_equal(untouched, 7);
 }
 
+static void *watched_ring;
+static char changes[1024];
+
+/* Corosync reads a key while it adds or removes it, if a client tracks the key. */
+static void note_change(const char *sign, const char *name)
+{
+	size_t used = strlen(changes);
+
+	assert_int_equal(statistic(watched_ring, name), 0);
+	if (strstr(name, ".datagram_limit") != NULL)
+		snprintf(changes + used, sizeof(changes) - used, "%s%s ", sign, name);
+}
+
+static void note_added(const char *name)
+{
+	note_change("+", name);
+}
+
+static void note_removed(const char *name)
+{
+	note_change("-", name);
+}
+
+static const char *peer_changes(void)
+{
+	changes[0] = '\0';
+	totemiba_ring_peer_stats_update(watched_ring, note_added, note_removed);
+	return changes;
+}
+
+TEST(the_peers_statistics_follow_the_nodelist)
+{
+	struct node *node = node_without_device();
+	struct totem_interface *interface = &node->interfaces[0];
+	uint64_t value;
+
+	watched_ring = node->rings[0];
+	interface->member_list[0] = address_parse(NOWHERE, 1);
+	interface->member_list[1] = address_parse(NOWHERE_PEER, 2);
+	interface->member_count = 2;
+	totemiba_ring_peer_stats_update(NULL, note_added, note_removed);
+	totemiba_ring_peer_stats_update(watched_ring, note_added, NULL);
+	assert_string_equal(peer_changes(), "+node2.link0.datagram_limit ");
+	assert_string_equal(peer_changes(), "");
+
+	interface->member_list[1].nodeid = 3;
+	assert_string_equal(peer_changes(),
+			    "-node2.link0.datagram_limit +node3.link0.datagram_limit ");
+	assert_int_equal(statistic(watched_ring, "node3.reachable"), 0);
+	assert_int_equal(totemiba_ring_stat(watched_ring, "node2.reachable", &value), -1);
+	assert_int_equal(totemiba_ring_stat(watched_ring, "node3.link1.reachable", &value), -1);
+}
+
 int test_status(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -153,6 +206,7 @@ int test_status(void)
 		CASE(a_start_removes_a_dead_daemons_socket_and_no_living_ones),
 		CASE(a_ring_runs_without_its_socket),
 		CASE(statistics_are_listed_counted_and_cleared),
+		CASE(the_peers_statistics_follow_the_nodelist),
 	};
 
 	return cmocka_run_group_tests_name("status", tests, NULL, NULL);

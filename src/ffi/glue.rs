@@ -71,18 +71,38 @@ pub unsafe extern "C" fn totemiba_ring_port_mtu(context: *mut c_void, path: c_ui
         .map_or(0, Into::into)
 }
 
-/// Whether a path works, in both directions, between this node and a listed one. With one path
-/// nothing is probed, and only the local port's state counts.
+/// Whether a path works between this node and a listed one. For this node's own id, only the local
+/// port's state counts.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn totemiba_ring_reaches(
     context: *mut c_void,
     nodeid: c_uint,
     path: c_uint,
 ) -> bool {
-    let paths = |ring: &Instance| Some(ring.driver.paths_to(ring.node_address(nodeid)?));
+    let path = path as usize;
+    let reaches = |ring: &Instance| match ring.reporter.route(&ring.driver, nodeid, path) {
+        Some(route) => route.carrier.is_some(),
+        None => ring
+            .node_address(nodeid)
+            .is_some_and(|node| path < PATHS && ring.driver.paths_to(node).contains(path)),
+    };
     // SAFETY: the caller's promise.
-    let paths = unsafe { with_instance(context, None, paths) };
-    paths.is_some_and(|paths| (path as usize) < PATHS && paths.contains(path as usize))
+    unsafe { with_instance(context, false, reaches) }
+}
+
+/// The largest datagram that gets to a node on a path, or 0 if that is not known.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn totemiba_ring_datagram_limit(
+    context: *mut c_void,
+    nodeid: c_uint,
+    path: c_uint,
+) -> c_uint {
+    let limit = |ring: &Instance| {
+        let route = ring.reporter.route(&ring.driver, nodeid, path as usize)?;
+        route.datagram_limit
+    };
+    // SAFETY: the caller's promise.
+    unsafe { with_instance(context, None, limit) }.map_or(0, Into::into)
 }
 
 /// Returns 0 if frames are protected as asked, and otherwise logs why not and returns -1.
@@ -125,6 +145,27 @@ pub unsafe extern "C" fn totemiba_ring_stat_name(
     let name = |ring: &'static Instance| ring.reporter.statistic_name(&ring.driver, index as usize);
     // SAFETY: the caller's promise.
     unsafe { with_instance(context, None, name) }.map_or(ptr::null(), CStr::as_ptr)
+}
+
+/// Calls `add` with the name of each statistic, such as `node2.link0.reachable`, of each peer that
+/// the nodelist has gained since the last call, and `remove` for each that it has lost. A name lasts
+/// only for its callback, which may read the statistic. Does nothing if either callback is NULL.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn totemiba_ring_peer_stats_update(
+    context: *mut c_void,
+    add: Option<unsafe extern "C" fn(name: *const c_char)>,
+    remove: Option<unsafe extern "C" fn(name: *const c_char)>,
+) {
+    let (Some(add), Some(remove)) = (add, remove) else {
+        return;
+    };
+    let tell = |name: &CStr, exists| {
+        let callback = if exists { add } else { remove };
+        // SAFETY: the caller's promise; the name outlives the call.
+        unsafe { callback(name.as_ptr()) }
+    };
+    // SAFETY: the caller's promise.
+    unsafe { with_instance(context, (), |ring| ring.announce_peer_statistics(tell)) }
 }
 
 /// Reads a statistic. Returns -1, and leaves `value` alone, if there is none of that name.

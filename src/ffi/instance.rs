@@ -132,6 +132,7 @@ impl Instance {
             host_major: host.host_major,
             ring_number: config.ring_number,
             protection: config.protection,
+            multicast: options.multicast,
             link_mode: alternate.map(|alternate| alternate.failover.mode),
             ports: [config.port].into_iter().chain(second_port).collect(),
         };
@@ -205,6 +206,17 @@ impl Instance {
         }
         let mut nodes = self.services().nodes(0).into_iter();
         Some(nodes.find(|node| node.node_id == nodeid)?.address)
+    }
+
+    /// Tells of the peers' statistics that the nodelist has added or removed since the last call.
+    pub fn announce_peer_statistics(&self, tell: impl Fn(&CStr, bool)) {
+        let own = self.address().map(|own| own.nodeid);
+        let nodes = self.services().nodes(0).into_iter();
+        // The member list of corosync 1.4 has no node ids.
+        let peers = nodes
+            .map(|node| node.node_id)
+            .filter(|&id| id != 0 && Some(id) != own);
+        self.reporter.peers.announce(peers.collect(), tell);
     }
 
     pub fn set_target_node(&self, nodeid: u32) -> bool {

@@ -7,6 +7,7 @@ mod configure;
 mod glue;
 mod instance;
 mod panic;
+mod peer_view;
 mod reporter;
 mod services;
 mod startup;

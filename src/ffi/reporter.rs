@@ -3,17 +3,19 @@
 use std::ffi::{CStr, CString};
 use std::sync::{Mutex, OnceLock};
 
+use super::peer_view::PeerView;
 use super::services::Services;
 use super::status_socket::StatusSocket;
 use super::worker::WorkerThread;
 use crate::fabric::verbs::Poller;
 use crate::os::thread::lock;
-use crate::report::{self, Profile, Statistic};
-use crate::ring::{Driver, Host, Level};
+use crate::report::{self, PeerStatus, Profile, Statistic};
+use crate::ring::{Driver, Host, Level, RouteStatus};
 
 type Ring = Driver<WorkerThread, &'static Services>;
 
 pub(super) struct Reporter {
+    pub peers: PeerView,
     profile: Profile,
     socket: Mutex<Option<StatusSocket>>,
     statistic_names: OnceLock<Vec<CString>>,
@@ -33,6 +35,7 @@ impl Reporter {
             services.log(Level::Warning, &text);
         });
         Self {
+            peers: PeerView::new(profile.ports.len()),
             profile,
             socket: Mutex::new(socket.ok()),
             statistic_names: OnceLock::new(),
@@ -62,6 +65,10 @@ impl Reporter {
     }
 
     pub fn statistic(&self, ring: &Ring, name: &CStr) -> Option<u64> {
+        let (now, fetch) = (ring.host().now(), || self.fetch_peers(ring));
+        if let Some(value) = self.peers.statistic(name.to_str().ok()?, now, fetch) {
+            return Some(value);
+        }
         let mut all = self.statistics(ring).into_iter().enumerate();
         let (index, found) = all.find(|(_, each)| each.name.as_bytes() == name.to_bytes())?;
         let cleared_at = lock(&self.cleared_at).get(index).copied();
@@ -72,6 +79,17 @@ impl Reporter {
     pub fn clear_statistics(&self, ring: &Ring) {
         let all = self.statistics(ring);
         *lock(&self.cleared_at) = all.iter().map(|each| each.value).collect();
+    }
+
+    pub fn route(&self, ring: &Ring, node_id: u32, path: usize) -> Option<RouteStatus> {
+        let (now, fetch) = (ring.host().now(), || self.fetch_peers(ring));
+        let peer = self.peers.peer(node_id, now, fetch)?;
+        peer.routes.get(path).copied()
+    }
+
+    fn fetch_peers(&self, ring: &Ring) -> Vec<PeerStatus> {
+        ring.report(&self.profile)
+            .map_or(Vec::new(), |report| report.peers)
     }
 
     fn statistics(&self, ring: &Ring) -> Vec<Statistic> {

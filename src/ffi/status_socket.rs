@@ -7,10 +7,11 @@ use std::fs::{self, DirBuilder, Permissions};
 use std::io::{self, ErrorKind};
 use std::os::fd::AsFd;
 use std::os::unix::fs::{DirBuilderExt, FileTypeExt, PermissionsExt};
-use std::os::unix::net::{UnixDatagram, UnixListener};
+use std::os::unix::net::{UnixDatagram, UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
 use std::process;
 
+use rustix::net::sockopt::{set_socket_send_buffer_size, set_socket_send_buffer_size_force};
 use rustix::net::{SendFlags, send};
 
 use crate::fabric::verbs::Poller;
@@ -63,12 +64,7 @@ impl StatusSocket {
             } else {
                 REFUSAL
             };
-            // A failed send harms only that client.
-            _ = send(
-                &client,
-                answer.as_bytes(),
-                SendFlags::DONTWAIT | SendFlags::NOSIGNAL,
-            );
+            write_at_once(&client, answer);
         }
         poller.announce_clients();
     }
@@ -79,6 +75,16 @@ impl Drop for StatusSocket {
         // If removal fails, the next start removes the stale socket.
         let _ = fs::remove_file(&self.path);
     }
+}
+
+/// Writes without waiting. The usual buffer is too small for the largest ring's report. The kernel
+/// doubles the size that it is given, and forcing one above `wmem_max` needs `CAP_NET_ADMIN`.
+fn write_at_once(client: &UnixStream, answer: &str) {
+    // A failure harms only that client.
+    _ = set_socket_send_buffer_size_force(client, answer.len())
+        .or_else(|_| set_socket_send_buffer_size(client, answer.len()));
+    let flags = SendFlags::DONTWAIT | SendFlags::NOSIGNAL;
+    _ = send(client, answer.as_bytes(), flags);
 }
 
 /// Removes the sockets of daemons that were killed. A datagram connect to a live stream socket
@@ -96,4 +102,37 @@ fn remove_stale_sockets(directory: &Path) -> io::Result<()> {
         }
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+    use crate::report::{PeerStatus, samples};
+    use crate::ring::{Reach, RouteStatus};
+    use crate::wire::totem::NODES_MAX;
+
+    #[test]
+    fn the_longest_report_arrives_whole_though_nobody_reads_yet() {
+        let (address, usual) = ([0xfd77_u16; 8].into(), samples::relayed_peer());
+        let route = RouteStatus {
+            address: Some(address),
+            round_trip: Some(Duration::from_secs(10)),
+            ..usual.routes[0]
+        };
+        let peer = PeerStatus {
+            address,
+            node_id: Some(u32::MAX),
+            reach: Reach::Relayed(address),
+            routes: vec![route; 2],
+            ..usual
+        };
+        // The padding stands for the paths.
+        let report = samples::json(vec![peer; NODES_MAX]) + &" ".repeat(8192);
+        let (daemon, tool) = UnixStream::pair().unwrap();
+        write_at_once(&daemon, &report);
+        drop(daemon);
+        assert_eq!(io::read_to_string(tool).unwrap().len(), report.len());
+    }
 }

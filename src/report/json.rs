@@ -2,6 +2,7 @@
 
 use std::fmt::{Display, Write};
 
+use super::peer::{Carrier, PeerStatus, Reach, RouteStatus};
 use super::snapshot::{Report, counters, drops};
 use super::status::{Link, PathState, Status};
 use crate::config::LinkMode;
@@ -18,7 +19,8 @@ impl Report<'_> {
         });
         let cut_off = self.paths.iter().any(|path| path.cut_off);
         let paths = self.paths.iter().enumerate();
-        let paths: Vec<_> = paths.map(|(index, path)| self.path(index, path)).collect();
+        let paths = array(paths.map(|(index, path)| self.path(index, path)));
+        let peers = array(self.peers.iter().map(|peer| self.peer(peer)));
         object([
             ("pid", std::process::id().to_string()),
             ("ring", profile.ring_number.to_string()),
@@ -31,7 +33,9 @@ impl Report<'_> {
             ("migrations", self.migrations().to_string()),
             ("multicast_failures", self.multicast_failures.to_string()),
             ("cut_off", cut_off.to_string()),
-            ("paths", format!("[{}]", paths.join(","))),
+            ("multicast", text(profile.multicast.name())),
+            ("paths", paths),
+            ("peers", peers),
         ])
     }
 
@@ -41,7 +45,9 @@ impl Report<'_> {
             LinkLayer::InfiniBand => "infiniband",
             LinkLayer::Ethernet => "ethernet",
         });
+        let carriage = self.carriage[index];
         let state = match path.link {
+            _ if carriage.is_unicast_only && path.port_mtu().is_some() => "unicast",
             Link::Down => "down",
             Link::Joining => "joining",
             Link::Rejoining => "rejoining",
@@ -71,6 +77,7 @@ impl Report<'_> {
             ("mtu", or_null(path.port_mtu())),
             ("state", text(state)),
             ("state_seconds", self.age(path.link_since)),
+            ("unicast_data", carriage.has_unicast_data.to_string()),
             ("active", self.is_active(index).to_string()),
             ("failover", or_null(failover)),
             ("last_error", or_null(last_error)),
@@ -78,6 +85,45 @@ impl Report<'_> {
         ];
         let counters = counters(path).map(|(name, value)| (name, value.to_string()));
         object(fields.into_iter().chain(counters))
+    }
+
+    fn peer(&self, peer: &PeerStatus) -> String {
+        let (state, relay) = match peer.reach {
+            Reach::Direct => ("reachable", None),
+            Reach::Relayed(relay) => ("relayed", Some(relay)),
+            Reach::Unreachable => ("unreachable", None),
+        };
+        let routes = peer.routes.iter().enumerate();
+        let routes = array(routes.map(|(index, route)| self.route(index, route)));
+        object([
+            ("address", text(peer.address)),
+            ("nodeid", or_null(peer.node_id)),
+            ("listed", peer.is_listed.to_string()),
+            ("member", peer.is_member.to_string()),
+            ("state", text(state)),
+            ("relay", or_null(relay.map(text))),
+            ("running", or_null(peer.is_running)),
+            ("paths", routes),
+        ])
+    }
+
+    fn route(&self, index: usize, route: &RouteStatus) -> String {
+        let carrier = route.carrier.map(|carrier| match carrier {
+            Carrier::Multicast => "multicast",
+            Carrier::Unicast => "unicast",
+        });
+        let round_trip = route.round_trip;
+        let round_trip = round_trip.map(|it| format!("{}.{:06}", it.as_secs(), it.subsec_micros()));
+        let last_heard = route.last_heard.map(|at| self.age(at));
+        object([
+            ("path", index.to_string()),
+            ("address", or_null(route.address.map(text))),
+            ("reachable", carrier.is_some().to_string()),
+            ("carrier", or_null(carrier.map(text))),
+            ("datagram_limit", or_null(route.datagram_limit)),
+            ("round_trip_seconds", or_null(round_trip)),
+            ("last_heard_seconds", or_null(last_heard)),
+        ])
     }
 
     fn age(&self, since: Time) -> String {
@@ -93,6 +139,10 @@ fn object(fields: impl IntoIterator<Item = (&'static str, impl Display)>) -> Str
         .map(|(name, value)| format!("\"{name}\":{value}"))
         .collect();
     format!("{{{}}}", fields.join(","))
+}
+
+fn array(items: impl Iterator<Item = String>) -> String {
+    format!("[{}]", items.collect::<Vec<_>>().join(","))
 }
 
 fn or_null(value: Option<impl Display>) -> String {
@@ -113,6 +163,22 @@ fn text(value: impl Display) -> String {
 
 #[cfg(test)]
 mod tests {
+    use super::super::samples::{self, relayed_peer};
+
+    #[test]
+    fn a_peer_has_every_field_whether_or_not_it_is_known() {
+        let expected = concat!(
+            r#""peers":[{"address":"192.0.2.2","nodeid":2,"listed":true,"member":false,"#,
+            r#""state":"relayed","relay":"192.0.2.3","running":null,"paths":["#,
+            r#"{"path":0,"address":"192.0.2.2","reachable":true,"carrier":"unicast","#,
+            r#""datagram_limit":2048,"round_trip_seconds":0.000042,"last_heard_seconds":1.500},"#,
+            r#"{"path":1,"address":null,"reachable":false,"carrier":null,"#,
+            r#""datagram_limit":null,"round_trip_seconds":null,"last_heard_seconds":null}]}]}"#,
+        );
+        let json = samples::json(vec![relayed_peer()]);
+        assert!(json.ends_with(expected), "{json}");
+    }
+
     #[test]
     fn any_text_stays_one_json_string_on_one_line() {
         assert_eq!(super::text("a\"b\\c\n\0é"), r#""a\"b\\c\u000a\u0000é""#);

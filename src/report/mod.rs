@@ -5,6 +5,9 @@ mod json;
 mod limiter;
 pub(crate) mod notice;
 pub(crate) mod peer;
+pub(crate) mod peer_statistics;
+#[cfg(test)]
+pub(crate) mod samples;
 mod snapshot;
 pub(crate) mod status;
 

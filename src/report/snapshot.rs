@@ -4,7 +4,7 @@
 
 use super::peer::{Carriage, PeerStatus};
 use super::status::{DropCause, FailoverStatus, PathState, Status};
-use crate::config::LinkMode;
+use crate::config::{LinkMode, Multicast};
 use crate::time::Time;
 use crate::wire::seal::Protection;
 
@@ -13,6 +13,7 @@ pub(crate) struct Profile {
     pub host_major: u32,
     pub ring_number: u8,
     pub protection: Protection,
+    pub multicast: Multicast,
     /// `None` with one path.
     pub link_mode: Option<LinkMode>,
     /// Each path's `mcastport`.
