@@ -1,5 +1,6 @@
 //! `totemiba-ctl status`: what the running daemons' rings report.
 
+mod peer;
 mod prometheus;
 mod ring;
 mod sockets;

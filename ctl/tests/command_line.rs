@@ -93,6 +93,119 @@ fn health_follows_from_the_paths() {
     }
 }
 
+/// A peer's `state`, `running` and `last_heard_seconds`.
+type Peer = (&'static str, Option<bool>, Option<f64>);
+
+/// A ring with one sound path, and with peers 2 and up in these states.
+fn with_peers(peers: &[Peer]) -> Value {
+    let mut ring: Value = serde_json::from_str(RING).unwrap();
+    let mut path = ring["paths"][1].take();
+    (path["path"], path["failover"], path["unicast_data"]) = (0.into(), Value::Null, true.into());
+    let peer = |(nodeid, &(state, running, heard)): (u32, _)| {
+        let (address, reached) = (format!("192.0.2.{nodeid}"), state == "reachable");
+        json!({
+            "address": address, "nodeid": nodeid, "listed": true, "member": state != "unreachable",
+            "state": state, "relay": (state == "relayed").then_some("192.0.2.2"),
+            "running": running, "from_a_later_release": true,
+            "paths": [{
+                "path": 0, "address": address, "reachable": reached,
+                "carrier": reached.then_some("unicast"), "datagram_limit": reached.then_some(2048),
+                "round_trip_seconds": reached.then_some(0.000042), "last_heard_seconds": heard,
+                "from_a_later_release": true,
+            }],
+        })
+    };
+    ring["paths"] = json!([path]);
+    ring["peers"] = (2..).zip(peers).map(peer).collect();
+    ring["multicast"] = "auto".into();
+    ring
+}
+
+const REACHED: Peer = ("reachable", Some(true), Some(0.25));
+const RELAYED: Peer = ("relayed", Some(true), Some(9.0));
+const CUT_OFF: Peer = ("unreachable", Some(true), Some(9.0));
+const STOPPED: Peer = ("unreachable", Some(false), Some(9.0));
+const SILENT: Peer = ("unreachable", None, Some(75.0));
+const NEVER_SEEN: Peer = ("unreachable", None, None);
+
+/// Also checks that the tool passes on the whole report.
+fn assert_health(name: &str, mut ring: Value, health: &str) {
+    let (code, json) = RunDirectory::with(name, &[&ring.to_string()]).json(&["status"]);
+    ring["health"] = health.into();
+    assert_eq!(
+        (code, &json["rings"][0]),
+        (i32::from(health != "ok"), &ring)
+    );
+}
+
+#[test]
+fn only_a_peer_that_should_be_reached_degrades_the_ring() {
+    for (peers, health) in [
+        (&[][..], "ok"),
+        (&[REACHED, STOPPED, SILENT, NEVER_SEEN], "ok"),
+        (&[STOPPED, NEVER_SEEN], "ok"),
+        (&[REACHED, RELAYED], "degraded"),
+        (&[REACHED, CUT_OFF], "degraded"),
+        (&[STOPPED, SILENT], "degraded"),
+    ] {
+        assert_health("peers", with_peers(peers), health);
+    }
+}
+
+#[test]
+fn a_path_without_its_group_can_still_carry_data_by_unicast() {
+    for (state, unicast_data, health) in [
+        ("unicast", true, "ok"),
+        ("joining", true, "degraded"),
+        ("joining", false, "down"),
+    ] {
+        let mut ring = with_peers(&[REACHED]);
+        ring["paths"][0]["state"] = state.into();
+        ring["paths"][0]["unicast_data"] = unicast_data.into();
+        assert_health("unicast", ring, health);
+    }
+}
+
+#[test]
+fn text_and_prometheus_show_each_peer() {
+    let ring = with_peers(&[REACHED, RELAYED, CUT_OFF, STOPPED, SILENT, NEVER_SEEN]).to_string();
+    let (_, text) = RunDirectory::with("peer-text", &[&ring]).run(&["status"]);
+    let lines = [
+        "  multicast   auto",
+        "  peers       2 of 6 reachable",
+        "  relayed     node 3 at 192.0.2.3, through 192.0.2.2",
+        "  unreachable node 4 at 192.0.2.4, which is running",
+        "  unreachable node 5 at 192.0.2.5, which has stopped",
+        "  unreachable node 6 at 192.0.2.6, which has fallen silent",
+        "  unreachable node 7 at 192.0.2.7, which is not known to be running",
+        "node 2 at 192.0.2.2: reachable, member",
+        "  path 0      192.0.2.2 by unicast, limit 2048 bytes, round trip 42 us, heard 0s ago",
+        "node 6 at 192.0.2.6: unreachable, not a member",
+        "  path 0      192.0.2.6 not reached, heard 1m 15s ago",
+    ];
+    assert_has_lines(&text, &lines);
+
+    let (_, text) = RunDirectory::with("peer-metrics", &[&ring]).run(&["status", "--prometheus"]);
+    let text = text.replace(r#"group="239.1.1.2",ring="0","#, "");
+    let lines = [
+        r#"totemiba_path_unicast_data{path="0"} 1"#,
+        r#"totemiba_peer_info{peer="192.0.2.2",nodeid="2"} 1"#,
+        r#"totemiba_peer_reachable{peer="192.0.2.3"} 1"#,
+        r#"totemiba_peer_relayed{peer="192.0.2.3"} 1"#,
+        r#"totemiba_peer_reachable{peer="192.0.2.4"} 0"#,
+        r#"totemiba_peer_listed{peer="192.0.2.4"} 1"#,
+        r#"totemiba_peer_member{peer="192.0.2.4"} 0"#,
+        r#"totemiba_peer_running{peer="192.0.2.5"} 0"#,
+        r#"totemiba_peer_path_reachable{peer="192.0.2.3",path="0"} 0"#,
+        r#"totemiba_peer_path_unicast{peer="192.0.2.2",path="0"} 1"#,
+        r#"totemiba_peer_path_datagram_limit_bytes{peer="192.0.2.2",path="0"} 2048"#,
+        r#"totemiba_peer_path_round_trip_seconds{peer="192.0.2.2",path="0"} 0.000042"#,
+        r#"totemiba_peer_path_last_heard_seconds{peer="192.0.2.6",path="0"} 75"#,
+    ];
+    assert_has_lines(&text, &lines);
+    assert!(!text.contains(r#"running{peer="192.0.2.6"}"#), "{text}");
+}
+
 #[test]
 fn text_tells_what_is_wrong_and_since_when() {
     let (_, text) = RunDirectory::with("text", &[RING]).run(&["status"]);

@@ -1,10 +1,12 @@
 //! The status in Prometheus's text format. Dashboards rely on these names and labels.
 
 use super::Results;
+use super::peer::{Peer, Route};
 use super::ring::{Health, Path, Ring};
 
 /// Each series' extra labels, and its value.
-type Samples = Vec<(Vec<(&'static str, String)>, f64)>;
+type Samples = Vec<(Labels, f64)>;
+type Labels = Vec<(&'static str, String)>;
 type Metric<T> = (&'static str, &'static str, fn(&T) -> Samples);
 
 const RING_METRICS: [Metric<Ring>; 7] = [
@@ -16,7 +18,7 @@ const RING_METRICS: [Metric<Ring>; 7] = [
         ];
         vec![(labels, 1.0)]
     }),
-    ("healthy", "Whether every path is sound.", |ring| {
+    ("healthy", "Whether the ring's health is ok.", |ring| {
         flag(ring.health == Health::Ok)
     }),
     ("usable", "Whether some path can carry the ring.", |ring| {
@@ -44,7 +46,7 @@ const RING_METRICS: [Metric<Ring>; 7] = [
     ),
 ];
 
-const PATH_METRICS: [Metric<Path>; 13] = [
+const PATH_METRICS: [Metric<Path>; 14] = [
     ("path_info", "The path's address and port.", |path| {
         let labels = vec![
             ("address", or_empty(path.address)),
@@ -57,6 +59,11 @@ const PATH_METRICS: [Metric<Path>; 13] = [
         "path_joined",
         "Whether the path is in its multicast group.",
         |path| flag(path.state == "joined"),
+    ),
+    (
+        "path_unicast_data",
+        "Whether the path can send data by unicast.",
+        |path| path.unicast_data.map_or(Vec::new(), flag),
     ),
     (
         "path_state_seconds",
@@ -118,33 +125,108 @@ const PATH_METRICS: [Metric<Path>; 13] = [
     }),
 ];
 
+const PEER_METRICS: [Metric<Peer>; 6] = [
+    ("peer_info", "The peer's node id.", |peer| {
+        vec![(vec![("nodeid", or_empty(peer.nodeid))], 1.0)]
+    }),
+    (
+        "peer_listed",
+        "Whether the peer is in the nodelist.",
+        |peer| flag(peer.listed),
+    ),
+    ("peer_member", "Whether the peer is in the ring.", |peer| {
+        flag(peer.member)
+    }),
+    (
+        "peer_reachable",
+        "Whether the peer is reached, even by a relay.",
+        |peer| flag(!peer.is_unreachable()),
+    ),
+    (
+        "peer_relayed",
+        "Whether the peer is reached only by a relay.",
+        |peer| flag(peer.is_relayed()),
+    ),
+    (
+        "peer_running",
+        "Whether corosync runs there, if that is known.",
+        |peer| peer.running.map_or(Vec::new(), flag),
+    ),
+];
+
+const ROUTE_METRICS: [Metric<Route>; 5] = [
+    (
+        "peer_path_reachable",
+        "Whether data gets to the peer on the path.",
+        |route| flag(route.reachable),
+    ),
+    (
+        "peer_path_unicast",
+        "Whether data gets there by unicast.",
+        |route| flag(route.carrier.as_deref() == Some("unicast")),
+    ),
+    (
+        "peer_path_datagram_limit_bytes",
+        "The largest datagram that gets there.",
+        |route| {
+            route
+                .datagram_limit
+                .map_or(Vec::new(), |limit| count(limit.into()))
+        },
+    ),
+    (
+        "peer_path_round_trip_seconds",
+        "The round trip to the peer.",
+        |route| route.round_trip_seconds.map_or(Vec::new(), one),
+    ),
+    (
+        "peer_path_last_heard_seconds",
+        "Time since the peer was last heard.",
+        |route| route.last_heard_seconds.map_or(Vec::new(), one),
+    ),
+];
+
 pub fn render(results: &Results) -> String {
     let (rings, unanswered) = (results.rings.len() as u64, results.unanswered.len() as u64);
     let mut text = family("rings", "Rings that answered.", count(rings));
     text += &family("rings_unanswered", "Rings that did not.", count(unanswered));
-    for (name, help, samples) in RING_METRICS {
-        let of_ring = |ring| labelled(ring, None, samples(ring));
-        text += &family(name, help, results.rings.iter().flat_map(of_ring).collect());
+    let (mut rings, mut paths, mut peers, mut routes) = (vec![], vec![], vec![], vec![]);
+    for ring in &results.rings {
+        // The group identifies a daemon, as a pid would change at every restart.
+        let group = or_empty(ring.paths.first().map(|first| first.mcastaddr));
+        let of_ring = vec![("group", group), ("ring", ring.ring.to_string())];
+        for path in &ring.paths {
+            paths.push((with(&of_ring, "path", path.path), path));
+        }
+        for peer in ring.peers() {
+            let of_peer = with(&of_ring, "peer", peer.address);
+            for route in &peer.paths {
+                routes.push((with(&of_peer, "path", route.path), route));
+            }
+            peers.push((of_peer, peer));
+        }
+        rings.push((of_ring, ring));
     }
-    for (name, help, samples) in PATH_METRICS {
-        let all = results.rings.iter().flat_map(|ring| {
-            let of_path = move |path| labelled(ring, Some(path), samples(path));
-            ring.paths.iter().flat_map(of_path)
-        });
-        text += &family(name, help, all.collect());
-    }
-    text
+    text += &families(&RING_METRICS, &rings);
+    text += &families(&PATH_METRICS, &paths);
+    text += &families(&PEER_METRICS, &peers);
+    text + &families(&ROUTE_METRICS, &routes)
 }
 
-/// Labels the samples. The group identifies a daemon, as a pid would change at every restart.
-fn labelled(ring: &Ring, path: Option<&Path>, mut samples: Samples) -> Samples {
-    let group = or_empty(ring.paths.first().map(|first| first.mcastaddr));
-    let mut own = vec![("group", group), ("ring", ring.ring.to_string())];
-    own.extend(path.map(|path| ("path", path.path.to_string())));
-    for (labels, _) in &mut samples {
-        labels.splice(..0, own.clone());
-    }
-    samples
+fn with(labels: &Labels, name: &'static str, value: impl ToString) -> Labels {
+    [&labels[..], &[(name, value.to_string())]].concat()
+}
+
+/// Each metric for all subjects, with a subject's labels before those of its samples.
+fn families<T>(metrics: &[Metric<T>], subjects: &[(Labels, &T)]) -> String {
+    let of_metric = |&(name, help, samples): &Metric<T>| {
+        let all = subjects.iter().flat_map(|(own, subject)| {
+            let labelled = |(extra, value)| ([own.clone(), extra].concat(), value);
+            samples(subject).into_iter().map(labelled)
+        });
+        family(name, help, all.collect())
+    };
+    metrics.iter().map(of_metric).collect()
 }
 
 fn family(name: &str, help: &str, samples: Samples) -> String {

@@ -1,11 +1,14 @@
 //! A ring's report. The daemon has its own copy of the library, which may be a later one, so
-//! states are left as text and unknown fields are passed on.
+//! states are left as text and unknown fields are passed on. Fields that the first release lacks
+//! are passed on only if they are there.
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
+
+use super::peer::{self, Peer};
 
 #[derive(Deserialize, Serialize)]
 pub struct Ring {
@@ -22,7 +25,11 @@ pub struct Ring {
     pub migrations: u64,
     pub multicast_failures: u64,
     pub cut_off: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub multicast: Option<String>,
     pub paths: Vec<Path>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    peers: Option<Vec<Peer>>,
     #[serde(flatten)]
     later: Map<String, Value>,
 }
@@ -39,6 +46,8 @@ pub struct Path {
     pub mtu: Option<u16>,
     pub state: String,
     pub state_seconds: f64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unicast_data: Option<bool>,
     pub active: bool,
     pub failover: Option<Failover>,
     pub last_error: Option<LastError>,
@@ -76,17 +85,35 @@ pub enum Health {
 impl Ring {
     pub fn parse(line: &[u8]) -> serde_json::Result<Self> {
         let mut ring: Self = serde_json::from_slice(line)?;
-        let can_send = |path: &Path| ["joined", "rejoining"].contains(&path.state.as_str());
-        let is_sound = |path: &Path| {
-            path.state == "joined" && path.failover.iter().all(|now| now.state == "armed")
-        };
-        ring.health = if ring.cut_off || !ring.paths.iter().any(can_send) {
-            Health::Down
-        } else if ring.paths.iter().all(is_sound) {
-            Health::Ok
-        } else {
-            Health::Degraded
-        };
+        ring.health = ring.judge();
         Ok(ring)
+    }
+
+    pub fn peers(&self) -> &[Peer] {
+        self.peers.as_deref().unwrap_or_default()
+    }
+
+    fn judge(&self) -> Health {
+        let peers = self.peers();
+        let misses_a_peer = peers.iter().any(Peer::is_behind_a_fault) || peer::are_all_lost(peers);
+        if self.cut_off || !self.paths.iter().any(Path::can_send) {
+            Health::Down
+        } else if misses_a_peer || !self.paths.iter().all(Path::is_sound) {
+            Health::Degraded
+        } else {
+            Health::Ok
+        }
+    }
+}
+
+impl Path {
+    fn can_send(&self) -> bool {
+        self.unicast_data == Some(true)
+            || ["joined", "rejoining", "unicast"].contains(&self.state.as_str())
+    }
+
+    fn is_sound(&self) -> bool {
+        ["joined", "unicast"].contains(&self.state.as_str())
+            && self.failover.iter().all(|now| now.state == "armed")
     }
 }

@@ -3,6 +3,7 @@
 use std::fmt::{Display, Formatter, Result};
 
 use super::Results;
+use super::peer::{self, Peer, Route};
 use super::ring::{Health, Path, Ring};
 
 impl Display for Results {
@@ -25,6 +26,9 @@ impl Display for Ring {
         let uptime = span(self.uptime_seconds);
         row(f, "library", format_args!("{}, up {uptime}", self.version))?;
         row(f, "protection", &self.protection)?;
+        if let Some(multicast) = &self.multicast {
+            row(f, "multicast", multicast)?;
+        }
         if let Some(mode) = &self.link_mode {
             row(f, "link mode", mode)?;
             row(f, "migrations", self.migrations)?;
@@ -36,7 +40,93 @@ impl Display for Ring {
             let count = self.multicast_failures;
             row(f, "not sent", format_args!("the last {count} multicasts"))?;
         }
-        self.paths.iter().try_for_each(|path| path.fmt(f))
+        summarize(f, self.peers())?;
+        self.paths.iter().try_for_each(|path| path.fmt(f))?;
+        self.peers().iter().try_for_each(|peer| peer.fmt(f))
+    }
+}
+
+/// Names the peers that need attention, since a large ring's details scroll by.
+fn summarize(f: &mut Formatter<'_>, peers: &[Peer]) -> Result {
+    if peers.is_empty() {
+        return Ok(());
+    }
+    let reachable = peers.iter().filter(|peer| !peer.is_unreachable()).count();
+    let warning = if peer::are_all_lost(peers) {
+        ", so this node may be cut off"
+    } else {
+        ""
+    };
+    let count = peers.len();
+    row(
+        f,
+        "peers",
+        format_args!("{reachable} of {count} reachable{warning}"),
+    )?;
+    for peer in peers {
+        if let Some(relay) = peer.relay {
+            row(
+                f,
+                "relayed",
+                format_args!("{}, through {relay}", name(peer)),
+            )?;
+        } else if peer.is_unreachable() && (peer.listed || peer.is_behind_a_fault()) {
+            let sign = match peer.running {
+                Some(true) => "is running",
+                Some(false) => "has stopped",
+                None if peer.has_fallen_silent() => "has fallen silent",
+                None => "is not known to be running",
+            };
+            row(
+                f,
+                "unreachable",
+                format_args!("{}, which {sign}", name(peer)),
+            )?;
+        }
+    }
+    Ok(())
+}
+
+fn name(peer: &Peer) -> String {
+    match peer.nodeid {
+        Some(nodeid) => format!("node {nodeid} at {}", peer.address),
+        None => format!("the node at {}", peer.address),
+    }
+}
+
+impl Display for Peer {
+    fn fmt(&self, f: &mut Formatter<'_>) -> Result {
+        let member = if self.member {
+            "member"
+        } else {
+            "not a member"
+        };
+        let listed = if self.listed { "" } else { ", not listed" };
+        writeln!(f, "{}: {}, {member}{listed}", name(self), self.state)?;
+        let mut routes = self.paths.iter();
+        routes.try_for_each(|route| row(f, &format!("path {}", route.path), route))
+    }
+}
+
+impl Display for Route {
+    fn fmt(&self, f: &mut Formatter<'_>) -> Result {
+        if let Some(address) = self.address {
+            write!(f, "{address} ")?;
+        }
+        match &self.carrier {
+            Some(carrier) => write!(f, "by {carrier}")?,
+            None => write!(f, "not reached")?,
+        }
+        if let Some(limit) = self.datagram_limit {
+            write!(f, ", limit {limit} bytes")?;
+        }
+        if let Some(seconds) = self.round_trip_seconds {
+            write!(f, ", round trip {:.0} us", seconds * 1e6)?;
+        }
+        if let Some(seconds) = self.last_heard_seconds {
+            write!(f, ", heard {} ago", span(seconds))?;
+        }
+        Ok(())
     }
 }
 
@@ -60,7 +150,15 @@ impl Display for Path {
         };
         row(f, "device", device)?;
         let since = span(self.state_seconds);
-        row(f, "state", format_args!("{} for {since}", self.state))?;
+        let meanwhile = match (self.state.as_str(), self.unicast_data) {
+            ("joining", Some(true)) => ", and sends data by unicast",
+            _ => "",
+        };
+        row(
+            f,
+            "state",
+            format_args!("{} for {since}{meanwhile}", self.state),
+        )?;
         if let Some(failover) = &self.failover {
             let role = if self.active {
                 ", carries the ring"
