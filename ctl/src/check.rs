@@ -10,7 +10,7 @@ use std::time::Duration;
 use serde::Serialize;
 use totemiba::fabric::{LinkLayer, MTU_MAX};
 
-use crate::conf::{self, Configuration, Path, Source};
+use crate::conf::{self, Configuration, Fallback, Path, Source};
 use crate::endpoint::{self, Endpoint, Queues, diagnose};
 use crate::machine::Machine;
 use crate::outcome::{Exit, Printout, Problem, Stop};
@@ -131,10 +131,25 @@ fn check_configuration(source: &Source, machine: &Machine, findings: &mut Findin
         }
     }
     if findings.all.is_empty() {
-        let protection = paths[0].config.protection.name();
-        findings.pass("config", format!("transport iba, protection {protection}"));
+        findings.pass("config", describe(&paths[0]));
     }
     paths
+}
+
+fn describe(
+    Path {
+        config, options, ..
+    }: &Path,
+) -> String {
+    let (protection, multicast) = (config.protection.name(), options.multicast.name());
+    let mut text = format!("transport iba, protection {protection}, multicast {multicast}");
+    text.extend(options.dscp.map(|dscp| format!(", DSCP {dscp}")));
+    text.extend(
+        options
+            .service_level
+            .map(|level| format!(", service level {level}")),
+    );
+    text
 }
 
 struct Trial<'a> {
@@ -174,7 +189,8 @@ impl Trial<'_> {
         findings.pass("port", format!("{} is active", endpoint.port_name()));
 
         let mtu = endpoint.port.mtu;
-        match judge_mtu(mtu, path.config.mtu_limit) {
+        let common_mtu = (!path.fallback.bears_unequal_mtus()).then_some(path.config.mtu_limit);
+        match judge_mtu(mtu, common_mtu) {
             Some((verdict, problem)) => findings.complain("mtu", verdict, problem),
             None => findings.pass("mtu", format!("{mtu} bytes")),
         }
@@ -191,7 +207,7 @@ impl Trial<'_> {
             }
         }
 
-        self.check_groups(&endpoint, &queues, path.config.group, findings);
+        self.check_groups(&endpoint, &queues, path, findings);
         Some(queues)
     }
 
@@ -199,17 +215,31 @@ impl Trial<'_> {
         &self,
         endpoint: &Endpoint,
         queues: &Queues,
-        own: IpAddr,
+        path: &Path,
         findings: &mut Findings,
     ) -> Option<()> {
+        if !path.fallback.joins_a_group() {
+            let last = findings.on_infiniband.then_some(INFINIBAND_CHECK);
+            for check in ["join"].into_iter().chain(last) {
+                let detail = "not needed with iba_multicast: no".into();
+                findings.add(check, Verdict::Skipped, detail, None);
+            }
+            return None;
+        }
         let test = (FIRST_TEST_GROUP..=u8::MAX)
             .map(|number| endpoint::test_group(endpoint.local, number))
             .find(|group| !self.taken_groups.contains(group))?;
-        findings.require("join", endpoint.join(queues, test, self.join_limit))?;
+        if let Err(fault) = endpoint.join(queues, test, self.join_limit) {
+            findings.lack_multicast("join", path.fallback, fault);
+            return None;
+        }
         findings.pass("join", format!("joined the test group {test}"));
         if findings.on_infiniband {
-            match group::check(endpoint, own, self.join_limit) {
+            match group::check(endpoint, path.config.group, self.join_limit) {
                 Ok(detail) => findings.pass(INFINIBAND_CHECK, detail),
+                Err((Verdict::Failed, fault)) => {
+                    findings.lack_multicast(INFINIBAND_CHECK, path.fallback, fault)
+                }
                 Err((verdict, problem)) => findings.complain(INFINIBAND_CHECK, verdict, problem),
             }
         }
@@ -217,13 +247,15 @@ impl Trial<'_> {
     }
 }
 
-fn judge_mtu(port: u16, iba_mtu: u16) -> Option<(Verdict, Problem)> {
+/// `iba_mtu` is `None` if the nodes' MTUs may differ.
+fn judge_mtu(port: u16, iba_mtu: Option<u16>) -> Option<(Verdict, Problem)> {
     let raise = "Raise the MTU of the interface and the switches (RoCE), or of the partition \
                  (InfiniBand)";
     if port < MTU_MIN {
         let detail = format!("{port} bytes, of the {MTU_MIN} needed");
         return Some((Verdict::Failed, Problem::new(detail, format!("{raise}."))));
     }
+    let iba_mtu = iba_mtu?;
     // An `iba_mtu` above the port's suggests that peers send datagrams too large for this port.
     (port < iba_mtu && usize::from(iba_mtu) != MTU_MAX).then(|| {
         let detail = format!("{port} bytes, which is less than iba_mtu: {iba_mtu}");
@@ -255,6 +287,13 @@ impl Findings {
 
     fn complain(&mut self, check: &'static str, verdict: Verdict, problem: Problem) {
         self.add(check, verdict, problem.detail, Some(problem.remedy));
+    }
+
+    fn lack_multicast(&mut self, check: &'static str, fallback: Fallback, fault: Problem) {
+        match fallback.without_multicast(fault) {
+            Ok(warning) => self.complain(check, Verdict::Warning, warning),
+            Err(fault) => self.complain(check, Verdict::Failed, fault),
+        }
     }
 
     fn require<T>(&mut self, check: &'static str, result: Result<T, Problem>) -> Option<T> {
@@ -313,8 +352,10 @@ mod tests {
     #[test]
     fn a_small_mtu_is_a_fault_only_below_the_least_or_the_configured_one() {
         let verdict = |port, iba_mtu| judge_mtu(port, iba_mtu).map(|(verdict, _)| verdict);
-        assert!(verdict(256, 4096) == Some(Verdict::Failed));
-        assert!(verdict(1024, 2048) == Some(Verdict::Warning));
-        assert!(verdict(1024, 4096).or(verdict(4096, 1024)).is_none());
+        assert!(verdict(256, None) == Some(Verdict::Failed));
+        assert!(verdict(1024, Some(2048)) == Some(Verdict::Warning));
+        for (port, iba_mtu) in [(1024, Some(4096)), (4096, Some(1024)), (512, None)] {
+            assert!(verdict(port, iba_mtu).is_none());
+        }
     }
 }

@@ -1,5 +1,6 @@
 //! Finds corosync.conf and the corosync that will read it.
 
+mod fallback;
 mod meaning;
 mod names;
 mod path;
@@ -14,6 +15,7 @@ use std::{env, fs};
 
 use totemiba::wire::totem::Dialect;
 
+pub use fallback::Fallback;
 pub use meaning::Configuration;
 pub use names::resolve_any;
 pub use path::Path;

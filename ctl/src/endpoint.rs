@@ -145,7 +145,7 @@ impl Endpoint {
         });
         membership.map_err(|error| {
             let remedy = if error.errno == ENOTSUPP && group.is_ipv6() {
-                "RoCEv2 has no IPv6 multicast: use IPv4 addresses and an IPv4 mcastaddr."
+                "RoCEv2 has no IPv6 multicast: for multicast, use IPv4 addresses and an IPv4 mcastaddr."
             } else {
                 "On InfiniBand, check the subnet manager, its limit on groups, and the IPoIB \
                  interface. On RoCE, check the interface."
@@ -224,6 +224,11 @@ pub fn diagnose(error: Error, local: IpAddr) -> Problem {
         (Call::Bind, libc::ENODEV) => (
             format!("the interface of {local} has no RDMA device"),
             "Use the address of an IPoIB or RoCE interface; `rdma link` lists them.",
+        ),
+        (_, libc::EPROTONOSUPPORT) => (
+            format!("the RDMA adapter of {local} has no datagram service that rdma_cm can use"),
+            "iWARP and EFA adapters cannot carry this transport. Use an InfiniBand or RoCE port, \
+             or another transport, such as knet.",
         ),
         (_, libc::ENETDOWN) => (
             format!("the interface of {local} is down"),

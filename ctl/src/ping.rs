@@ -1,5 +1,6 @@
 //! `totemiba-ctl ping`: each node queries each peer by unicast, and the peer answers by unicast and
-//! by multicast. Ping has its own group and port, so no daemon sees its traffic.
+//! by multicast, if it is in the group. Ping has its own group and port, so no daemon sees its
+//! traffic.
 
 mod message;
 mod peer;
@@ -14,7 +15,7 @@ use std::{fmt, thread};
 use clap::value_parser;
 use serde::Serialize;
 
-use crate::conf::{self, Source};
+use crate::conf::{self, Fallback, Source};
 use crate::machine::Machine;
 use crate::outcome::{Exit, Printout, Problem, Stop};
 use crate::{endpoint, status};
@@ -58,6 +59,7 @@ struct Plan {
     size: u16,
     /// The value of `iba_mtu`. Port MTUs may differ above it.
     mtu_limit: u16,
+    fallback: Fallback,
     wait: Duration,
 }
 
@@ -73,6 +75,7 @@ struct PathResult {
     address: Option<IpAddr>,
     mtu: Option<u16>,
     error: Option<Problem>,
+    warning: Option<Problem>,
     peers: Vec<PeerResult>,
 }
 
@@ -84,6 +87,8 @@ struct PeerResult {
     unicast: Figures,
     multicast: Figures,
     error: Option<Problem>,
+    /// A fault that the configured ring can bear.
+    warning: Option<Problem>,
 }
 
 /// This node's address on a path, and all the nodes'.
@@ -99,6 +104,9 @@ pub fn run(options: &Options, json: bool) -> Result<Printout, Stop> {
     let known = configured.as_deref().unwrap_or_default();
     let taken = status::in_use(known);
     let mtu_limit = known.first().map_or(u16::MAX, |path| path.config.mtu_limit);
+    let fallback = known
+        .first()
+        .map_or(Fallback::UNKNOWN, |path| path.fallback);
     let addresses: Vec<Addresses> = if options.nodes.is_empty() {
         let of_path = |path: &conf::Path| Ok((path.local(&machine)?.ip, path.nodes.clone()));
         configured?.iter().map(of_path).collect()
@@ -109,7 +117,7 @@ pub fn run(options: &Options, json: bool) -> Result<Printout, Stop> {
     let plans: Vec<_> = (1..)
         .zip(addresses)
         .map(|(number, addresses)| {
-            addresses.map(|addresses| options.plan(number, addresses, mtu_limit))
+            addresses.map(|addresses| options.plan(number, addresses, mtu_limit, fallback))
         })
         .collect();
     for plan in plans.iter().flatten() {
@@ -160,7 +168,13 @@ fn named_nodes(names: &[String], machine: &Machine) -> Addresses {
 }
 
 impl Options {
-    fn plan(&self, number: u8, (local, mut peers): (IpAddr, Vec<IpAddr>), mtu_limit: u16) -> Plan {
+    fn plan(
+        &self,
+        number: u8,
+        (local, mut peers): (IpAddr, Vec<IpAddr>),
+        mtu_limit: u16,
+        fallback: Fallback,
+    ) -> Plan {
         peers.retain(|&peer| peer != local);
         peers.sort_unstable();
         peers.dedup();
@@ -173,6 +187,7 @@ impl Options {
             interval: Duration::from_millis(self.interval.into()),
             size: self.size.min(mtu_limit),
             mtu_limit,
+            fallback,
             wait: Duration::from_secs(self.wait.into()),
         }
     }
@@ -214,11 +229,19 @@ impl fmt::Display for Results {
                 let address = peer.address.to_string();
                 if peer.unicast.sent > 0 {
                     writeln!(f, "  {address:<15} unicast    {}", peer.unicast)?;
+                }
+                if peer.multicast.sent > 0 {
                     writeln!(f, "  {address:<15} multicast  {}", peer.multicast)?;
+                }
+                if let Some(warning) = &peer.warning {
+                    writeln!(f, "  {address:<15} warning    {warning}")?;
                 }
                 if let Some(error) = &peer.error {
                     writeln!(f, "  {address:<15} FAILED     {error}")?;
                 }
+            }
+            if let Some(warning) = &path.warning {
+                writeln!(f, "  warning {warning}")?;
             }
             if let Some(error) = &path.error {
                 writeln!(f, "  FAILED  {error}")?;

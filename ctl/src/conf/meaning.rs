@@ -2,11 +2,12 @@
 
 use std::net::IpAddr;
 
-use totemiba::ring::Config;
-use totemiba::settings::{self, Settings};
+use totemiba::ring::{Config, Options};
+use totemiba::settings::{self, AllSettings, Settings};
 use totemiba::setup::{HostConfig, HostLink};
 use totemiba::wire::totem::{Dialect, Limits};
 
+use super::fallback::Fallback;
 use super::names::{self, Families};
 use super::path::{Matching, Path};
 use super::protection;
@@ -56,7 +57,9 @@ impl Configuration {
             faults: reader.transport().err().into_iter().collect(),
         };
         let links = reader.links(machine)?;
-        let mut host = reader.host_config(&links, &mut configuration)?;
+        let all = reader.settings(&mut configuration.warnings)?;
+        let options = all.options();
+        let mut host = reader.host_config(&links, all.settings, &mut configuration)?;
         let rings = if dialect == Dialect::V3 {
             1
         } else {
@@ -64,15 +67,22 @@ impl Configuration {
         };
         for (ring, &link) in (0..).zip(&links[..rings]) {
             (host.ring_number, host.link) = (ring, link);
-            configuration.add_ring(&reader, &host)?;
+            configuration.add_ring(&reader, &host, options)?;
         }
         Ok(configuration)
     }
 
-    fn add_ring(&mut self, reader: &Reader, host: &HostConfig) -> Result<(), Problem> {
-        let setup = host.setup([0; 16]).map_err(|reason| {
-            Problem::new(reason, "Corosync will not start until that is done.")
-        })?;
+    fn add_ring(
+        &mut self,
+        reader: &Reader,
+        host: &HostConfig,
+        options: Options,
+    ) -> Result<(), Problem> {
+        let refused = |reason| Problem::new(reason, "Corosync will not start until that is done.");
+        let setup = host.setup([0; 16]).map_err(refused)?;
+        let nodes = reader.listed(host.ring_number.into())?;
+        host.check_options(options, nodes.len()).map_err(refused)?;
+        let fallback = Fallback::of(&setup.config, options.multicast, !nodes.is_empty());
         let warning = setup.warning.filter(|_| host.ring_number == 0);
         let remedy = "Finish the move to iba_protection: require.";
         self.warnings
@@ -81,7 +91,9 @@ impl Configuration {
         let matching = |of_old_hosts| if is_v3 { Matching::None } else { of_old_hosts };
         self.paths.push(Path {
             config: setup.config.clone(),
-            nodes: reader.listed(host.ring_number.into())?,
+            options,
+            fallback,
+            nodes,
             matching: matching(Matching::AnyOnItsNetwork),
         });
         if let Some(alternate) = setup.alternate {
@@ -92,6 +104,8 @@ impl Configuration {
                     port: alternate.port,
                     ..setup.config
                 },
+                options,
+                fallback,
                 nodes: if is_v3 { reader.listed(1)? } else { Vec::new() },
                 matching: matching(Matching::AnyIfItIsANetwork),
             });
@@ -219,6 +233,7 @@ impl Reader<'_> {
     fn host_config(
         &self,
         links: &[HostLink],
+        settings: Settings,
         notes: &mut Configuration,
     ) -> Result<HostConfig, Problem> {
         let (dialect, totem) = (self.dialect, self.totem);
@@ -253,16 +268,15 @@ impl Reader<'_> {
             protection_requested,
             authkey: authkey.unwrap_or_default().into(),
             block_unlisted: totem.text("block_unlisted_ips") != Some("no"),
-            settings: self.settings(&mut notes.warnings)?,
+            settings,
         })
     }
 
-    fn settings(&self, warnings: &mut Vec<Problem>) -> Result<Settings, Problem> {
-        let mut ours = self
-            .totem
-            .entries
-            .iter()
-            .filter(|each| each.key.starts_with("iba_"));
+    fn settings(&self, warnings: &mut Vec<Problem>) -> Result<AllSettings, Problem> {
+        let is_ours = |key: &str| {
+            key.starts_with("iba_") || key == settings::IP_DSCP && self.dialect == Dialect::V3
+        };
+        let mut ours = self.totem.entries.iter().filter(|each| is_ours(&each.key));
         let correct = |reason| Problem::new(reason, "Correct it, or remove it.");
         if self.dialect != Dialect::V3 {
             warnings.extend(ours.map(|entry| {
@@ -271,11 +285,11 @@ impl Reader<'_> {
                     format!("Move it to {}.", settings::FILE),
                 )
             }));
-            return Settings::load(settings::FILE.as_ref()).map_err(correct);
+            return AllSettings::load(settings::FILE.as_ref()).map_err(correct);
         }
-        let mut settings = Settings::default();
+        let mut settings = AllSettings::default();
         ours.try_for_each(|entry| {
-            let result = settings.set(&entry.key, &entry.value);
+            let result = settings.set_from_host(&entry.key, &entry.value);
             result.map_err(|reason| correct(format!("line {}: {reason}", entry.line)))
         })?;
         Ok(settings)

@@ -2,8 +2,9 @@
 
 use std::net::IpAddr;
 
-use totemiba::ring::Config;
+use totemiba::ring::{Config, Options};
 
+use super::fallback::Fallback;
 use crate::machine::{Address, Machine};
 use crate::outcome::Problem;
 
@@ -11,6 +12,8 @@ use crate::outcome::Problem;
 pub struct Path {
     /// The ring's configuration, with this path's address, group and port.
     pub config: Config,
+    pub options: Options,
+    pub fallback: Fallback,
     /// The addresses of all listed nodes, including this one.
     pub nodes: Vec<IpAddr>,
     pub(super) matching: Matching,

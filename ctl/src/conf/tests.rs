@@ -131,6 +131,7 @@ fn a_mistake_is_named_with_its_line_and_its_fix() {
         ("version: 2", "netmtu: 9k", "line 3: netmtu is \"9k\""),
         ("version: 2", "netmtu: 20", "netmtu"),
         ("version: 2", "iba_mtu: 1500", "line 3: iba_mtu is \"1500\""),
+        ("version: 2", "ip_dscp: 64", "line 3: ip_dscp is \"64\""),
         (
             "version: 2",
             "crypto_cipher: aes256",
@@ -155,6 +156,25 @@ fn a_mistake_is_named_with_its_line_and_its_fix() {
     }
     let elsewhere = V2_FILE.replace("192.0.2", "203.0.113");
     assert!(summary(&elsewhere, V2, "beta").contains("beta, is not in the nodelist"));
+}
+
+#[test]
+fn the_options_reach_both_paths() {
+    let keys = "iba_multicast: off\nip_dscp: af41\niba_service_level: 3";
+    let text = V3_FILE.replace("version: 2", keys);
+    let Ok(read) = Configuration::read(text.as_bytes(), V3, &machine("beta")) else {
+        panic!("{}", summary(&text, V3, "beta"));
+    };
+    let of_path = |path: &Path| {
+        let options = path.options;
+        (
+            path.fallback.joins_a_group(),
+            options.dscp,
+            options.service_level,
+        )
+    };
+    let found: Vec<_> = read.paths.iter().map(of_path).collect();
+    assert_eq!(found, [(false, Some(34), Some(3)); 2]);
 }
 
 #[test]

@@ -39,13 +39,13 @@ pub enum State {
 }
 
 impl Peer {
-    pub fn new(address: IpAddr, wait_ends: Instant) -> Self {
+    pub fn new(address: IpAddr, wait_ends: Instant, in_group: bool) -> Self {
         Self {
             address,
             wait_ends,
             state: State::Unresolved,
             due: Instant::now(),
-            tally: Tally::default(),
+            tally: Tally::new(in_group),
         }
     }
 
@@ -83,6 +83,17 @@ impl Peer {
             State::Found { mtu, .. } => Some(mtu),
             _ => None,
         };
+        let lost = (multicast.received < unicast.received).then(|| {
+            plan.fallback.without_multicast(Problem::new(
+                "its multicast is lost",
+                "Check IGMP snooping and the querier (RoCE), or the subnet manager (InfiniBand).",
+            ))
+        });
+        let (warning, multicast_fault) = match lost.filter(|_| multicast.sent > 0) {
+            Some(Ok(warning)) => (Some(warning), None),
+            Some(Err(fault)) => (None, Some(fault)),
+            None => (None, None),
+        };
         let error = match mtu {
             None if matches!(self.state, State::Stranger) => Some(Problem::new(
                 format!("another program has port {}", plan.port),
@@ -97,11 +108,11 @@ impl Peer {
                 "Check the cables and switch ports. If a smaller --size passes, raise the \
                  switches' MTU.",
             )),
-            Some(_) if multicast.received < multicast.sent => Some(Problem::new(
-                "its multicast is lost",
-                "Check IGMP snooping and the querier (RoCE), or the subnet manager (InfiniBand).",
-            )),
-            Some(theirs) if theirs.min(plan.mtu_limit) != ours.min(plan.mtu_limit) => {
+            Some(_) if multicast_fault.is_some() => multicast_fault,
+            Some(theirs)
+                if !plan.fallback.bears_unequal_mtus()
+                    && theirs.min(plan.mtu_limit) != ours.min(plan.mtu_limit) =>
+            {
                 Some(Problem::new(
                     format!("its MTU is {theirs}, and this node's is {ours}"),
                     format!(
@@ -119,6 +130,7 @@ impl Peer {
             unicast,
             multicast,
             error,
+            warning,
         }
     }
 }

@@ -2,11 +2,12 @@
 
 use std::collections::BTreeMap;
 use std::hash::{BuildHasher, RandomState};
+use std::iter::once;
 use std::net::IpAddr;
 use std::time::{Duration, Instant};
 
 use totemiba::fabric::verbs::Verbs;
-use totemiba::fabric::{CmEvent, Fabric, Fetched, PortSpace, Remote, Result, Tag};
+use totemiba::fabric::{CmEvent, Fabric, Fetched, PortSpace, Remote, Result, Route, Tag, UDP_QKEY};
 use totemiba::wire::totem::NODES_MAX;
 
 use super::message::{self, Kind, Message};
@@ -27,7 +28,7 @@ struct Session<'a> {
     plan: &'a Plan,
     endpoint: &'a Endpoint,
     socket: Socket<'a>,
-    group: Membership,
+    group: Option<Membership>,
     number: u64,
     /// When to give up on nodes that have not appeared.
     wait_ends: Instant,
@@ -50,7 +51,16 @@ pub fn run(plan: &Plan, result: &mut PathResult) -> Result<(), Problem> {
     endpoint.require_active()?;
     result.mtu = Some(endpoint.port.mtu);
     let socket = Socket::new(&endpoint, endpoint.queues(socket::LAYOUT)?).map_err(explain)?;
-    let group = endpoint.join(&socket.queues, plan.group, JOIN_LIMIT)?;
+    let join = || endpoint.join(&socket.queues, plan.group, JOIN_LIMIT);
+    let group = match plan.fallback.joins_a_group().then(join) {
+        Some(Ok(group)) => Some(group),
+        Some(Err(fault)) => {
+            result.warning = Some(plan.fallback.without_multicast(fault)?);
+            None
+        }
+        None => None,
+    };
+    let in_group = group.is_some();
     let now = Instant::now();
     let mut session = Session {
         plan,
@@ -63,7 +73,7 @@ pub fn run(plan: &Plan, result: &mut PathResult) -> Result<(), Problem> {
         peers: plan
             .peers
             .iter()
-            .map(|&peer| Peer::new(peer, now + plan.wait))
+            .map(|&peer| Peer::new(peer, now + plan.wait, in_group))
             .collect(),
         askers: BTreeMap::new(),
     };
@@ -108,7 +118,7 @@ impl Session<'_> {
     }
 
     fn is_discovering(&self, now: Instant) -> bool {
-        self.plan.peers.is_empty() && now < self.wait_ends
+        self.group.is_some() && self.plan.peers.is_empty() && now < self.wait_ends
     }
 
     fn is_over(&self, now: Instant) -> bool {
@@ -129,9 +139,12 @@ impl Session<'_> {
 
     /// Does the work that is due, and returns when to call again.
     fn do_what_is_due(&mut self, now: Instant) -> Result<Instant> {
-        if self.is_discovering(now) && now >= self.next_hello {
+        if let Some(group) = &self.group
+            && self.is_discovering(now)
+            && now >= self.next_hello
+        {
             self.next_hello = now + RETRY;
-            let (hello, group) = (self.message(Kind::Hello), &self.group);
+            let hello = self.message(Kind::Hello);
             self.socket.send(hello, 0, &group.ah, group.remote)?;
         }
         let mut next = now + RETRY;
@@ -257,7 +270,7 @@ impl Session<'_> {
             (None, None) if is_welcome => {
                 // A peer that is discovered at the last moment still gets time to be resolved.
                 let wait_ends = self.wait_ends.max(now + 3 * RESOLVE_LIMIT);
-                self.peers.push(Peer::new(sender, wait_ends));
+                self.peers.push(Peer::new(sender, wait_ends, true));
             }
             _ => {}
         }
@@ -278,15 +291,15 @@ impl Session<'_> {
             Some(asker) => asker.ah,
             None => verbs.create_reply_ah(domain, &arrival.origin)?,
         };
-        // Every id in this port space has the same Q_Key.
+        // The address handle holds the route, and every id in this port space has the same Q_Key.
         let asker = Remote {
+            route: Route::default(),
             qpn: arrival.origin.sender.qpn,
-            ..self.group.remote
+            qkey: UDP_QKEY,
         };
-        for (kind, ah, to) in [
-            (Kind::UnicastAnswer, &ah, asker),
-            (Kind::MulticastAnswer, &self.group.ah, self.group.remote),
-        ] {
+        let group = self.group.iter();
+        let by_multicast = group.map(|group| (Kind::MulticastAnswer, &group.ah, group.remote));
+        for (kind, ah, to) in once((Kind::UnicastAnswer, &ah, asker)).chain(by_multicast) {
             let sender = self.plan.local;
             self.socket.send(
                 Message {

@@ -11,8 +11,9 @@ pub enum Way {
     Multicast,
 }
 
-#[derive(Default)]
 pub struct Tally {
+    /// Whether this node is in the group, so that answers by multicast are due.
+    in_group: bool,
     queries: Vec<Query>,
     answers: usize,
 }
@@ -38,6 +39,18 @@ struct RoundTrips {
 }
 
 impl Tally {
+    pub fn new(in_group: bool) -> Self {
+        Self {
+            in_group,
+            queries: Vec::new(),
+            answers: 0,
+        }
+    }
+
+    fn expects(&self, way: Way) -> bool {
+        self.in_group || matches!(way, Way::Unicast)
+    }
+
     pub fn sent(&self) -> u32 {
         self.queries.len() as u32
     }
@@ -47,7 +60,7 @@ impl Tally {
     }
 
     pub fn is_all_answered(&self) -> bool {
-        self.answers == 2 * self.queries.len()
+        self.answers == (1 + usize::from(self.in_group)) * self.queries.len()
     }
 
     pub fn note_query(&mut self, sent_at: Instant) {
@@ -59,7 +72,8 @@ impl Tally {
 
     /// Records an answer, unless it is a duplicate or matches no query.
     pub fn note_answer(&mut self, way: Way, sequence: u32, now: Instant) {
-        if let Some(query) = self.queries.get_mut(sequence as usize)
+        if self.expects(way)
+            && let Some(query) = self.queries.get_mut(sequence as usize)
             && let slot @ None = &mut query.round_trips[way as usize]
         {
             *slot = Some(now - query.sent_at);
@@ -72,7 +86,12 @@ impl Tally {
         let times = times.filter_map(|query| query.round_trips[way as usize]);
         let mut times: Vec<_> = times.map(|time| time.as_micros()).collect();
         times.sort_unstable();
-        let (sent, received) = (self.queries.len(), times.len());
+        let sent = if self.expects(way) {
+            self.queries.len()
+        } else {
+            0
+        };
+        let received = times.len();
         Figures {
             sent,
             received,
@@ -105,7 +124,7 @@ mod tests {
 
     #[test]
     fn each_query_counts_its_first_answer_each_way() {
-        let (mut tally, start) = (Tally::default(), Instant::now());
+        let (mut tally, start) = (Tally::new(true), Instant::now());
         (0..4).for_each(|_| tally.note_query(start));
         for (sequence, us) in [(2, 900), (0, 10), (0, 5000), (9, 1), (3, 30)] {
             tally.note_answer(Way::Unicast, sequence, start + Duration::from_micros(us));
@@ -117,5 +136,16 @@ mod tests {
         );
         let multicast = tally.figures(Way::Multicast).to_string();
         assert_eq!(multicast, "0 of 4 answered, 100.0% lost");
+    }
+
+    #[test]
+    fn outside_the_group_only_unicast_is_due() {
+        let (mut tally, now) = (Tally::new(false), Instant::now());
+        tally.note_query(now);
+        tally.note_answer(Way::Multicast, 0, now);
+        assert!(!tally.is_all_answered());
+        tally.note_answer(Way::Unicast, 0, now);
+        assert!(tally.is_all_answered());
+        assert_eq!(tally.figures(Way::Multicast).to_string(), "0 of 0 answered");
     }
 }
