@@ -18,6 +18,7 @@ pub struct Fault {
     from: Option<u8>,
     to: Option<u8>,
     traffic: Traffic,
+    spared_bytes: u16,
     percent: Option<u8>,
 }
 
@@ -25,6 +26,7 @@ pub struct Fault {
 enum Traffic {
     All,
     Multicast,
+    Unicast,
     Administration,
 }
 
@@ -35,6 +37,7 @@ impl Fault {
             from: None,
             to: None,
             traffic: Traffic::All,
+            spared_bytes: 0,
             percent: None,
         }
     }
@@ -63,10 +66,27 @@ impl Fault {
         }
     }
 
+    /// Only unicast. On RoCE, ARP and neighbour discovery go on working: an adapter keeps a peer's
+    /// MAC in its address handle, but Soft-RoCE asks the kernel at each send.
+    pub fn unicast_only(self) -> Self {
+        Self {
+            traffic: Traffic::Unicast,
+            ..self
+        }
+    }
+
     /// Only InfiniBand's subnet administration, so that joins and path queries go unanswered.
     pub fn administration_only(self) -> Self {
         Self {
             traffic: Traffic::Administration,
+            ..self
+        }
+    }
+
+    /// Only IP or InfiniBand packets of more than so many bytes, with their headers.
+    pub fn larger_than(self, bytes: u16) -> Self {
+        Self {
+            spared_bytes: bytes,
             ..self
         }
     }
@@ -83,10 +103,12 @@ impl Fault {
         let traffic = match self.traffic {
             Traffic::All => "all",
             Traffic::Multicast => "multicast",
+            Traffic::Unicast => "unicast",
             Traffic::Administration => "administration",
         };
         let (from, to) = (self.from.unwrap_or(0), self.to.unwrap_or(0));
-        format!("drop {from} {to} {traffic} {}", self.percent.unwrap_or(100))
+        let (bytes, percent) = (self.spared_bytes, self.percent.unwrap_or(100));
+        format!("drop {from} {to} {traffic} {bytes} {percent}")
     }
 
     fn rule(self) -> String {
@@ -99,6 +121,12 @@ impl Fault {
         if self.traffic == Traffic::Multicast {
             // Neighbour solicitations are IPv6 multicast too, hence the test for UDP.
             rule += " ether daddr { 01:00:5e:00:00:00/24, 33:33:00:00:00:00/16 } meta l4proto udp";
+        }
+        if self.traffic == Traffic::Unicast {
+            rule += " ether daddr & 01:00:00:00:00:00 == 00:00:00:00:00:00 meta l4proto udp";
+        }
+        if self.spared_bytes > 0 {
+            rule += &format!(" meta length > {}", self.spared_bytes);
         }
         if let Some(percent) = self.percent {
             rule += &format!(" numgen random mod 100 < {percent}");

@@ -16,6 +16,15 @@ fn pings(from: &Guest, to: &Guest, fabric: u8, seconds: u32) -> Result<bool> {
     Ok(ping.status.success())
 }
 
+fn expect_only_large_packets_to_be_dropped(lab: &Lab) -> Result<()> {
+    let ping = |bytes, seconds| format!("busybox ping -c 1 -s {bytes} -W {seconds} 10.77.0.2");
+    lab.inject(Fault::on_fabric(0).larger_than(1500))?;
+    lab.guest(1).run(&ping(1300, 60))?;
+    assert!(!lab.guest(1).output(&ping(1501, 1))?.status.success());
+    lab.expect_drops(0)?;
+    lab.heal()
+}
+
 fn expect_output(guest: &Guest, script: &str, wanted: &str) -> Result<()> {
     wait::until(&format!("`{script}` to print {wanted:?}"), || {
         let output = guest.run(script)?;
@@ -45,6 +54,15 @@ fn faults_hit_only_what_they_name() -> Result<()> {
     lab.expect_drops(9)?;
     lab.heal()?;
 
+    lab.inject(Fault::on_fabric(0).unicast_only())?;
+    one.run("mckey -s -m 239.77.9.9 -b 10.77.0.1 -C 10")?;
+    assert_eq!(lab.dropped_frames()?, 0);
+    one.run("bash -c 'echo > /dev/udp/10.77.0.2/9'")?;
+    lab.expect_drops(0)?;
+    lab.heal()?;
+
+    expect_only_large_packets_to_be_dropped(&lab)?;
+
     lab.inject(Fault::on_fabric(0).from(1).percent(50))?;
     one.run("busybox ping -q -c 100 -i 0.01 -W 1 10.77.0.2")?;
     assert!((10..90).contains(&lab.dropped_frames()?));
@@ -63,14 +81,16 @@ fn faults_hit_only_what_they_name() -> Result<()> {
 fn infiniband_adapters_differ_as_asked_and_faults_hit_only_what_they_name() -> Result<()> {
     let adapter = Adapter {
         speed: Speed::Sdr,
+        mtu: Some(2048),
         first_queue_pair: Some(5000),
     };
     let lab = Lab::named("lab-infiniband").infiniband().guests(2);
-    let lab = lab.link_mtu(2200).adapter(2, adapter).boot()?;
+    let lab = lab.adapter(2, adapter).boot()?;
     let (one, two) = (lab.guest(1), lab.guest(2));
     let is_administered = || lab.subnet(0).diagnose(2, "saquery", "-g").is_ok();
     expect_output(one, "cat /sys/class/infiniband/*/ports/1/rate", "QDR")?;
     expect_output(two, "cat /sys/class/infiniband/*/ports/1/rate", "SDR")?;
+    expect_output(one, "ibv_devinfo | grep active_mtu", "4096")?;
     expect_output(two, "ibv_devinfo | grep active_mtu", "2048")?;
     expect_output(two, "rdma resource show qp", "lqpn 5000 ")?;
 
@@ -86,6 +106,16 @@ fn infiniband_adapters_differ_as_asked_and_faults_hit_only_what_they_name() -> R
 
     lab.inject(Fault::on_fabric(0).administration_only())?;
     assert!(pings(one, two, 0, 60)? && !is_administered());
+    lab.heal()?;
+
+    expect_only_large_packets_to_be_dropped(&lab)?;
+
+    lab.inject(Fault::on_fabric(0).to(2).unicast_only())?;
+    assert!(!pings(one, two, 0, 1)?);
+    let echoes = || two.run("grep Icmp6InEchos /proc/net/snmp6");
+    let before = echoes()?;
+    one.run("busybox ping6 -c 2 -I ib0 ff02::1")?;
+    assert_ne!(echoes()?, before);
     lab.heal()?;
 
     lab.inject(Fault::on_fabric(0).from(1).to(2))?;

@@ -14,6 +14,7 @@ typedef bool matcher(const uint8_t *packet);
 
 static struct fault {
 	int from, to, percent;
+	size_t spared_bytes;
 	matcher *matches;
 } faults[MAX_FAULTS];
 static int fault_count;
@@ -33,6 +34,11 @@ static bool is_multicast(const uint8_t *packet)
 	       memcmp(mgid_end, "\xff\xff\xff\xff", 4) != 0;
 }
 
+static bool is_unicast(const uint8_t *packet)
+{
+	return get16(packet + 2) < FIRST_MLID;
+}
+
 static bool is_administration(const uint8_t *packet)
 {
 	const uint8_t *bth = packet + LRH_BYTES + grh_bytes(packet), *mad = bth + BTH_BYTES + DETH_BYTES;
@@ -41,7 +47,7 @@ static bool is_administration(const uint8_t *packet)
 }
 
 /* Returns false if there is no such kind of traffic, or no room. */
-bool add_fault(int from, int to, const char *traffic, int percent)
+bool add_fault(int from, int to, const char *traffic, size_t spared_bytes, int percent)
 {
 	static const struct {
 		const char *name;
@@ -49,12 +55,13 @@ bool add_fault(int from, int to, const char *traffic, int percent)
 	} kinds[] = {
 		{ "all", is_anything },
 		{ "multicast", is_multicast },
+		{ "unicast", is_unicast },
 		{ "administration", is_administration },
 	};
 
 	for (size_t i = 0; i < sizeof kinds / sizeof *kinds && fault_count < MAX_FAULTS; i++) {
 		if (strcmp(traffic, kinds[i].name) == 0) {
-			faults[fault_count++] = (struct fault){ from, to, percent, kinds[i].matches };
+			faults[fault_count++] = (struct fault){ from, to, percent, spared_bytes, kinds[i].matches };
 			return true;
 		}
 	}
@@ -74,7 +81,7 @@ bool is_faulted(int from, int to, const uint8_t *packet, size_t length)
 	for (const struct fault *fault = faults; fault < faults + fault_count; fault++)
 		if ((fault->from == ANY_PORT || fault->from == from) &&
 		    (fault->to == ANY_PORT || fault->to == to) && fault->matches(packet) &&
-		    rand() % 100 < fault->percent)
+		    length > fault->spared_bytes && rand() % 100 < fault->percent)
 			return true;
 	return false;
 }

@@ -7,8 +7,8 @@
  *
  *   pull N, plug N   take port N's cable out, or put it back
  *   reboot           drop every link and forget every table
- *   drop FROM TO all|multicast|administration PERCENT
- *                    drop packets between these ports, where 0 is any
+ *   drop FROM TO all|multicast|unicast|administration BYTES PERCENT
+ *                    drop packets of more than BYTES between these ports, where 0 is any
  *   heal             end every drop
  *   show             only answer
  */
@@ -52,13 +52,14 @@ static bool obey(const char *line)
 {
 	char traffic[16];
 	int port, to, percent;
+	size_t bytes;
 
 	if (sscanf(line, "pull %d", &port) == 1)
 		return set_cable(port, true);
 	if (sscanf(line, "plug %d", &port) == 1)
 		return set_cable(port, false);
-	if (sscanf(line, "drop %d %d %15s %d", &port, &to, traffic, &percent) == 4)
-		return add_fault(port, to, traffic, percent);
+	if (sscanf(line, "drop %d %d %15s %zu %d", &port, &to, traffic, &bytes, &percent) == 5)
+		return add_fault(port, to, traffic, bytes, percent);
 
 	if (strcmp(line, "reboot\n") == 0)
 		reboot();

@@ -75,6 +75,6 @@ bool repeat_trap(void);
 void on_packet(int from, uint8_t *packet, size_t length);
 
 /* fault.c */
-bool add_fault(int from, int to, const char *traffic, int percent);
+bool add_fault(int from, int to, const char *traffic, size_t spared_bytes, int percent);
 void clear_faults(void);
 bool is_faulted(int from, int to, const uint8_t *packet, size_t length);

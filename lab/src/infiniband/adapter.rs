@@ -22,6 +22,8 @@ pub enum Speed {
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Adapter {
     pub speed: Speed,
+    /// The largest MTU that its ports offer, if that is less than the switch's.
+    pub mtu: Option<u32>,
     /// The first queue pair number. By default, guests that do the same things get equal numbers.
     pub first_queue_pair: Option<u32>,
 }
@@ -30,6 +32,7 @@ impl Adapter {
     /// The command that loads the adapter, with a port on each of `cables`.
     pub(crate) fn load_command(self, module: &Path, cables: &[String], mtu: u32) -> String {
         let (module, cables, speed) = (quote(module), cables.join(","), self.speed as u8);
+        let mtu = self.mtu.unwrap_or(mtu);
         let first_qp = self.first_queue_pair.map(|qp| format!(" first_qp={qp}"));
         let first_qp = first_qp.unwrap_or_default();
         format!("insmod {module} cables={cables} mtu={mtu} speed={speed}{first_qp}")
