@@ -4,7 +4,7 @@ use std::cell::{RefCell, RefMut};
 use std::rc::Rc;
 use std::time::Duration;
 
-use totemiba::ring::{Alternate, Config};
+use totemiba::ring::{Alternate, Config, Options};
 
 use totemiba::wire::seal::Protection;
 
@@ -28,8 +28,9 @@ pub struct Member {
     pub machine: MachineId,
     /// One for each path.
     pub interfaces: Vec<InterfaceId>,
-    /// Both are read at each start.
+    /// These three are read at each start.
     pub config: Config,
+    pub options: Options,
     pub alternate: Option<Alternate>,
     pub process: Option<Process>,
     /// What corosync keeps on disk.
@@ -57,6 +58,7 @@ impl Cluster {
         let mut members = Vec::new();
         for node in 1..=setup.nodes {
             let machine = world.add_machine(setup.upstream == Some(node));
+            world.set_first_release(machine, setup.first_release.contains(node));
             let device = world.add_device(machine);
             let first = world.add_interface(device, subnets[0]);
             let second = setup.cabling().map(|cabling| match cabling {
@@ -82,6 +84,7 @@ impl Cluster {
                 machine,
                 interfaces: links[ring..=ring + usize::from(alternate.is_some())].to_vec(),
                 config: setup.config(ring, node),
+                options: setup.options(node),
                 alternate,
                 process: None,
                 ring_seq: ring as u64 * RING_SEQS,

@@ -5,6 +5,7 @@ pub mod cluster;
 mod digest;
 pub mod fabric;
 pub mod host;
+mod matrix;
 pub mod process;
 pub mod random_run;
 pub mod recovery;

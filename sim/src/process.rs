@@ -18,11 +18,13 @@ use crate::setup::Setup;
 
 use crate::worker::SimWorker;
 
-/// More turns than this in one window, with no frame delivered, count as a busy loop.
+/// More turns than this in one window, with no frame or SIDR reply, count as a busy loop.
 const IDLE_TURNS_MAX: u32 = 100;
 const IDLE_WINDOW: Duration = ms(100);
 /// Room for two endpoints, one of them closing, and the handles that await release.
-const OBJECTS_MAX: u32 = 48;
+const OBJECTS_MAX: u32 = 56;
+/// A peer has an address handle, perhaps its successor, and the id of a request.
+const OBJECTS_PER_PEER: u32 = 3;
 
 pub struct Process {
     pub driver: Rc<SimDriver>,
@@ -32,6 +34,7 @@ pub struct Process {
     /// Path 0's handle on the fabric, which also represents the loop.
     fabric: SimFabric,
     workers: Vec<SimWorker>,
+    objects_max: u32,
     frames_seen: u64,
     idle_since: Time,
     idle_turns: u32,
@@ -62,7 +65,8 @@ impl Process {
         let (driver, _) = workers[0].blocking(|| {
             Rc::new_cyclic(|driver| {
                 let host = SimHost::new(workers.clone(), driver.clone(), *setup, member, ledger);
-                Driver::new(config, workers[0].clone(), alternate, host).expect("there is a key")
+                Driver::with_options(config, member.options, workers[0].clone(), alternate, host)
+                    .expect("there is a key")
             })
         });
         driver.host().start_loop();
@@ -74,6 +78,7 @@ impl Process {
             turns: 0,
             fabric,
             workers,
+            objects_max: OBJECTS_MAX + OBJECTS_PER_PEER * setup.nodes,
             frames_seen: 0,
             idle_since,
             idle_turns: 0,
@@ -132,8 +137,9 @@ impl Process {
         for (index, status) in self.statuses().enumerate() {
             frames += status.counters.frames_received;
             let path = self.path(index);
+            frames += self.fabric.world().paths[path].exchanges;
             let objects = self.fabric.world().paths[path].objects;
-            self.require(objects <= OBJECTS_MAX, "piles up fabric objects");
+            self.require(objects <= self.objects_max, "piles up fabric objects");
             self.fabric
                 .world()
                 .require_acknowledged(path, "the end of a turn");

@@ -4,8 +4,8 @@ use fastrand::Rng;
 
 use crate::cluster::Cluster;
 use crate::fabric::violation;
-use crate::recovery;
 use crate::schedule::{self, Act};
+use crate::{matrix, recovery};
 
 /// Most runs take a few thousand.
 const STEPS_MAX: u64 = 200_000;
@@ -20,9 +20,24 @@ pub struct Outcome {
 
 pub fn run(seed: u64, tracing: bool) -> Outcome {
     let mut rng = Rng::with_seed(seed);
-    let mut cluster = Cluster::new(schedule::draw_setup(&mut rng), rng.u64(..), tracing);
+    let is_matrix = seed % 4 == 3;
+    let setup = match is_matrix {
+        true => matrix::draw_setup(&mut rng),
+        false => schedule::draw_setup(&mut rng),
+    };
+    let mut cluster = Cluster::new(setup, rng.u64(..), tracing);
     cluster.steps_max = STEPS_MAX;
-    let verdict = play(&mut cluster, &mut rng);
+    let verdict = match is_matrix {
+        true => matrix::play(&mut cluster, &mut rng)
+            .and_then(|()| recovery::verify(&mut cluster, false)),
+        false => play(&mut cluster, &mut rng),
+    };
+    let verdict = verdict.and_then(|()| {
+        cluster
+            .everyone()
+            .for_each(|id| drop(cluster.shut_down(id)));
+        cluster.world().violation.clone().map_or(Ok(()), Err)
+    });
     let mut world = cluster.world();
     Outcome {
         verdict,
@@ -51,10 +66,7 @@ fn play(cluster: &mut Cluster, rng: &mut Rng) -> Result<(), String> {
             "faults on one of two paths have changed the membership"
         );
     }
-    for id in cluster.everyone() {
-        cluster.shut_down(id);
-    }
-    cluster.world().violation.clone().map_or(Ok(()), Err)
+    Ok(())
 }
 
 fn memberships(cluster: &Cluster) -> usize {

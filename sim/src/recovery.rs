@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use totemiba::ring::PathState;
+use totemiba::ring::{Multicast, PathState};
 
 use crate::agenda::{Time, ms};
 use crate::cluster::{Cluster, MemberId};
@@ -137,7 +137,11 @@ fn verify_multicast(cluster: &mut Cluster, limit: Time) -> Result<(), String> {
         let complaint = cluster.everyone().find_map(|id| {
             let (process, node) = (cluster.process(id), cluster.members[id].node);
             let heard = process.host().heard.get();
-            if !process.statuses().all(|status| status.joined()) {
+            let wants_group = cluster.members[id].options.multicast != Multicast::No;
+            if !process
+                .statuses()
+                .all(|status| status.joined() == wants_group)
+            {
                 return Some(format!("node {node} is not joined in time"));
             }
             (heard.count() != cluster.setup.nodes as usize)

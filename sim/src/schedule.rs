@@ -4,15 +4,15 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use totemiba::fabric::{Call, PortChange};
-use totemiba::ring::LinkMode;
+use totemiba::ring::{LinkMode, Multicast};
 use totemiba::wire::seal::Protection;
 
 use crate::agenda::{Time, ms, us};
 use crate::cluster::{Cluster, MemberId};
-use crate::fabric::{Fault, InterfaceId, Mishap, Personality, QpNumbers, Traits};
+use crate::fabric::{Fault, Filter, Flow, InterfaceId, Mishap, Personality, QpNumbers, Traits};
 use crate::host::Load;
 use crate::setup::{Cabling, Layout, LinkId, Setup};
-use crate::totem::{Family, Tuning};
+use crate::totem::{Family, Nodes, Tuning};
 
 /// The time in which a fault-free cluster forms its ring and confirms its paths.
 pub const SETTLING_TIME: Duration = ms(1000);
@@ -85,7 +85,7 @@ pub enum Act {
     Stranger(InterfaceId, Vec<u8>, u32),
 }
 
-fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
+pub(crate) fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
     choices[rng.usize(..choices.len())]
 }
 
@@ -134,13 +134,22 @@ pub fn draw_setup(rng: &mut Rng) -> Setup {
         2..=4 if !has_upstream => Protection::Require,
         _ => Protection::Off,
     };
+    let is_mixed = rng.u8(..6) == 0;
+    let first_release: Nodes = (1..=nodes).filter(|_| is_mixed && rng.bool()).collect();
+    let multicast = match rng.u8(..8) {
+        0 => Multicast::Yes,
+        1 if !has_upstream && !is_mixed => Multicast::No,
+        _ => Multicast::Auto,
+    };
     Setup {
+        first_release,
+        multicast,
         traits,
         nodes,
         layout,
         protection,
         large_frames: !has_upstream && rng.u8(..10) == 0,
-        has_nodelist: rng.bool(),
+        has_nodelist: rng.bool() || multicast == Multicast::No,
         scripted: false,
         failback_delay: ms(pick(rng, &[0, 50, 200])),
         family,
@@ -290,7 +299,7 @@ impl Generator<'_> {
                 Mishap::QpFatal(it),
             ],
         );
-        match rng.u8(..56) {
+        match rng.u8(..60) {
             0 | 1 => lasting(Fault::CableOut(it)),
             2 => lasting(Fault::InterfaceDown(it)),
             3 => lasting(Fault::AddressRemoved(it)),
@@ -356,6 +365,20 @@ impl Generator<'_> {
                 vec![Act::Kill(id), Act::Start(id)],
             ),
             54 => (vec![Act::List(id, false)], vec![Act::List(id, true)]),
+            55..=58 => {
+                let (from, to) = pick(
+                    rng,
+                    &[(Some(it), None), (None, Some(it)), (Some(it), Some(other))],
+                );
+                let flow = pick(rng, &[Flow::Any, Flow::Unicast, Flow::Multicast]);
+                let above = pick(rng, &[0, 0, 600, 1500]);
+                lasting(Fault::Dropped(Filter {
+                    from,
+                    to,
+                    flow,
+                    above,
+                }))
+            }
             45 => once(Mishap::StrangerAsks(it)),
             _ => (
                 vec![Act::Stranger(
@@ -379,7 +402,7 @@ fn draw_port_change(rng: &mut Rng) -> PortChange {
 
 /// Draws random bytes behind the start of a Totem message or of one of totemiba's frames.
 fn draw_frame(rng: &mut Rng) -> Vec<u8> {
-    let starts: [&[u8]; 12] = [
+    let starts: [&[u8]; 14] = [
         &[],
         &[1, 0, 0x22, 0xff],
         &[0x70, 0xc0, 3, 1],
@@ -392,6 +415,8 @@ fn draw_frame(rng: &mut Rng) -> Vec<u8> {
         &[0x44, 1, 0x1b, 0xa7, 0x15, 0x1d],
         &[0x45, 1, 0x1b, 0xa7, 0x15, 0x1d],
         &[0x46, 1, 0x1b, 0xa7, 0x15, 0x1d, 0, 0],
+        &[0x48, 1, 0x1b, 0xa7, 0x15, 0x1d, 1, 0],
+        &[0x49, 1, 0x1b, 0xa7, 0x15, 0x1d],
     ];
     let mut frame = vec![0; pick(rng, &[0, 3, 12, 16, 70, 1024])];
     rng.fill(&mut frame);

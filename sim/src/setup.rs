@@ -3,13 +3,13 @@
 use std::net::IpAddr;
 use std::time::Duration;
 
-use totemiba::ring::{Alternate, Config, FailoverConfig, Keys, LinkMode};
+use totemiba::ring::{Alternate, Config, FailoverConfig, Keys, LinkMode, Multicast, Options};
 use totemiba::wire::seal::Protection;
 use totemiba::wire::totem::Dialect;
 
 use crate::agenda::ms;
 use crate::fabric::{Personality, Traits};
-use crate::totem::{Family, NodeId, Tuning};
+use crate::totem::{Family, NodeId, Nodes, Tuning};
 
 pub const MCASTPORT: u16 = 5405;
 
@@ -53,6 +53,9 @@ pub struct Setup {
     pub scripted: bool,
     /// The node that looks to the others like corosync's own transport. It has one path.
     pub upstream: Option<NodeId>,
+    /// The nodes that say nothing of heartbeats, as the first release, and so use none.
+    pub first_release: Nodes,
+    pub multicast: Multicast,
 }
 
 impl Setup {
@@ -71,6 +74,8 @@ impl Setup {
             failback_delay: ms(2000),
             scripted: false,
             upstream: None,
+            first_release: Nodes::default(),
+            multicast: Multicast::Auto,
         }
     }
 
@@ -129,6 +134,17 @@ impl Setup {
         // This turns off the multicast watchdog, which upstream does not have.
         config.limits.redundant = self.upstream == Some(node);
         config
+    }
+
+    pub fn options(&self, node: NodeId) -> Options {
+        let mut options = Options::default();
+        let is_old = self.upstream == Some(node) || self.first_release.contains(node);
+        options.multicast = if is_old {
+            Multicast::Yes
+        } else {
+            self.multicast
+        };
+        options
     }
 
     pub fn alternate(&self, node: NodeId) -> Option<Alternate> {

@@ -2,6 +2,7 @@
 
 use std::net::IpAddr;
 
+use super::options::Options;
 use super::ring::{Alternate, Config};
 use super::sizes::Sizes;
 use crate::fabric::{Port, SlabLayout};
@@ -18,13 +19,19 @@ pub(crate) struct PathConfig {
     pub slab: SlabLayout,
     /// The port MTU below which frames have to be split although that was not asked for.
     pub needed_mtu: usize,
+    pub options: Options,
     mtu_limit: u16,
     protection: Protection,
 }
 
 impl PathConfig {
     /// The configuration of path 0, or of path 1 if `alternate` is given.
-    pub fn new(config: &Config, sizes: &Sizes, alternate: Option<&Alternate>) -> Self {
+    pub fn new(
+        config: &Config,
+        options: Options,
+        sizes: &Sizes,
+        alternate: Option<&Alternate>,
+    ) -> Self {
         Self {
             configured_address: alternate
                 .map_or(config.configured_address, |it| it.configured_address),
@@ -37,6 +44,7 @@ impl PathConfig {
             } else {
                 sizes.frame_bytes
             },
+            options,
             mtu_limit: config.mtu_limit,
             protection: config.protection,
         }
@@ -47,9 +55,8 @@ impl PathConfig {
         port.mtu.min(self.mtu_limit)
     }
 
-    /// The private data of this node's SIDR requests and replies.
-    pub fn greeting(&self, port: &Port) -> [u8; 8] {
+    pub fn greeting(&self, port: &Port) -> Greeting {
         let (protection, mtu) = (self.protection, self.mtu(port));
-        Greeting { protection, mtu }.encode()
+        Greeting { protection, mtu }
     }
 }

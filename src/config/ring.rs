@@ -5,6 +5,7 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::options::{Multicast, Options};
 use crate::fabric::MTU_MAX;
 use crate::wire::seal::{Protection, SessionId};
 use crate::wire::totem::{Dialect, Limits, NODES_MAX};
@@ -64,9 +65,13 @@ impl Config {
         }
     }
 
-    /// Whether all peers run totemiba. Upstream's transport has no corosync 3 and no sealed frames.
-    pub(crate) fn has_only_our_peers(&self) -> bool {
-        self.dialect == Dialect::V3 || self.protection.seals()
+    /// Whether all peers run totemiba. Upstream's transport has no corosync 3, no sealed frames and no
+    /// IPv6, and needs multicast.
+    pub(crate) fn has_only_our_peers(&self, options: Options) -> bool {
+        self.dialect == Dialect::V3
+            || self.protection.seals()
+            || self.group.is_ipv6()
+            || options.multicast == Multicast::No
     }
 }
 

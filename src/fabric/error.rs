@@ -41,6 +41,20 @@ pub enum Call {
     Arm,
 }
 
+impl Error {
+    /// Whether the adapter or the kernel lacks the operation, so that a retry cannot help.
+    pub(crate) fn is_unsupported(self) -> bool {
+        /// The kernel's own code for an unsupported operation, which libc does not name.
+        const ENOTSUPP: i32 = 524;
+        [ENOTSUPP, libc::EOPNOTSUPP, libc::ENOSYS].contains(&self.errno)
+    }
+
+    /// Whether the adapter has no datagram service at all.
+    pub(crate) fn lacks_datagrams(self) -> bool {
+        self.errno == libc::EPROTONOSUPPORT
+    }
+}
+
 impl Call {
     pub fn failed(self, errno: i32) -> Error {
         Error { call: self, errno }

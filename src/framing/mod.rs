@@ -19,6 +19,7 @@ pub(crate) use self::unpack::Unpacked;
 use crate::config::{Config, Sizes, TOKEN_RESERVE};
 use crate::fabric::{MTU_MAX, SourceAddress};
 use crate::time::Time;
+use crate::wire::relay;
 use crate::wire::seal::Protection;
 
 const REASSEMBLY_BUFFERS: usize = MAX_PARTIALS[0] + MAX_PARTIALS[1];
@@ -47,7 +48,7 @@ impl Framing {
         let limit = 2 * window + REASSEMBLY_BUFFERS + POOL_RESERVE;
         Self {
             pool: Pool::new(initial, limit, sizes.frame_bytes),
-            reassembly: Reassembly::new(config.limits.message_bytes()),
+            reassembly: Reassembly::new(config.limits.message_bytes() + relay::HEADER_BYTES),
             protector: None,
             protection: config.protection,
             port,

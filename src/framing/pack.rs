@@ -16,8 +16,7 @@ impl Framing {
         mtu: u16,
         reserve: impl FnOnce(usize) -> Option<Stage>,
     ) -> Result<(), DropCause> {
-        let seals = self.protection.seals();
-        let room = usize::from(mtu) - if seals { OVERHEAD_BYTES } else { 0 };
+        let room = self.room(mtu);
         if message.len() <= room {
             let mut stage = reserve(1).ok_or(DropCause::SendQueue)?;
             return self.seal(stream, [&[], message]).map(&mut stage);
@@ -30,6 +29,17 @@ impl Framing {
             stage(self.seal(stream, [&fragment.header(self.port), fragment.piece])?);
         }
         Ok(())
+    }
+
+    /// The largest message that fits one datagram of `mtu` bytes.
+    #[inline]
+    pub fn room(&self, mtu: u16) -> usize {
+        usize::from(mtu)
+            - if self.protection.seals() {
+                OVERHEAD_BYTES
+            } else {
+                0
+            }
     }
 
     #[inline]

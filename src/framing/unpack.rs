@@ -9,7 +9,7 @@ use crate::fabric::{SourceAddress, Traffic};
 use crate::report::{DropCause, Drops};
 use crate::time::Time;
 use crate::wire::fragment::Fragment;
-use crate::wire::own::{self, Kind};
+use crate::wire::own::{self, Kind, PeerKind};
 use crate::wire::seal::{Protection, Stream};
 
 pub(crate) enum Unpacked {
@@ -42,7 +42,9 @@ impl Framing {
     ) -> Result<Unpacked, DropCause> {
         match Kind::of(datagram, self.port) {
             Some(Kind::Sealed) => {}
-            None if own::is_ours(datagram) => return Err(DropCause::Foreign),
+            None if own::is_ours(datagram) && PeerKind::of(datagram, self.port).is_none() => {
+                return Err(DropCause::Foreign);
+            }
             _ if self.protection == Protection::Require => return Err(DropCause::Plaintext),
             _ => return self.reassemble(datagram, traffic, Origin::Plain(source), drops, now),
         }

@@ -3,7 +3,10 @@
 use std::net::IpAddr;
 use std::time::Duration;
 
+use super::class::Class;
+use super::destinations::Destinations;
 use super::group::Group;
+use super::handles::Handles;
 use super::pin::Pin;
 use super::port_check::PortCheck;
 use super::queue_pair::Revival;
@@ -15,10 +18,11 @@ use super::resources::{Device, Resources};
 use super::send_queue::SendQueue;
 use super::task::{Jobs, Task};
 use super::types::{Purpose, To};
-use crate::config::PathConfig;
+use crate::config::{Multicast, PathConfig};
 use crate::fabric::{Fabric, LinkLayer, Remote, Result, Traffic};
 use crate::report::{EndpointFault, LogLimiter, Notice, QpFailure};
 use crate::time::{Time, earliest, is_due};
+use crate::wire::greeting::Introduction;
 
 /// A queue pair that fails again and again must not keep the worker busy.
 const REVIVAL_INTERVAL: Duration = Duration::from_millis(50);
@@ -27,7 +31,7 @@ const REVIVAL_INTERVAL: Duration = Duration::from_millis(50);
 /// completion queues, memory, and the ids last. `sends` has the last handle of its queue pair.
 pub(super) struct Endpoint<F: Fabric> {
     /// One resolver for each [`Purpose`].
-    pub resolvers: [Resolver<F>; 2],
+    pub resolvers: [Resolver<F>; Purpose::ALL.len()],
     pub group: Group<F>,
     pub pin: Pin<F>,
     pub receives: ReceiveQueue<F>,
@@ -38,11 +42,10 @@ pub(super) struct Endpoint<F: Fabric> {
     pub device: Device<F>,
     pub check: PortCheck,
     pub reply: Reply,
-    /// The peer for which a target address handle is being made, unless it is no longer wanted.
-    pub next_target: Option<(IpAddr, Remote)>,
-    pub creating_target_ah: bool,
+    pub handles: Handles,
     /// The number of the queue pair that sends, and that receives unicast.
     pub qpn: u32,
+    pub data_qpn: u32,
     /// Why the endpoint must be replaced. Only a tick replaces it, never a delivery or a send.
     pub broken: Option<EndpointFault>,
     /// Whether the device has reported the port down, and no port check has ended since.
@@ -59,10 +62,16 @@ impl<F: Fabric> Endpoint<F> {
         let (slots, unicast_qp, device) = (config.slab, resources.unicast_qp, resources.device);
         let (multicast_qp, receive_cq) = (resources.multicast_qp, resources.receive_cq);
         Self {
-            resolvers: [Purpose::Target, Purpose::Check].map(Resolver::new),
-            group: Group::new(device.group_id.clone(), config.group, now),
+            resolvers: Purpose::ALL.map(Resolver::new),
+            group: Group::new(
+                device.group_id.clone(),
+                config.group,
+                config.options.multicast != Multicast::No,
+                now,
+            ),
             pin: Pin::new(config.pin_broadcast && device.port.link_layer == LinkLayer::InfiniBand),
             qpn: fabric.qp_number(&unicast_qp),
+            data_qpn: fabric.qp_number(&multicast_qp),
             sends: SendQueue::new(unicast_qp.clone(), resources.send_cq, slots.send_slots),
             receives: ReceiveQueue::new(unicast_qp, multicast_qp, receive_cq, slots.receive_slots),
             receive_slots: fabric.receive_slots(&resources.slab),
@@ -71,8 +80,7 @@ impl<F: Fabric> Endpoint<F> {
             requests: Requests::new(),
             device,
             reply: Reply::default(),
-            next_target: None,
-            creating_target_ah: false,
+            handles: Handles::default(),
             broken: None,
             reported_down: false,
             gids_changed: false,
@@ -99,7 +107,8 @@ impl<F: Fabric> Endpoint<F> {
 
     pub fn deadline(&self) -> Option<Time> {
         earliest([
-            (self.broken.is_some() || self.sends.can_post()).then_some(Time::ZERO),
+            self.broken.map(|_| Time::ZERO),
+            self.sends.deadline(),
             self.needs_revival().then_some(self.next_revival),
             self.group.deadline(),
             self.pin.deadline(self.group.is_joined()),
@@ -122,13 +131,37 @@ impl<F: Fabric> Endpoint<F> {
     }
 
     /// An address handle dies with its source GID, even if the same GID is back at the same index.
-    pub fn renew_handles(&mut self, jobs: &mut impl Jobs<F>) {
+    pub fn drop_handles(&mut self, jobs: &mut impl Jobs<F>) {
         self.reply.forget();
-        for to in [To::Group, To::Target] {
-            if let Some(remote) = self.sends.remote(to) {
-                jobs.start(Task::RenewAh(self.device.domain.clone(), to, remote));
+        self.handles.cancel(|_| true);
+        self.sends.redirect(jobs, Destinations::clear_peers);
+        if let Some(remote) = self.group_remote() {
+            jobs.start(Task::RenewGroupAh(self.device.domain.clone(), remote));
+        }
+    }
+
+    /// Has the group's address handle made anew if it is in another class than the peers'.
+    pub fn reclassify_group(&mut self, jobs: &mut impl Jobs<F>, class: &Class) {
+        if let Some(remote) = self.group_remote() {
+            let route = class.apply(remote.route);
+            if route != remote.route {
+                jobs.start(Task::RenewGroupAh(
+                    self.device.domain.clone(),
+                    Remote { route, ..remote },
+                ));
             }
         }
+    }
+
+    /// The last good group record.
+    pub fn group_remote(&self) -> Option<Remote> {
+        Some(self.sends.destinations.get(To::Group)?.0.address.remote)
+    }
+
+    /// The private data of this node's SIDR requests and replies.
+    pub fn greeting(&self, config: &PathConfig, node: Option<IpAddr>) -> [u8; 32] {
+        let data_qpn = self.data_qpn;
+        Introduction { data_qpn, node }.encode(config.greeting(&self.device.port))
     }
 
     fn needs_revival(&self) -> bool {

@@ -8,6 +8,7 @@ use crate::fabric::{
     AsyncEvent, CmEvent, Fabric, Fetched, LinkLayer, PortChange, Ready, Tag, Traffic,
 };
 use crate::report::{Cause, EndpointFault, QpFailure};
+use crate::wire::greeting::Introduction;
 
 /// How many events of each kind are read before the host's other work has its turn.
 const EVENT_BUDGET: usize = 32;
@@ -51,18 +52,26 @@ impl<F: Fabric, W: Worker<Fabric = F>> Path<W> {
 
     fn on_cm_event(&mut self, tag: Tag, event: CmEvent<F::Request>) -> Option<Event> {
         let (endpoint, now) = (self.endpoint.as_deref_mut()?, self.now);
+        let greeting = endpoint.greeting(&self.config, self.identity);
         let (jobs, log) = (&mut self.worker, &mut self.log);
         let (group, pin) = (&mut endpoint.group, &mut endpoint.pin);
         let port = &endpoint.device.port;
         match (tag, event) {
             (_, CmEvent::DeviceRemoval) => endpoint.broken = Some(EndpointFault::DeviceGone),
             (_, CmEvent::AddressChange) => endpoint.broken = Some(EndpointFault::AddressMoved),
-            (LISTENER_TAG, CmEvent::Request { request, .. }) => {
-                let (fabric, greeting) = (Worker::fabric(jobs), self.config.greeting(port));
-                let answered = fabric.answer(request, endpoint.qpn, &greeting);
+            (
+                LISTENER_TAG,
+                CmEvent::Request {
+                    request,
+                    private_data,
+                },
+            ) => {
+                let answered = Worker::fabric(jobs).answer(request, endpoint.qpn, &greeting);
                 endpoint.requests.keep(answered);
+                return Introduction::decode(&private_data).map(Event::Asked);
             }
-            (GROUP_TAG, CmEvent::Joined(remote)) => {
+            (GROUP_TAG, CmEvent::Joined(mut remote)) => {
+                remote.route = self.class.apply(remote.route);
                 let qp = endpoint.receives.receiver(Traffic::Multicast).qp.clone();
                 group.on_joined(jobs, endpoint.device.domain.clone(), qp, remote);
             }
@@ -78,7 +87,13 @@ impl<F: Fabric, W: Worker<Fabric = F>> Path<W> {
             (_, event) => {
                 let resolver = endpoint.resolvers.iter_mut().find(|it| it.has_tag(tag))?;
                 let result = resolver.on_event(jobs, event)?;
-                return Some(Event::Resolved(resolver.purpose, result));
+                let purpose = resolver.purpose;
+                if let (Ok(answer), LinkLayer::Ethernet) = (&result, port.link_layer)
+                    && self.class.learn(answer.remote.route)
+                {
+                    endpoint.reclassify_group(jobs, &self.class);
+                }
+                return Some(Event::Resolved(purpose, result));
             }
         }
         None
@@ -117,13 +132,13 @@ impl<F: Fabric, W: Worker<Fabric = F>> Path<W> {
         match change {
             PortChange::Active => {
                 endpoint.group.reset_backoff(self.now);
-                return Some(Event::TargetStale);
+                return Some(Event::Changed);
             }
             // A new subnet manager may not know us, and the kernel does not always say so.
             PortChange::Reregister | PortChange::Lid | PortChange::SubnetManager => {
                 endpoint.group.reset_backoff(self.now);
                 endpoint.group.rejoin(&mut self.worker);
-                return Some(Event::TargetStale);
+                return Some(Event::Changed);
             }
             PortChange::Pkey => endpoint.pin.discard(&mut self.worker, self.now),
             PortChange::Error => endpoint.reported_down = true,

@@ -6,11 +6,12 @@
 use std::net::IpAddr;
 use std::time::Duration;
 
-use super::send_queue::{Destination, SendQueue};
+use super::destinations::Destination;
+use super::send_queue::SendQueue;
 use super::task::{Attached, Garbage, Jobs, Task};
 use super::types::To;
 use crate::fabric::{Fabric, LinkLayer, Port, Remote, Result, partition_entry};
-use crate::report::{Cause, Drops, Notice};
+use crate::report::{Cause, Notice};
 use crate::time::Time;
 
 /// The delay after a failed join or a leave, or the kernel would answer the next from its cache.
@@ -33,6 +34,8 @@ enum Phase {
     Attaching,
     Joined,
     Leaving,
+    /// No group is wanted, or the port can have none.
+    Off,
 }
 
 /// Methods that return a [`Notice`] leave it to the caller to log it.
@@ -46,23 +49,34 @@ pub(super) struct Group<F: Fabric> {
     refusals: u32,
     /// Failures in a row with the status that stands for any rejection by the subnet administrator.
     rejections: u32,
+    /// Whether the adapter or the kernel has said that it cannot have such a group.
+    is_unsupported: bool,
 }
 
 impl<F: Fabric> Group<F> {
-    pub fn new(id: F::Id, address: IpAddr, now: Time) -> Self {
+    pub fn new(id: F::Id, address: IpAddr, is_wanted: bool, now: Time) -> Self {
         Self {
             attached: None,
             id,
             address,
-            phase: Phase::WaitingUntil(now),
+            phase: if is_wanted {
+                Phase::WaitingUntil(now)
+            } else {
+                Phase::Off
+            },
             attaching: None,
             refusals: 0,
             rejections: 0,
+            is_unsupported: false,
         }
     }
 
     pub fn is_joined(&self) -> bool {
         self.phase == Phase::Joined
+    }
+
+    pub fn is_off(&self) -> bool {
+        self.phase == Phase::Off
     }
 
     pub fn deadline(&self) -> Option<Time> {
@@ -75,6 +89,10 @@ impl<F: Fabric> Group<F> {
     #[inline]
     pub fn tick(&mut self, jobs: &mut impl Jobs<F>, port: &Port, now: Time) -> Option<Notice> {
         match self.phase {
+            Phase::WaitingUntil(_) if self.is_unsupported => {
+                self.phase = Phase::Off;
+                None
+            }
             Phase::WaitingUntil(time) if now >= time => {
                 self.phase = Phase::Requesting;
                 jobs.start(Task::Join(self.id.clone(), self.address));
@@ -110,7 +128,6 @@ impl<F: Fabric> Group<F> {
         &mut self,
         jobs: &mut impl Jobs<F>,
         sends: &mut SendQueue<F>,
-        drops: &mut Drops,
         port: &Port,
         (attached, ah): (Option<Attached<F>>, Result<F::Ah>),
     ) -> Option<Notice> {
@@ -118,7 +135,12 @@ impl<F: Fabric> Group<F> {
         match (self.attaching.take(), ah) {
             (Some(remote), Ok(ah)) => {
                 let group = self.address;
-                sends.set_destination(jobs, To::Group, Destination::new(ah, remote, group));
+                let destination = Destination {
+                    ah,
+                    address: remote.into(),
+                    ip: group,
+                };
+                sends.redirect(jobs, |it| it.set(To::Group, Some(destination)));
                 (self.phase == Phase::Attaching).then(|| {
                     (self.phase, self.refusals, self.rejections) = (Phase::Joined, 0, 0);
                     Notice::Joined { group }
@@ -127,9 +149,9 @@ impl<F: Fabric> Group<F> {
             (Some(_), Err(error)) => self.fail(jobs, port, Cause::Call(error)),
             (None, ah) => {
                 if let Ok(ah) = ah {
-                    jobs.destroy(Garbage::Ah(ah));
+                    jobs.destroy(Garbage::Handles { _unused: vec![ah] });
                 }
-                self.forget_record(jobs, sends, drops);
+                self.forget_record(jobs, sends);
                 None
             }
         }
@@ -152,7 +174,10 @@ impl<F: Fabric> Group<F> {
 
     /// Leaves the group in order to join it again. Returns false if that was under way already.
     pub fn rejoin(&mut self, jobs: &mut impl Jobs<F>) -> bool {
-        if matches!(self.phase, Phase::WaitingUntil(_) | Phase::Leaving) {
+        if matches!(
+            self.phase,
+            Phase::WaitingUntil(_) | Phase::Leaving | Phase::Off
+        ) {
             return false;
         }
         self.phase = Phase::Leaving;
@@ -168,14 +193,9 @@ impl<F: Fabric> Group<F> {
     }
 
     /// Stops using the last group record, which after a change of LIDs may lead to another group.
-    pub fn forget_record(
-        &mut self,
-        jobs: &mut impl Jobs<F>,
-        sends: &mut SendQueue<F>,
-        drops: &mut Drops,
-    ) {
+    pub fn forget_record(&mut self, jobs: &mut impl Jobs<F>, sends: &mut SendQueue<F>) {
         self.attaching = None;
-        sends.clear_destination(jobs, To::Group, drops);
+        sends.redirect(jobs, |it| it.set(To::Group, None));
         if let Some(attached) = self.attached.take() {
             jobs.destroy(Garbage::Attachment(attached));
         }
@@ -189,6 +209,12 @@ impl<F: Fabric> Group<F> {
             _ => 0,
         };
         let (group, has_record) = (self.address, self.attached.is_some());
+        if let Cause::Call(error) = cause
+            && error.is_unsupported()
+        {
+            self.is_unsupported = true;
+            return Notice::GroupUnsupported { group, error };
+        }
         if self.rejections >= REJECTIONS_UNTIL_UNFIT {
             let entry = partition_entry(&group, port);
             return Notice::GroupRefused { group, entry };

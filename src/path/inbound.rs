@@ -9,7 +9,7 @@ use super::types::Datagram;
 use super::worker::Worker;
 use crate::fabric::{
     CompletedSlot, Completion, Fabric, GRH_BYTES, LinkLayer, MTU_MAX, Origin, ReceiveSlots, Sender,
-    SourceAddress, Wake,
+    SourceAddress, Traffic, Wake,
 };
 use crate::wire::grh;
 
@@ -106,7 +106,13 @@ impl<F: Fabric> Endpoint<F> {
         let (sender, grh) = (completion.sender, self.receive_slots.route_header(slot));
         let origin = Origin { sender, grh };
         let (gid, qpn) = (self.source_gid(&origin), sender.qpn);
-        if len > MTU_MAX || self.is_own(sender, gid) {
+        // A stale LID can be our own by now, and then a unicast copy comes back too.
+        let is_own_copy = || {
+            traffic_of(slot) == Traffic::Multicast
+                && !sender.has_grh
+                && (sender.lid, qpn) == (self.device.port.lid, self.qpn)
+        };
+        if len > MTU_MAX || self.is_own(sender, gid) || is_own_copy() {
             return None;
         }
         let (port, ip) = match self.is_on_ethernet() && sender.has_grh {

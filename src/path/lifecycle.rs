@@ -56,6 +56,12 @@ impl<W: Worker> Path<W> {
                 self.repost();
                 Some(Event::Opened(local))
             }
+            Err(error) if error.lacks_datagrams() => {
+                // No job is running, but none must start either.
+                self.opening = true;
+                self.report(Notice::NoDatagrams { local });
+                None
+            }
             Err(error) => {
                 // A device that is being deleted cannot return until the other path has let go too.
                 let just_closed = now < self.link_since + MIN_LIFETIME;
@@ -95,8 +101,9 @@ impl<W: Worker> Path<W> {
 
     /// Has the worker destroy the endpoint.
     pub fn close(&mut self) {
-        self.abandon_resolution(Purpose::Target);
-        self.abandon_resolution(Purpose::Check);
+        Purpose::ALL
+            .into_iter()
+            .for_each(|it| self.abandon_resolution(it));
         if let Some(endpoint) = self.endpoint.take() {
             self.worker.submit(Job(Work::Close(endpoint)));
         }

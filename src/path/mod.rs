@@ -1,9 +1,12 @@
 //! One local port. A path finds its port, keeps an endpoint on it, and makes a new endpoint
 //! whenever the old one is beyond repair. It carries datagrams, and knows nothing of Totem.
 
+mod class;
+mod destinations;
 mod endpoint;
 mod events;
 mod group;
+mod handles;
 mod inbound;
 mod lifecycle;
 mod outbound;
@@ -26,11 +29,14 @@ mod worker;
 use std::net::IpAddr;
 use std::time::Duration;
 
+use self::class::Class;
 use self::endpoint::Endpoint;
 pub(crate) use self::inbound::{Lease, Slot};
 pub(crate) use self::resolver::Resolution;
-pub(crate) use self::resources::probe_mtu;
-pub(crate) use self::types::{Answer, Datagram, Event, Purpose, ResolveError, To};
+pub(crate) use self::resources::probe_port;
+pub(crate) use self::types::{
+    Answer, Audience, Datagram, Event, FabricAddress, PeerId, Purpose, ResolveError, To,
+};
 pub use self::worker::{Finished, Job, Worker};
 use crate::config::PathConfig;
 use crate::fabric::Port;
@@ -46,6 +52,9 @@ pub(crate) struct Path<W: Worker> {
     pub counters: Counters,
     /// The local IP address. Peers know the node by that, so once found it never changes.
     pub local: Option<IpAddr>,
+    /// The address by which Totem knows this node, which SIDR tells its peers.
+    pub identity: Option<IpAddr>,
+    class: Class,
     worker: W,
     endpoint: Option<Box<Endpoint<W::Fabric>>>,
     now: Time,
@@ -60,6 +69,8 @@ pub(crate) struct Path<W: Worker> {
 impl<W: Worker> Path<W> {
     pub fn new(config: PathConfig, worker: W, local: Option<IpAddr>, now: Time) -> Self {
         Self {
+            class: Class::new(config.options),
+            identity: None,
             config,
             log: LogLimiter::default(),
             counters: Counters::default(),
@@ -133,18 +144,27 @@ impl<W: Worker> Path<W> {
         }
     }
 
-    /// Whether nothing on this node is known to keep a multicast from going out.
-    pub fn is_up(&self) -> bool {
+    /// Whether nothing on this node is known to keep a datagram from going out.
+    pub fn is_active(&self) -> bool {
         let endpoint = self.endpoint.as_ref();
-        endpoint.is_some_and(|it| !it.reported_down && it.broken.is_none())
-            && matches!(self.present_link(), Link::Joined | Link::Rejoining)
+        endpoint.is_some_and(|it| it.device.port.active && !it.reported_down && it.broken.is_none())
+    }
+
+    /// Whether the path has no group by its setting, or since the port can have none.
+    pub fn is_unicast_only(&self) -> bool {
+        self.endpoint.as_ref().is_some_and(|it| it.group.is_off())
+    }
+
+    /// The largest datagram that this node sends, while the port is open.
+    pub fn mtu(&self) -> Option<u16> {
+        Some(self.config.mtu(self.port()?))
     }
 
     fn present_link(&self) -> Link {
         match self.endpoint.as_ref().filter(|it| it.device.port.active) {
             None => Link::Down,
             Some(endpoint) if endpoint.group.is_joined() => Link::Joined,
-            Some(endpoint) if endpoint.sends.remote(To::Group).is_some() => Link::Rejoining,
+            Some(endpoint) if endpoint.group_remote().is_some() => Link::Rejoining,
             Some(_) => Link::Joining,
         }
     }

@@ -12,8 +12,12 @@ impl<W: Worker> Path<W> {
     /// while the port is down, since on Soft-RoCE such a send would fail the whole queue pair.
     pub fn route(&self, to: To) -> Option<(IpAddr, u16)> {
         let Endpoint { sends, device, .. } = self.endpoint.as_deref()?;
-        let address = sends.address(to).filter(|_| device.port.active)?;
-        Some((address, self.config.mtu(&device.port)))
+        let mut destinations = sends.destinations.expand(&to).iter();
+        let (first, _) = destinations.find_map(|&to| sends.destinations.get(to))?;
+        device
+            .port
+            .active
+            .then(|| (first.ip, self.config.mtu(&device.port)))
     }
 
     pub fn free_send_slots(&self) -> usize {
@@ -51,7 +55,7 @@ impl<W: Worker> Path<W> {
         // Send completions wake nobody, so this is where a failed send is noticed.
         self.reap();
         if let Some(Endpoint { sends, slab, .. }) = self.endpoint.as_deref_mut() {
-            sends.post(self.worker.fabric(), slab, &mut self.counters);
+            sends.post(self.worker.fabric(), slab, &mut self.counters, self.now);
         }
     }
 

@@ -13,11 +13,14 @@ use crate::time::Time;
 const MIN_INTERVAL: Duration = Duration::from_millis(100);
 /// The interval while the port is down or its MTU is too small, and after a check has failed.
 const RETRY_INTERVAL: Duration = Duration::from_millis(500);
-/// The interval for a node without peers, whose traffic shows no trouble.
-const ALONE_INTERVAL: Duration = Duration::from_secs(1);
+/// The interval for a node without peers, whose traffic shows no trouble, and for a port whose MTU
+/// may grow again.
+const POLL_INTERVAL: Duration = Duration::from_secs(1);
 
 pub(super) struct PortCheck {
     needed_mtu: usize,
+    largest_mtu: u16,
+    has_shrunk: bool,
     last_started: Time,
     running: bool,
     requested: bool,
@@ -29,6 +32,8 @@ impl PortCheck {
     pub fn new(needed_mtu: usize, port: &Port) -> Self {
         Self {
             needed_mtu,
+            largest_mtu: port.mtu,
+            has_shrunk: false,
             last_started: Time::ZERO,
             running: false,
             requested: false,
@@ -49,7 +54,7 @@ impl PortCheck {
         let reasons = [
             (self.requested, MIN_INTERVAL),
             (self.needs_retry, RETRY_INTERVAL),
-            (self.alone, ALONE_INTERVAL),
+            (self.alone || self.has_shrunk, POLL_INTERVAL),
         ];
         let (_, interval) = reasons.into_iter().find(|(applies, _)| *applies)?;
         (!self.running).then_some(self.last_started + interval)
@@ -69,6 +74,8 @@ impl PortCheck {
 
     pub fn finish(&mut self, found: Option<&Port>) {
         self.running = false;
+        self.largest_mtu = found.map_or(0, |port| port.mtu).max(self.largest_mtu);
+        self.has_shrunk = found.is_some_and(|port| port.mtu < self.largest_mtu);
         self.needs_retry = found.is_none_or(|port| !is_healthy(port, self.needed_mtu));
     }
 }

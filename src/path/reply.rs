@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 use std::time::Duration;
 
-use super::send_queue::Destination;
+use super::destinations::Destination;
 use super::task::{Jobs, Task};
 use super::types::Datagram;
 use crate::fabric::{Fabric, Remote, Result, Route, SourceAddress, UDP_QKEY};
@@ -50,6 +50,7 @@ impl Reply {
         let ((source, ip), ah) = self.creating.take().zip(ah.ok())?;
         self.leads_to = Some((source, now + LIFETIME));
         let (route, qpn, qkey) = (Route::default(), source.qpn, UDP_QKEY);
-        Some(Destination::new(ah, Remote { route, qpn, qkey }, ip))
+        let address = Remote { route, qpn, qkey }.into();
+        Some(Destination { ah, address, ip })
     }
 }

@@ -8,7 +8,7 @@ use super::types::{Answer, Purpose, ResolveError};
 use crate::fabric::{CmEvent, Fabric, PortSpace, Result, Tag};
 use crate::report::Cause;
 use crate::time::Time;
-use crate::wire::greeting::Greeting;
+use crate::wire::greeting::{Greeting, Introduction};
 
 /// How far a resolver has come, as its caller needs to know.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -136,7 +136,12 @@ impl<F: Fabric> Resolver<F> {
             ) => {
                 self.abandon(jobs);
                 let greeting = Greeting::decode(&private_data);
-                return Some(Ok(Answer { remote, greeting }));
+                let introduction = Introduction::decode(&private_data);
+                return Some(Ok(Answer {
+                    remote,
+                    greeting,
+                    introduction,
+                }));
             }
             (_, CmEvent::Unresolved { status }) => {
                 return Some(Err(self.fail(jobs, Cause::Event(status))));

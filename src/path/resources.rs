@@ -120,12 +120,11 @@ impl<F: Fabric> Device<F> {
     }
 }
 
-/// The MTU of the port that has `local`, if there is one and it is active.
-pub(crate) fn probe_mtu<F: Fabric>(fabric: &F, local: IpAddr) -> Option<u16> {
-    let channel = fabric.open_channel().ok()?;
-    let id = fabric.create_id(&channel, CHECK_TAG, PortSpace::Udp).ok()?;
-    let port = bind_and_query(fabric, &id, local).ok()?;
-    port.active.then_some(port.mtu)
+/// The state of the port that has `local`.
+pub(crate) fn probe_port<F: Fabric>(fabric: &F, local: IpAddr) -> Result<Port> {
+    let channel = fabric.open_channel()?;
+    let id = fabric.create_id(&channel, CHECK_TAG, PortSpace::Udp)?;
+    bind_and_query(fabric, &id, local)
 }
 
 pub(super) fn bind_and_query<F: Fabric>(fabric: &F, id: &F::Id, local: IpAddr) -> Result<Port> {

@@ -1,12 +1,13 @@
 //! Hands the result of each of the worker's tasks to the state machine that started it.
 
 use super::Path;
+use super::destinations::Destination;
 use super::endpoint::Endpoint;
-use super::send_queue::Destination;
+use super::handles::Order;
 use super::task::{Garbage, Jobs, Outcome};
-use super::types::{Event, Purpose, ResolveError, To};
+use super::types::{Event, To};
 use super::worker::Worker;
-use crate::fabric::{Fabric, Port, Result};
+use crate::fabric::{Fabric, Port, Remote, Result};
 use crate::report::{Cause, EndpointFault, Notice};
 
 impl<F: Fabric, W: Worker<Fabric = F>> Path<W> {
@@ -45,10 +46,11 @@ impl<F: Fabric, W: Worker<Fabric = F>> Path<W> {
                 log.report(group.on_requested(result, port, now), now)
             }
             Outcome::Attached(to, ah) => {
-                let notice = group.on_attached(jobs, sends, &mut counters.drops, port, (to, ah));
+                let notice = group.on_attached(jobs, sends, port, (to, ah));
                 let has_joined = matches!(notice, Some(Notice::Joined { .. }));
                 log.report(notice, now);
                 counters.joins += u64::from(has_joined);
+                endpoint.reclassify_group(jobs, &self.class);
                 return has_joined.then_some(Event::Joined);
             }
             Outcome::Left(result) => {
@@ -59,19 +61,25 @@ impl<F: Fabric, W: Worker<Fabric = F>> Path<W> {
                 log.report(endpoint.pin.on_requested(jobs, result, now), now)
             }
             Outcome::ResolutionRequested(purpose, result) => {
-                let failed =
-                    endpoint.resolvers[purpose as usize].on_requested(jobs, result, now)?;
+                let failed = endpoint.resolvers[purpose.index()].on_requested(jobs, result, now)?;
                 return Some(Event::Resolved(purpose, Err(failed)));
             }
-            Outcome::TargetAh(ah) => return endpoint.on_target_ah(jobs, ah),
+            Outcome::PeerAh(ah) => return endpoint.on_peer_ah(jobs, ah),
             Outcome::ReplyAh(ah) => {
-                sends.set_destination(jobs, To::Reply, endpoint.reply.on_created(ah, now)?);
+                let destination = endpoint.reply.on_created(ah, now)?;
+                sends.redirect(jobs, |it| it.set(To::Reply, Some(destination)));
             }
-            Outcome::RenewedAh(to, remote, Ok(ah)) => sends.renew(jobs, to, remote, ah),
-            Outcome::RenewedAh(To::Group, _, Err(error)) => {
+            Outcome::RenewedGroupAh(remote, Ok(ah)) => {
+                let destination = Destination {
+                    ah,
+                    address: remote.into(),
+                    ip: self.config.group,
+                };
+                endpoint.on_group_ah(jobs, destination);
+            }
+            Outcome::RenewedGroupAh(_, Err(error)) => {
                 log.report(group.fail(jobs, port, Cause::Call(error)), now);
             }
-            Outcome::RenewedAh(_, _, Err(_)) => return Some(Event::TargetStale),
             Outcome::Revived(traffic, failure, result) => {
                 let revival = endpoint.require(result)?;
                 if endpoint.on_revived(traffic, revival) {
@@ -99,8 +107,7 @@ impl<F: Fabric, W: Worker<Fabric = F>> Path<W> {
             return None;
         }
         if port.lid != endpoint.device.port.lid {
-            let (sends, drops) = (&mut endpoint.sends, &mut self.counters.drops);
-            endpoint.group.forget_record(jobs, sends, drops);
+            endpoint.group.forget_record(jobs, &mut endpoint.sends);
         }
         let has_changed = port != endpoint.device.port;
         if has_changed {
@@ -108,30 +115,45 @@ impl<F: Fabric, W: Worker<Fabric = F>> Path<W> {
             self.log.report(endpoint.device.notice(), self.now);
         }
         if endpoint.device.port.active && std::mem::take(&mut endpoint.gids_changed) {
-            endpoint.renew_handles(jobs);
+            endpoint.drop_handles(jobs);
+            return Some(Event::HandlesLost);
         }
-        has_changed.then_some(Event::TargetStale)
+        has_changed.then_some(Event::Changed)
     }
 }
 
 impl<F: Fabric> Endpoint<F> {
-    fn on_target_ah(&mut self, jobs: &mut impl Jobs<F>, ah: Result<F::Ah>) -> Option<Event> {
-        self.creating_target_ah = false;
-        match (self.next_target.take(), ah) {
-            (Some((peer, remote)), Ok(ah)) => {
-                let moved = self.sends.remote(To::Target) != Some(remote);
-                let destination = Destination::new(ah, remote, peer);
-                self.sends.set_destination(jobs, To::Target, destination);
-                Some(Event::TargetReady { moved })
+    fn on_peer_ah(&mut self, jobs: &mut impl Jobs<F>, ah: Result<F::Ah>) -> Option<Event> {
+        let order = self.handles.finish();
+        self.handles.start_next(jobs, &self.device.domain);
+        match (order, ah) {
+            (Some(Order { peer, ip, address }), Ok(ah)) => {
+                let old = self.sends.destinations.get(To::Token(peer));
+                let moved = old.is_none_or(|(old, _)| old.address.remote != address.remote);
+                let destination = Some(Destination { ah, address, ip });
+                self.sends
+                    .redirect(jobs, |it| it.set(To::Token(peer), destination));
+                Some(Event::HandleMade { peer, moved })
             }
-            (Some(_), Err(error)) => {
-                let failed = ResolveError::before_request(Cause::Call(error));
-                Some(Event::Resolved(Purpose::Target, Err(failed)))
-            }
+            (Some(order), Err(error)) => Some(Event::HandleFailed(order.peer, Cause::Call(error))),
             (None, ah) => {
-                jobs.destroy(Garbage::Ah(ah.ok()?));
+                jobs.destroy(Garbage::Handles {
+                    _unused: vec![ah.ok()?],
+                });
                 None
             }
+        }
+    }
+
+    /// Takes a new address handle for the group, unless the group's record has changed meanwhile.
+    fn on_group_ah(&mut self, jobs: &mut impl Jobs<F>, new: Destination<F>) {
+        let group = |remote: Remote| (remote.route.dgid, remote.route.dlid);
+        if self.group_remote().map(group) == Some(group(new.address.remote)) {
+            self.sends.redirect(jobs, |it| it.set(To::Group, Some(new)));
+        } else {
+            jobs.destroy(Garbage::Handles {
+                _unused: vec![new.ah],
+            });
         }
     }
 }

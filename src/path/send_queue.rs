@@ -1,53 +1,53 @@
-//! The one send queue: its slots, and the address handles that its requests name.
+//! The one send queue: its slots, and the work requests that send them.
 //!
-//! Sends are numbered, take the slots in turn and complete in order. So `completed`, `posted` and
-//! `staged` give the state of every slot, and a completion frees all slots before its own.
+//! Datagrams are numbered and take the slots in turn. Each becomes one request for each of its
+//! destinations, and requests complete in order. So a slot is free once every request before the
+//! next datagram's first has completed.
 
-use std::net::IpAddr;
+use std::collections::VecDeque;
 use std::time::Duration;
 
-use super::task::{Garbage, Jobs};
+use super::destinations::Destinations;
+use super::task::Jobs;
 use super::types::To;
 use super::work_id::{Kind, WorkId};
-use crate::fabric::{Completion, Fabric, POLL_BATCH, Remote, Result, SendRequest};
-use crate::report::{Buffers, Counters, DropCause, Drops, QpFailure};
+use crate::fabric::{Completion, Fabric, POLL_BATCH, Result, SendRequest};
+use crate::report::{Buffers, Counters, DropCause, QpFailure};
 use crate::time::Time;
 
 /// A queue pair counts as stalled if it has sends outstanding and completes none for this long.
 const STALL_TIMEOUT: Duration = Duration::from_secs(1);
+/// The retry interval for copies that found the queue pair full, as no completion wakes the loop.
+const BACKLOG_RETRY: Duration = Duration::from_millis(2);
 
-pub(super) struct Destination<F: Fabric> {
-    ah: F::Ah,
-    remote: Remote,
-    /// The IP address of the peer or the group.
-    address: IpAddr,
-    /// The handle is in use until this many sends have completed.
-    used_until: u64,
-}
-
-impl<F: Fabric> Destination<F> {
-    pub fn new(ah: F::Ah, remote: Remote, address: IpAddr) -> Self {
-        Self {
-            ah,
-            remote,
-            address,
-            used_until: 0,
-        }
-    }
+struct Request {
+    to: To,
+    slot: u16,
+    len: u16,
+    solicited: bool,
 }
 
 /// The queue pair goes first when this is dropped, so that no send outlives its address handle.
 pub(super) struct SendQueue<F: Fabric> {
     pub qp: F::Qp,
-    destinations: [Option<Destination<F>>; 3],
-    /// Replaced destinations, whose handles outstanding sends still use.
-    retired: Vec<Destination<F>>,
+    pub destinations: Destinations<F>,
     pub cq: F::Cq,
+    /// The number of slots, which is also the queue pair's depth.
     slots: u64,
+    /// How many requests have completed, and been posted.
     completed: u64,
     posted: u64,
-    /// The destination and length of each datagram in the slots after `posted`.
-    staged: Vec<(To, u16)>,
+    /// The number of each outstanding request's datagram, at the request's number modulo the depth.
+    datagram_of: Box<[u64]>,
+    /// The number of the first datagram in `staged`.
+    first_staged: u64,
+    /// The destination and length of each datagram that has requests still to be posted.
+    staged: VecDeque<(To, u16)>,
+    /// How many of its audience the first staged datagram has been posted to.
+    copies_posted: usize,
+    chain: Vec<Request>,
+    /// When to post what did not fit the queue pair.
+    backlog_retry: Time,
     /// The start of the wait for the next completion. `None` until the clock is read again, since
     /// the time at which a turn began can be long past when it posts.
     waiting_since: Option<Time>,
@@ -62,13 +62,17 @@ impl<F: Fabric> SendQueue<F> {
     pub fn new(qp: F::Qp, cq: F::Cq, slots: u16) -> Self {
         Self {
             qp,
-            destinations: [None, None, None],
-            retired: Vec::new(),
+            destinations: Destinations::new(),
             cq,
             slots: slots.into(),
             completed: 0,
             posted: 0,
-            staged: Vec::with_capacity(slots.into()),
+            datagram_of: vec![0; slots.into()].into(),
+            first_staged: 0,
+            staged: VecDeque::with_capacity(slots.into()),
+            copies_posted: 0,
+            chain: Vec::with_capacity(slots.into()),
+            backlog_retry: Time::ZERO,
             waiting_since: None,
             completions: Vec::with_capacity(POLL_BATCH),
             failure: None,
@@ -76,76 +80,49 @@ impl<F: Fabric> SendQueue<F> {
         }
     }
 
-    pub fn remote(&self, to: To) -> Option<Remote> {
-        Some(self.destinations[to as usize].as_ref()?.remote)
+    /// Changes the destinations. Staged datagrams go to the new ones, or are dropped.
+    pub fn redirect(&mut self, jobs: &mut impl Jobs<F>, change: impl FnOnce(&mut Destinations<F>)) {
+        change(&mut self.destinations);
+        self.destinations.release(jobs, self.completed, self.posted);
     }
 
-    pub fn address(&self, to: To) -> Option<IpAddr> {
-        Some(self.destinations[to as usize].as_ref()?.address)
-    }
-
-    /// Datagrams that are staged for `to` go to the new destination.
-    pub fn set_destination(&mut self, jobs: &mut impl Jobs<F>, to: To, new: Destination<F>) {
-        let old = self.destinations[to as usize].replace(new);
-        self.retired.extend(old);
-        self.release_retired(jobs);
-    }
-
-    /// Slots are used in turn, so this drops all that is staged from the first for `to` onward.
-    pub fn clear_destination(&mut self, jobs: &mut impl Jobs<F>, to: To, drops: &mut Drops) {
-        if let Some(first) = self.staged.iter().position(|staged| staged.0 == to) {
-            drops.add(DropCause::NoRoute, self.staged.drain(first..).count());
-        }
-        self.retired.extend(self.destinations[to as usize].take());
-        self.release_retired(jobs);
-    }
-
-    /// Takes a new address handle for a destination, unless that has changed meanwhile.
-    pub fn renew(&mut self, jobs: &mut impl Jobs<F>, to: To, remote: Remote, ah: F::Ah) {
-        match self.address(to).filter(|_| self.remote(to) == Some(remote)) {
-            Some(address) => self.set_destination(jobs, to, Destination::new(ah, remote, address)),
-            None => jobs.destroy(Garbage::Ah(ah)),
-        }
-    }
-
-    /// Copies a datagram into the next slot. A slot must be free, and `to` must be set.
+    /// Copies a datagram into the next slot, which must be free.
     pub fn stage(&mut self, fabric: &F, slab: &mut F::Slab, to: To, parts: [&[u8]; 2]) {
-        let number = self.posted + self.staged.len() as u64;
-        fabric.fill_send_slot(slab, work_id(number, self.slots).slot, parts);
-        self.staged
-            .push((to, (parts[0].len() + parts[1].len()) as u16));
+        let number = self.first_staged + self.staged.len() as u64;
+        fabric.fill_send_slot(slab, (number % self.slots) as u16, parts);
+        let len = parts[0].len() + parts[1].len();
+        self.staged.push_back((to, len as u16));
     }
 
-    /// Posts all that is staged as one chain. Only the last send is signalled, and only the last to
-    /// each destination is solicited.
-    pub fn post(&mut self, fabric: &F, slab: &mut F::Slab, counters: &mut Counters) {
+    /// Posts what is staged as one chain, as far as it fits. Only the last send is signalled.
+    pub fn post(&mut self, fabric: &F, slab: &mut F::Slab, counters: &mut Counters, now: Time) {
         if !self.can_post() {
             return;
         }
-        let end = self.posted + self.staged.len() as u64;
-        let mut last_to = [0; 3];
-        for (number, &(to, _)) in (self.posted..).zip(&self.staged) {
-            last_to[to as usize] = number;
+        let unrouted = self.make_chain();
+        counters.drops.add(DropCause::NoRoute, unrouted);
+        if !self.staged.is_empty() {
+            self.backlog_retry = now + BACKLOG_RETRY;
         }
-        let chain = (self.posted..)
-            .zip(&self.staged)
-            .filter_map(|(number, &(to, len))| {
-                let Destination { ah, remote, .. } = self.destinations[to as usize].as_ref()?;
-                let id = work_id(number, self.slots);
-                let (qpn, qkey, signalled) = (remote.qpn, remote.qkey, number + 1 == end);
-                Some(SendRequest {
-                    wr_id: id.encode(),
-                    slot: id.slot,
-                    len,
-                    ah,
-                    qpn,
-                    qkey,
-                    signalled,
-                    solicited: number == last_to[to as usize],
-                })
-            });
+        if self.chain.is_empty() {
+            return;
+        }
+        let end = self.posted + self.chain.len() as u64;
+        let chain = (self.posted..).zip(&self.chain).filter_map(|(number, it)| {
+            let (destination, qpn) = self.destinations.get(it.to)?;
+            Some(SendRequest {
+                wr_id: work_id(number, self.slots).encode(),
+                slot: it.slot,
+                len: it.len,
+                ah: &destination.ah,
+                qpn,
+                qkey: destination.address.remote.qkey,
+                signalled: number + 1 == end,
+                solicited: it.solicited,
+            })
+        });
         let taken = match fabric.post_sends(&self.qp, slab, chain) {
-            Ok(()) => self.staged.len(),
+            Ok(()) => self.chain.len(),
             Err(partly) => {
                 self.failure = Some(QpFailure::Call(partly.error));
                 partly.posted
@@ -154,17 +131,49 @@ impl<F: Fabric> SendQueue<F> {
         if self.all_completed() {
             self.waiting_since = None;
         }
-        for &(to, _) in self.staged.iter().take(taken) {
-            self.posted += 1;
-            if let Some(destination) = &mut self.destinations[to as usize] {
-                destination.used_until = self.posted;
-            }
-        }
+        self.posted += taken as u64;
         counters.frames_sent += taken as u64;
-        counters
-            .drops
-            .add(DropCause::SendQueue, self.staged.len() - taken);
-        self.staged.clear();
+        let untaken = self.chain.len() - taken;
+        counters.drops.add(DropCause::SendQueue, untaken);
+    }
+
+    /// Turns staged datagrams into requests. Returns how many had nowhere to go.
+    fn make_chain(&mut self) -> usize {
+        let room = (self.slots - (self.posted - self.completed)) as usize;
+        let mut unrouted = 0;
+        self.chain.clear();
+        while let Some(&(to, len)) = self.staged.front() {
+            // Only the end of a burst to one destination wakes its receivers.
+            let solicited = self.staged.get(1).is_none_or(|next| next.0 != to);
+            let slot = (self.first_staged % self.slots) as u16;
+            let mut is_routed = self.copies_posted > 0;
+            for &to in self
+                .destinations
+                .expand(&to)
+                .iter()
+                .skip(self.copies_posted)
+            {
+                if self.chain.len() == room {
+                    return unrouted;
+                }
+                self.copies_posted += 1;
+                if self.destinations.get(to).is_some() {
+                    let number = self.posted + self.chain.len() as u64;
+                    self.datagram_of[(number % self.slots) as usize] = self.first_staged;
+                    self.chain.push(Request {
+                        to,
+                        slot,
+                        len,
+                        solicited,
+                    });
+                    is_routed = true;
+                }
+            }
+            unrouted += usize::from(!is_routed);
+            self.staged.pop_front();
+            (self.first_staged, self.copies_posted) = (self.first_staged + 1, 0);
+        }
+        unrouted
     }
 
     /// Frees the slots of completed sends. Returns whether a send succeeded.
@@ -184,7 +193,7 @@ impl<F: Fabric> SendQueue<F> {
         if !self.all_completed() && self.waiting_since.is_some_and(is_overdue) {
             self.failure = Some(QpFailure::Stalled);
         }
-        self.release_retired(jobs);
+        self.destinations.release(jobs, self.completed, self.posted);
         Ok(succeeded)
     }
 
@@ -206,11 +215,11 @@ impl<F: Fabric> SendQueue<F> {
         completion.status == 0
     }
 
-    /// The number of the send that has this id, unless its slot has been freed since.
+    /// The number of the request that has this id, unless it has completed before.
     fn outstanding(&self, wr_id: u64) -> Option<u64> {
         let id = WorkId::decode(Kind::Send, wr_id)?;
-        let oldest_slot = self.completed % self.slots;
-        let number = self.completed + (u64::from(id.slot) + self.slots - oldest_slot) % self.slots;
+        let oldest = self.completed % self.slots;
+        let number = self.completed + (u64::from(id.slot) + self.slots - oldest) % self.slots;
         (number < self.posted && work_id(number, self.slots) == id).then_some(number)
     }
 
@@ -219,15 +228,12 @@ impl<F: Fabric> SendQueue<F> {
         self.completed = self.posted;
     }
 
-    fn release_retired(&mut self, jobs: &mut impl Jobs<F>) {
-        let is_unused = |old: &mut Destination<F>| old.used_until <= self.completed;
-        for old in self.retired.extract_if(.., is_unused) {
-            jobs.destroy(Garbage::Ah(old.ah));
-        }
-    }
-
     pub fn can_post(&self) -> bool {
         !self.staged.is_empty() && self.failure.is_none() && !self.paused
+    }
+
+    pub fn deadline(&self) -> Option<Time> {
+        self.can_post().then_some(self.backlog_retry)
     }
 
     fn all_completed(&self) -> bool {
@@ -238,21 +244,31 @@ impl<F: Fabric> SendQueue<F> {
         self.all_completed() && self.staged.is_empty()
     }
 
+    fn datagram_of(&self, request: u64) -> u64 {
+        self.datagram_of[(request % self.slots) as usize]
+    }
+
     pub fn free_slots(&self) -> usize {
-        (self.slots - (self.posted - self.completed)) as usize - self.staged.len()
+        let oldest = match self.all_completed() {
+            true => self.first_staged,
+            false => self.datagram_of(self.completed),
+        };
+        (self.slots - (self.first_staged - oldest)) as usize - self.staged.len()
     }
 
     pub fn count(&self, buffers: &mut Buffers) {
+        let is_first_copy =
+            |&it: &u64| it == self.completed || self.datagram_of(it - 1) != self.datagram_of(it);
         buffers.send_free = self.free_slots();
-        buffers.send_staged = self.staged.len();
-        buffers.send_posted = (self.posted - self.completed) as usize;
+        buffers.send_posted = (self.completed..self.posted).filter(is_first_copy).count();
+        buffers.send_staged = self.slots as usize - buffers.send_free - buffers.send_posted;
     }
 }
 
-fn work_id(number: u64, slots: u64) -> WorkId {
+fn work_id(number: u64, depth: u64) -> WorkId {
     WorkId {
         kind: Kind::Send,
-        slot: (number % slots) as u16,
-        generation: (number / slots) as u32,
+        slot: (number % depth) as u16,
+        generation: (number / depth) as u32,
     }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::queue_pair::{Revival, revive};
 use super::resources::{Resources, bind_and_query};
-use super::types::{Purpose, To};
+use super::types::Purpose;
 use crate::fabric::{Fabric, Origin, Port, Remote, Result, Route, SlabLayout, Traffic};
 use crate::report::QpFailure;
 
@@ -34,9 +34,9 @@ pub(super) enum Task<F: Fabric> {
     Pin(F::Id, IpAddr),
     ResolveAddress(Purpose, F::Id, IpAddr, SocketAddr),
     ResolveRoute(Purpose, F::Id),
-    CreateTargetAh(F::Domain, Route),
+    CreatePeerAh(F::Domain, Route),
     CreateReplyAh(F::Domain, Origin),
-    RenewAh(F::Domain, To, Remote),
+    RenewGroupAh(F::Domain, Remote),
     Revive(F::Qp, Traffic, QpFailure),
     DestroyRequests(Vec<F::Request>),
     Destroy(Garbage<F>),
@@ -50,9 +50,9 @@ pub(super) enum Outcome<F: Fabric> {
     Attached(Option<Attached<F>>, Result<F::Ah>),
     PinRequested(Result<()>),
     ResolutionRequested(Purpose, Result<()>),
-    TargetAh(Result<F::Ah>),
+    PeerAh(Result<F::Ah>),
     ReplyAh(Result<F::Ah>),
-    RenewedAh(To, Remote, Result<F::Ah>),
+    RenewedGroupAh(Remote, Result<F::Ah>),
     Revived(Traffic, QpFailure, Result<Revival>),
     RequestsDestroyed,
 }
@@ -63,9 +63,9 @@ impl<F: Fabric> Outcome<F> {
         match self {
             Self::JoinRequested(result) | Self::ResolutionRequested(_, result) => result.is_err(),
             Self::Attached(_, ah)
-            | Self::TargetAh(ah)
+            | Self::PeerAh(ah)
             | Self::ReplyAh(ah)
-            | Self::RenewedAh(_, _, ah) => ah.is_err(),
+            | Self::RenewedGroupAh(_, ah) => ah.is_err(),
             Self::Opened(_)
             | Self::Checked(_)
             | Self::Left(_)
@@ -79,7 +79,7 @@ impl<F: Fabric> Outcome<F> {
 /// An object for the worker to drop, since its destruction can block.
 pub(super) enum Garbage<F: Fabric> {
     Id(F::Id),
-    Ah(F::Ah),
+    Handles { _unused: Vec<F::Ah> },
     Attachment(Attached<F>),
     Outcome(Outcome<F>),
 }
@@ -115,14 +115,12 @@ impl<F: Fabric> Task<F> {
             Self::ResolveRoute(purpose, id) => {
                 Outcome::ResolutionRequested(purpose, fabric.resolve_route(&id, RESOLVE_TIMEOUT))
             }
-            Self::CreateTargetAh(domain, route) => {
-                Outcome::TargetAh(fabric.create_ah(&domain, &route))
-            }
+            Self::CreatePeerAh(domain, route) => Outcome::PeerAh(fabric.create_ah(&domain, &route)),
             Self::CreateReplyAh(domain, origin) => {
                 Outcome::ReplyAh(fabric.create_reply_ah(&domain, &origin))
             }
-            Self::RenewAh(domain, to, remote) => {
-                Outcome::RenewedAh(to, remote, fabric.create_ah(&domain, &remote.route))
+            Self::RenewGroupAh(domain, remote) => {
+                Outcome::RenewedGroupAh(remote, fabric.create_ah(&domain, &remote.route))
             }
             Self::Revive(qp, traffic, failure) => {
                 let revival = revive(fabric, &qp, failure == QpFailure::Stalled);

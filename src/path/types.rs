@@ -4,19 +4,49 @@ use std::net::IpAddr;
 
 use crate::fabric::{Origin, Remote, SourceAddress, Traffic};
 use crate::report::Cause;
-use crate::wire::greeting::Greeting;
+use crate::wire::greeting::{Greeting, Introduction};
 
-/// A path's destinations, each of which has an address handle.
+/// The caller's number for a peer. The numbers must be small, as they index a table.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct PeerId(pub u16);
+
+/// Where a datagram goes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum To {
     Group,
-    /// The peer that the caller has chosen for its unicast.
-    Target,
+    /// The group, and a copy from the same slot to the data queue pair of each peer of the audience.
+    All(Audience),
+    /// The queue pair that the peer sends from, and that SIDR names.
+    Token(PeerId),
+    /// The queue pair on which the peer receives multicast.
+    Data(PeerId),
     /// The sender of the datagram that is being answered.
     Reply,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Audience {
+    Messages,
+    Hellos,
+}
+
+/// Where a peer's queue pairs are.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct FabricAddress {
+    pub remote: Remote,
+    /// `None` for a peer that has not told it.
+    pub data_qpn: Option<u32>,
+}
+
+impl From<Remote> for FabricAddress {
+    fn from(remote: Remote) -> Self {
+        let data_qpn = None;
+        Self { remote, data_qpn }
+    }
+}
+
 /// What a completion tells of a received datagram.
+#[derive(Clone, Copy)]
 pub(crate) struct Datagram {
     pub len: usize,
     pub traffic: Traffic,
@@ -32,6 +62,29 @@ pub(crate) enum Purpose {
     Target,
     /// The misconfiguration check, which only asks whether a node listens on our `mcastport`.
     Check,
+    /// One of the resolutions ahead of need. There are several, as a dead peer holds one up.
+    Ahead(u8),
+}
+
+impl Purpose {
+    pub const ALL: [Self; 6] = [
+        Self::Check,
+        Self::Target,
+        Self::Ahead(0),
+        Self::Ahead(1),
+        Self::Ahead(2),
+        Self::Ahead(3),
+    ];
+
+    /// The place in [`Self::ALL`].
+    #[inline]
+    pub fn index(self) -> usize {
+        match self {
+            Self::Check => 0,
+            Self::Target => 1,
+            Self::Ahead(number) => 2 + usize::from(number),
+        }
+    }
 }
 
 /// What a path tells its caller.
@@ -39,20 +92,28 @@ pub(crate) enum Event {
     /// The port is open at this address, with new queue pairs.
     Opened(IpAddr),
     Joined,
-    /// The fabric has changed, so the target's address handle may be out of date.
-    TargetStale,
+    /// The fabric has changed, so peers' address handles may be out of date.
+    Changed,
+    /// The source GID has been replaced, and all peers' address handles have gone with it.
+    HandlesLost,
     Resolved(Purpose, Result<Answer, ResolveError>),
-    /// [`To::Target`] has its new address handle. `moved` is whether that leads somewhere new.
-    TargetReady {
+    /// A node that knows heartbeats has sent a SIDR request.
+    Asked(Introduction),
+    /// The peer has its new address handle. `moved` is whether that leads somewhere new.
+    HandleMade {
+        peer: PeerId,
         moved: bool,
     },
+    HandleFailed(PeerId, Cause),
 }
 
 /// A peer's SIDR reply.
+#[derive(Clone, Copy)]
 pub(crate) struct Answer {
     pub remote: Remote,
     /// `None` from upstream's transport, which sends no greeting.
     pub greeting: Option<Greeting>,
+    pub introduction: Option<Introduction>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -62,7 +123,7 @@ pub(crate) struct ResolveError {
 }
 
 impl ResolveError {
-    pub(super) fn before_request(cause: Cause) -> Self {
+    pub fn before_request(cause: Cause) -> Self {
         let request_sent = false;
         Self {
             cause,

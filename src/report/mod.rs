@@ -16,7 +16,7 @@ use std::path::PathBuf;
 
 pub(crate) use limiter::LogLimiter;
 pub(crate) use notice::{Cause, EndpointFault, Level, Notice, PathFault, QpFailure, Refusal};
-pub(crate) use peer::{Carriage, PeerStatus};
+pub(crate) use peer::{Carriage, PeerState, PeerStatus};
 pub(crate) use snapshot::{Profile, Report, Statistic};
 pub(crate) use status::{
     Buffers, Counters, DropCause, Drops, FailoverStatus, Link, PathState, Status,

@@ -3,12 +3,10 @@
 use std::net::IpAddr;
 use std::{fmt, io};
 
+use super::peer::PeerState;
 use super::status::DropCause;
 use crate::fabric::{Call, Error};
 use crate::wire::probe::NodeKey;
-
-/// The kernel's own code for an unsupported operation, which libc does not name.
-const ENOTSUPP: i32 = 524;
 
 /// The values are syslog's priorities.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -26,6 +24,7 @@ pub(crate) enum Topic {
     Pin,
     Target,
     Peers,
+    Reach,
     QueuePair,
     FrameSize,
     ForeignFrames,
@@ -41,7 +40,7 @@ impl Topic {
 
     /// How many lines may be logged at once. Failback is damped, so every migration can be logged.
     pub fn burst_lines(self) -> u32 {
-        if matches!(self, Self::Failover | Self::Migration) {
+        if matches!(self, Self::Failover | Self::Migration | Self::Reach) {
             100
         } else {
             10
@@ -63,6 +62,9 @@ pub(crate) enum Notice {
     PortDown {
         local: IpAddr,
     },
+    NoDatagrams {
+        local: IpAddr,
+    },
     Rebuilding(EndpointFault),
     PortReady {
         local: IpAddr,
@@ -79,6 +81,10 @@ pub(crate) enum Notice {
         group: IpAddr,
         /// The line to add to OpenSM's partition file.
         entry: String,
+    },
+    GroupUnsupported {
+        group: IpAddr,
+        error: Error,
     },
     Joined {
         group: IpAddr,
@@ -98,6 +104,10 @@ pub(crate) enum Notice {
     },
     PeerAnswers {
         peer: IpAddr,
+    },
+    Peer {
+        peer: IpAddr,
+        state: PeerState,
     },
     QueuePairFailed(QpFailure),
     QueuePairWorks,
@@ -144,6 +154,7 @@ pub(crate) enum PathFault {
     NotHeard(NodeKey),
     NotReached(NodeKey),
     NoUnicast(NodeKey),
+    Narrow { limit: u16 },
 }
 
 /// Why a group join or a resolution has failed.
@@ -195,14 +206,17 @@ impl Notice {
             Self::NoAddress { .. }
             | Self::CannotOpen { .. }
             | Self::PortDown { .. }
+            | Self::NoDatagrams { .. }
             | Self::Rebuilding(_)
             | Self::PortReady { .. } => Topic::Port,
-            Self::GroupLost { .. } | Self::GroupRefused { .. } | Self::Joined { .. } => {
-                Topic::Group
-            }
+            Self::GroupLost { .. }
+            | Self::GroupRefused { .. }
+            | Self::GroupUnsupported { .. }
+            | Self::Joined { .. } => Topic::Group,
             Self::PinLost(_) | Self::Pinned => Topic::Pin,
             Self::TargetUnresolved { .. } | Self::TargetResolved { .. } => Topic::Target,
             Self::PeerRefuses { .. } | Self::PeerAnswers { .. } => Topic::Peers,
+            Self::Peer { .. } => Topic::Reach,
             Self::QueuePairFailed(_) | Self::QueuePairWorks => Topic::QueuePair,
             Self::Oversize { .. } | Self::MtuMismatch { .. } => Topic::FrameSize,
             Self::Refused {
@@ -224,6 +238,7 @@ impl Notice {
             Self::NoAddress { .. }
             | Self::CannotOpen { .. }
             | Self::PortDown { .. }
+            | Self::NoDatagrams { .. }
             | Self::GroupRefused { .. }
             | Self::PeerRefuses { .. }
             | Self::Oversize { .. }
@@ -233,6 +248,7 @@ impl Notice {
             | Self::StandingAside => Level::Error,
             Self::Rebuilding(_)
             | Self::GroupLost { .. }
+            | Self::GroupUnsupported { .. }
             | Self::PinLost(_)
             | Self::Refused { .. }
             | Self::PathFailed(_)
@@ -247,6 +263,11 @@ impl Notice {
             | Self::PathArmed
             | Self::Migrated { .. }
             | Self::MulticastReturned => Level::Notice,
+            Self::Peer {
+                state: PeerState::Sound | PeerState::Stopped,
+                ..
+            } => Level::Notice,
+            Self::Peer { .. } => Level::Warning,
         }
     }
 
@@ -262,6 +283,7 @@ impl Notice {
             Self::PortReady { .. }
                 | Self::Joined { .. }
                 | Self::Pinned
+                | Self::Peer { .. }
                 | Self::PathArmed
                 | Self::Migrated { .. }
         )
@@ -287,6 +309,11 @@ impl fmt::Display for Notice {
                 "the RDMA port of {local} is down; waiting for it. Check the cable, the \
                  interface and, on InfiniBand, the subnet manager"
             ),
+            Self::NoDatagrams { local } => write!(
+                f,
+                "the adapter of {local} has no datagram service, as iWARP and EFA have none; not \
+                 using it. Use an InfiniBand or RoCE adapter, or another transport"
+            ),
             Self::Rebuilding(fault) => write!(f, "{fault}; opening the port again"),
             Self::PortReady {
                 local,
@@ -301,15 +328,8 @@ impl fmt::Display for Notice {
                 cause,
                 has_record,
             } => {
-                let remedy = match cause {
-                    Cause::Call(Error {
-                        errno: ENOTSUPP, ..
-                    }) if group.is_ipv6() => {
-                        "RoCEv2 has no IPv6 multicast: use IPv4 addresses and an IPv4 mcastaddr"
-                    }
-                    _ => cause
-                        .remedy("If this lasts, check the subnet manager and the IPoIB interface"),
-                };
+                let remedy =
+                    cause.remedy("If this lasts, check the subnet manager and the IPoIB interface");
                 let meanwhile = if *has_record {
                     ", and using the last group record"
                 } else {
@@ -327,6 +347,11 @@ impl fmt::Display for Notice {
                  ERR 1B12). Have the group made beforehand: add {entry} to the partition in \
                  OpenSM's partition file, with that partition's TClass if it has one, and restart \
                  OpenSM"
+            ),
+            Self::GroupUnsupported { group, error } => write!(
+                f,
+                "this port cannot have multicast group {group} ({error}), so data must go by \
+                 unicast. That needs a nodelist, and on plaintext 1.4 and 2.x iba_multicast: no"
             ),
             Self::Joined { group } => write!(f, "joined multicast group {group}"),
             Self::PinLost(cause) => write!(
@@ -347,6 +372,7 @@ impl fmt::Display for Notice {
                  of the membership. Give every node the same mcastport"
             ),
             Self::PeerAnswers { peer } => write!(f, "{peer} takes tokens now"),
+            Self::Peer { peer, state } => write!(f, "{peer} {state}"),
             Self::QueuePairFailed(failure) => write!(
                 f,
                 "a queue pair failed ({failure}); reviving it. If this repeats, check the link \
@@ -360,9 +386,8 @@ impl fmt::Display for Notice {
             ),
             Self::MtuMismatch { peer, ours, theirs } => write!(
                 f,
-                "{peer} has MTU {theirs} and this node has {ours}, so large frames will be lost. \
-                 Set iba_mtu: {} on every node, or give all links the same MTU",
-                ours.min(theirs)
+                "{peer} has MTU {theirs} and this node has {ours}, so its large frames will be lost. \
+                 Upgrade totemiba there, or set iba_mtu: {ours} there"
             ),
             Self::Refused {
                 reason,
@@ -526,6 +551,7 @@ impl fmt::Display for PathFault {
             Self::Local => f.write_str("our own port is down, or not in the group"),
             Self::NotHeard(node) => write!(f, "node {node} is heard only on the other path"),
             Self::NotReached(node) => write!(f, "node {node} hears us only on the other path"),
+            Self::Narrow { limit } => write!(f, "datagrams of more than {limit} bytes are lost"),
             Self::NoUnicast(node) => write!(f, "tokens reach node {node} only on the other path"),
         }
     }

@@ -1,5 +1,6 @@
 //! What a ring tells about each of its peers.
 
+use std::fmt;
 use std::net::IpAddr;
 use std::time::Duration;
 
@@ -59,4 +60,47 @@ pub(crate) struct Carriage {
     pub has_unicast_data: bool,
     /// Whether the path has no group by its setting, or since the adapter or kernel has none.
     pub is_unicast_only: bool,
+}
+
+/// How a peer is reached, as far as the log tells it. Of two faults, the later variant is the worse.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum PeerState {
+    Sound,
+    NoMulticast,
+    Narrow { limit: u16 },
+    NoUnicast,
+    Relayed { via: IpAddr },
+    Unreachable,
+    Stopped,
+}
+
+/// The rest of a sentence that starts with the peer's address.
+impl fmt::Display for PeerState {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Sound => f.write_str("is reached again"),
+            Self::NoMulticast => f.write_str(
+                "does not hear our multicast; sending it data by unicast. Check IGMP snooping \
+                 (RoCE) or the subnet manager (InfiniBand), or set iba_multicast: no",
+            ),
+            Self::Narrow { limit } => write!(
+                f,
+                "gets no datagram of more than {limit} bytes; splitting messages to fit. Check \
+                 the MTU of the switches between the nodes"
+            ),
+            Self::NoUnicast => f.write_str(
+                "is reached only by multicast. Check the routes and filters between the nodes",
+            ),
+            Self::Relayed { via } => write!(
+                f,
+                "is not reached directly; relaying through {via}. Check the cables, switches and \
+                 routes between the nodes"
+            ),
+            Self::Unreachable => f.write_str(
+                "cannot be reached. Check that corosync runs there with the same settings, and \
+                 the fabric between the nodes",
+            ),
+            Self::Stopped => f.write_str("has stopped"),
+        }
+    }
 }

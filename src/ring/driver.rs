@@ -13,10 +13,10 @@ use super::inbox::Delivery;
 use super::peers::Nodelist;
 use super::sending::Outgoing;
 use super::state::Ring;
-use crate::config::{Alternate, Config, Sizes};
-use crate::fabric::Ready;
-use crate::path::{Lease, Path, Worker, probe_mtu};
-use crate::report::{FailoverStatus, Level, Profile, Report, Status};
+use crate::config::{Alternate, Config, Multicast, Options, Sizes};
+use crate::fabric::{Error, Ready};
+use crate::path::{Lease, Path, Worker, probe_port};
+use crate::report::{FailoverStatus, Level, Notice, PeerStatus, Profile, Report, Status};
 use crate::time::Time;
 use crate::wire::path_set::PathSet;
 
@@ -57,26 +57,25 @@ enum Found {
 }
 
 impl<W: Worker, H: Host> Driver<W, H> {
-    /// Reads the ports' MTUs to fix `net_mtu`, which can block, and leaves the rest to the loop.
-    /// Fails with the reason if frames cannot be protected as asked.
+    /// As [`Self::with_options`], for a ring that sends its data only by multicast.
     pub fn new(
         config: Config,
         worker: W,
         alternate: Option<(Alternate, W)>,
         host: H,
     ) -> Result<Self, String> {
-        Self::with_options(
-            config,
-            crate::config::Options::default(),
-            worker,
-            alternate,
-            host,
-        )
+        let options = Options {
+            multicast: Multicast::Yes,
+            ..Options::default()
+        };
+        Self::with_options(config, options, worker, alternate, host)
     }
 
+    /// Reads the ports' MTUs to fix `net_mtu`, which can block, and leaves the rest to the loop.
+    /// Fails with the reason if frames cannot be protected as asked, or no adapter has datagrams.
     pub fn with_options(
         config: Config,
-        _options: crate::config::Options,
+        options: Options,
         worker: W,
         alternate: Option<(Alternate, W)>,
         host: H,
@@ -84,13 +83,31 @@ impl<W: Worker, H: Host> Driver<W, H> {
         let (alternate, second_worker) = alternate.unzip();
         let workers = [worker].into_iter().chain(second_worker);
         let ports = Vec::from_iter(workers.zip((0..).map(|path| host.local_address(path))));
-        let mtu_of = |(worker, local): &(W, Option<IpAddr>)| probe_mtu(worker.fabric(), (*local)?);
-        let mtus = ports.iter().map(mtu_of);
+        let probe =
+            |(worker, local): &(W, Option<IpAddr>)| Some(probe_port(worker.fabric(), (*local)?));
+        let found = Vec::from_iter(ports.iter().map(probe));
+        let lacks_datagrams =
+            |it: &Option<_>| matches!(it, Some(Err(error)) if Error::lacks_datagrams(*error));
+        if let Some(local) = ports[0].1.filter(|_| found.iter().all(lacks_datagrams)) {
+            return Err(Notice::NoDatagrams { local }.to_string());
+        }
+        let mtus = found
+            .into_iter()
+            .map(|it| it?.ok().filter(|port| port.active).map(|port| port.mtu));
         let (sizes, redundant) = (Sizes::settle(&config, mtus), config.limits.redundant);
         let now = host.now();
-        let mut ring = Ring::new(config, alternate, &sizes, ports, host.token_timeout(), now)?;
+        let mut ring = Ring::new(
+            config,
+            options,
+            alternate,
+            &sizes,
+            ports,
+            host.token_timeout(),
+            now,
+        )?;
         for path in 0..ring.routing.paths.len() {
-            ring.peers.nodelists[path] = Nodelist::read(&host, path, now);
+            ring.peers
+                .set_nodelist(path, Nodelist::read(&host, path, now), now);
         }
         host.set_timer(Some(Duration::ZERO));
         let state = Mutex::new(Some(Box::new(State {
@@ -128,12 +145,18 @@ impl<W: Worker, H: Host> Driver<W, H> {
         Some(guard.as_ref()?.ring.routing.failover.as_ref()?.status())
     }
 
-    /// The paths that work between this node and the one that has `peer` on path 0. With one
-    /// path nothing is probed, and only our own end is known.
+    /// The paths that work between this node and the one that has `peer` on path 0.
     pub fn paths_to(&self, peer: IpAddr) -> PathSet {
         self.lock()
             .as_ref()
             .map_or(PathSet::NONE, |state| state.ring.paths_to(peer))
+    }
+
+    /// The listed nodes, the members, and the other nodes that are reached.
+    pub fn peers(&self) -> Vec<PeerStatus> {
+        self.lock()
+            .as_ref()
+            .map_or(Vec::new(), |state| state.ring.peer_statuses())
     }
 
     /// Multicasts in a row that no path could take.
@@ -149,13 +172,10 @@ impl<W: Worker, H: Host> Driver<W, H> {
             multicast_failures: self.multicast_failures()?,
             failover: self.failover_status(),
             paths: (0..).map_while(|path| self.status(path)).collect(),
-            carriage: (0..profile.ports.len())
-                .map(|_| crate::report::Carriage {
-                    has_unicast_data: false,
-                    is_unicast_only: false,
-                })
+            carriage: (0..)
+                .map_while(|path| self.lock().as_ref()?.ring.carriage(path))
                 .collect(),
-            peers: Vec::<crate::report::PeerStatus>::new(),
+            peers: self.peers(),
             now: self.host.now(),
         })
     }
@@ -252,6 +272,7 @@ impl<W: Worker, H: Host> Driver<W, H> {
             return false;
         };
         self.host.set_timer(None);
+        state.ring.say_goodbye();
         for _ in 0..LINGER_STEPS {
             if state.ring.drain_sends() {
                 break;
@@ -290,7 +311,7 @@ impl<W: Worker, H: Host> Driver<W, H> {
             }
             if nodelist {
                 let nodelist = Nodelist::read(&self.host, path, now);
-                self.step(|state| state.ring.peers.nodelists[path] = nodelist);
+                self.step(|state| state.ring.peers.set_nodelist(path, nodelist, now));
             }
         }
         if let Some(local) = self.step(|state| state.ring.begin_turn(ready)).flatten() {

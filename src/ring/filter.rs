@@ -11,7 +11,7 @@ use crate::path::{Datagram, Lease, Worker};
 use crate::report::{DropCause, Notice, Refusal};
 use crate::wire::path_set::PathSet;
 use crate::wire::seal::Protection;
-use crate::wire::totem::{ClaimedSender, Kind, Member};
+use crate::wire::totem::{Kind, Member};
 
 /// Whether a message passes. `Ok(false)` is a drop that has been counted already.
 type Passes = Result<bool, DropCause>;
@@ -59,7 +59,13 @@ impl<W: Worker> Ring<W> {
         if self.membership.needs(message, origin) {
             return Ok(true);
         }
-        Ok(self.check_listed(datagram, origin)? && self.screen(index, datagram, origin, message))
+        if !self.check_listed(datagram, origin)? {
+            return Ok(false);
+        }
+        if self.config.dialect.kind(message) != Kind::Data {
+            self.peers.on_spoken(origin, self.now);
+        }
+        Ok(self.screen(index, datagram, origin, message))
     }
 
     /// Runs the misconfiguration check. Returns whether the host may have the message now.
@@ -84,17 +90,19 @@ impl<W: Worker> Ring<W> {
 
     /// The node's address on path 0, unless that is not known or there is no need to screen it.
     fn address_to_screen(&self, index: usize, datagram: &Datagram, node: Member) -> Option<IpAddr> {
-        let address = match node.name {
-            ClaimedSender::Address(address) => address,
-            ClaimedSender::NodeId(id) => {
-                let listed = self.peers.nodelists[0].address_of(id);
-                listed.or(datagram.ip.filter(|_| index == 0))?
-            }
-        };
-        // Sealed frames and probes name their `mcastport`, so their senders have the right one.
+        let listed = self.peers.address_of(node);
+        let address = listed.or(datagram.ip.filter(|_| index == 0))?;
+        // Sealed frames, heartbeats and probes name their `mcastport`, so their senders have ours.
         let has_our_port = self.config.protection == Protection::Require
             || Some(address) == self.identity()
-            || self.routing.failover.is_some() && self.paths_to(address) != PathSet::NONE;
+            || self
+                .peers
+                .find(address)
+                .is_some_and(|it| it.exchange.is_live())
+            || self
+                .routing
+                .probed_paths(&self.peers, address)
+                .is_some_and(|it| it != PathSet::NONE);
         let has_ring_to_lose = self.membership.has_started();
         (has_ring_to_lose && !has_our_port && !address.is_unspecified()).then_some(address)
     }

@@ -123,6 +123,11 @@ impl Membership {
         is_next.then_some(predecessor)
     }
 
+    /// The members of the last ring that formed.
+    pub fn members(&self) -> &[Member] {
+        &self.confirmed
+    }
+
     /// Whether the host has sent a commit token yet.
     pub fn has_started(&self) -> bool {
         self.ring.is_some()

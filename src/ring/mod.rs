@@ -2,17 +2,22 @@
 //!
 //! [`Driver`] is the entry point. What its callers need from lower layers is re-exported here.
 
+mod addresses;
 mod delivery;
 mod driver;
 mod failover;
 mod filter;
+mod finder;
+mod heartbeats;
 mod host;
 mod inbox;
 mod membership;
 mod moderation;
 mod outbound;
 mod peers;
+mod plan;
 mod receiving;
+mod review;
 mod ring_path;
 mod routing;
 mod screening;

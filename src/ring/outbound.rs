@@ -2,25 +2,28 @@
 
 use crate::config::TOKEN_RESERVE;
 use crate::framing::Framing;
-use crate::path::{Path, To, Worker};
+use crate::path::{Audience, Path, To, Worker};
 use crate::report::{DropCause, Notice};
 use crate::wire::own;
 use crate::wire::seal::Stream;
 
-/// Stages the message for the path's next post. The caller must count a drop.
+/// Stages the message for the path's next post, in datagrams of at most `limit` bytes. The caller must
+/// count a drop.
 #[inline]
 pub(super) fn stage<W: Worker>(
     path: &mut Path<W>,
     framing: &mut Framing,
     to: To,
+    limit: u16,
     message: &[u8],
 ) -> Result<(), DropCause> {
     let (address, mtu) = path.route(to).ok_or(DropCause::NoRoute)?;
+    let mtu = mtu.min(limit);
     let (stream, spare_slots) = match to {
-        To::Group if own::is_ours(message) => (Stream::Multicast, 0),
+        To::Group | To::All(_) if own::is_ours(message) => (Stream::Multicast, 0),
         // The host's multicasts must leave room for the token behind them.
-        To::Group => (Stream::Multicast, TOKEN_RESERVE),
-        To::Target | To::Reply => (Stream::Unicast { to: address }, 0),
+        To::Group | To::All(_) | To::Data(_) => (Stream::Multicast, TOKEN_RESERVE),
+        To::Token(_) | To::Reply => (Stream::Unicast { to: address }, 0),
     };
     let result = framing.pack(message, stream, mtu, |n| path.reserve(to, n + spare_slots));
     if result == Err(DropCause::Oversize) {
@@ -31,10 +34,11 @@ pub(super) fn stage<W: Worker>(
 
 /// A hello that cannot be sent now is lost, and the handshake repeats it.
 pub(super) fn stage_hello<W: Worker>(path: &mut Path<W>, framing: &mut Framing) {
+    let to = To::All(Audience::Hellos);
     if let Some(hello) = framing.hello(path.now())
-        && path.route(To::Group).is_some()
+        && path.route(to).is_some()
         && path.free_send_slots() > 0
-        && let Some(mut stage) = path.reserve(To::Group, 1)
+        && let Some(mut stage) = path.reserve(to, 1)
     {
         stage([&[], hello]);
     }

@@ -7,12 +7,13 @@ use super::inbox::{Delivery, Message};
 use super::ring_path::Received;
 use super::state::{Ring, Start};
 use crate::fabric::Traffic;
-use crate::path::{Datagram, Lease, To, Worker};
+use crate::path::{Datagram, Lease, Path, To, Worker};
 use crate::report::DropCause;
-use crate::wire::own::{self, Kind};
-use crate::wire::path_set::PathSet;
-use crate::wire::probe::{Probe, Reports};
-use crate::wire::signal::Signal;
+use crate::wire::heartbeat::{Heartbeat, Way};
+use crate::wire::own::{self, Kind, PeerKind};
+use crate::wire::probe::{NodeKey, Probe, Reports};
+use crate::wire::relay::Relayed;
+use crate::wire::signal::{self, Signal};
 use crate::wire::{totem, tunnel};
 
 impl<W: Worker> Ring<W> {
@@ -58,7 +59,11 @@ impl<W: Worker> Ring<W> {
             (totem::Kind::Join, Some(ip)) => self.peers.on_join(index, ip, source.qpn),
             _ => {}
         }
-        self.routing.relay(index, source, delivery.message.bytes());
+        self.routing.repeat(index, source, delivery.message.bytes());
+        self.queue_multicast(index, delivery);
+    }
+
+    fn queue_multicast(&mut self, index: usize, delivery: Delivery<Lease<W>>) {
         let ring_path = &mut self.routing.paths[index];
         if delivery.slot_of().is_some() || ring_path.framing.can_spare_buffer() {
             self.inbox.multicasts.push_back(delivery);
@@ -70,16 +75,19 @@ impl<W: Worker> Ring<W> {
 
     fn on_token(&mut self, index: usize, traffic: Traffic, token: Delivery<Lease<W>>) {
         let (now, bytes) = (self.now, token.message.bytes());
-        let has_two_paths = self.routing.failover.is_some();
-        let is_copy = has_two_paths && self.token_filter.is_copy(bytes, index, traffic, now);
+        let is_copy = self.token_filter.is_copy(bytes, index, traffic, now);
         if is_copy || self.watchdog.is_withdrawn() {
             return self.recycle(token);
         }
         // With two rings, each sees only some of the tokens and messages.
         if !self.config.limits.redundant
             && let Some(progress) = self.config.dialect.progress(bytes)
+            && self.watchdog.on_token_arrival(progress, now)
         {
-            self.watchdog.on_token_arrival(progress, now);
+            // A port's MTU can shrink without an event.
+            self.routing.each_path(Path::inspect);
+            self.hurry(true);
+            self.replan();
         }
         if self.watchdog.stands_aside(now) {
             self.discard_tokens();
@@ -89,6 +97,9 @@ impl<W: Worker> Ring<W> {
 
     fn on_own_frame(&mut self, index: usize, datagram: &Datagram, frame: &[u8]) {
         let port = self.routing.paths[index].path.config.port;
+        if let Some(kind) = PeerKind::of(frame, port) {
+            return self.on_peer_frame(index, datagram, kind, frame);
+        }
         match (
             datagram.traffic,
             Kind::of(frame, port),
@@ -96,13 +107,73 @@ impl<W: Worker> Ring<W> {
         ) {
             (_, Some(Kind::Probe), _) => self.on_probe(index, datagram, Probe::decode(frame, port)),
             (Traffic::Multicast, Some(Kind::Tunnel), _) => self.on_tunnel(index, datagram, frame),
-            (Traffic::Multicast, _, Some(Signal::Beacon)) => self.on_multicast(datagram.source),
+            (Traffic::Multicast, _, Some(Signal::Beacon)) => {
+                self.on_multicast(datagram.source);
+                if let Some(sender) = signal::beacon_sender(frame) {
+                    self.on_beacon(index, datagram, sender);
+                }
+            }
             (Traffic::Unicast, _, Some(Signal::Question)) => self.answer(index, datagram),
             (Traffic::Unicast, _, Some(Signal::Answer { hears_third })) => {
                 let notice = self.watchdog.on_answer(hears_third, self.now);
                 self.log.report(notice, self.now);
             }
             _ => self.routing.paths[index].refuse(DropCause::Malformed, datagram.ip),
+        }
+    }
+
+    fn on_peer_frame(&mut self, index: usize, datagram: &Datagram, kind: PeerKind, frame: &[u8]) {
+        // Both kinds go to the data queue pair, so at the other they have come by a stale address.
+        if datagram.traffic == Traffic::Unicast {
+            return self.routing.paths[index]
+                .path
+                .counters
+                .drops
+                .count(DropCause::Foreign);
+        }
+        let port = self.routing.paths[index].path.config.port;
+        let is_sound = match kind {
+            PeerKind::Heartbeat => Heartbeat::decode(frame, port).map(|(heartbeat, nodes)| {
+                self.on_heartbeat(&heartbeat, nodes, Way::Path(index), Some(datagram));
+            }),
+            PeerKind::Relay => Relayed::unwrap(frame, port)
+                .map(|(header, message)| self.on_relayed(index, datagram, header, message)),
+        };
+        if is_sound.is_none() {
+            self.routing.paths[index].refuse(DropCause::Malformed, datagram.ip);
+        }
+    }
+
+    /// A relayed message proves nothing about the direct route from its origin.
+    fn on_relayed(&mut self, index: usize, datagram: &Datagram, header: Relayed, message: &[u8]) {
+        let us = self.routing.identity;
+        if !header.is_forwarded && us == Some(header.via) {
+            return self.routing.forward(&self.peers, header, message);
+        }
+        if !header.is_forwarded || us != Some(header.to) || self.peers.find(header.via).is_none() {
+            return;
+        }
+        if let Some((heartbeat, nodes)) = Heartbeat::decode(message, 0) {
+            self.on_heartbeat(&heartbeat, nodes, Way::Relay(header.via), None);
+            return;
+        }
+        // Without an IP address, the filter checks the sender that the message names.
+        let datagram = Datagram {
+            ip: None,
+            ..*datagram
+        };
+        let traffic = if header.is_token {
+            Traffic::Unicast
+        } else {
+            Traffic::Multicast
+        };
+        let copy = self.routing.paths[index].copy(message);
+        if let Some(mut delivery) = copy.and_then(|it| self.filter(index, &datagram, traffic, it)) {
+            delivery.from = header.from;
+            match traffic {
+                Traffic::Unicast => self.on_token(index, Traffic::Multicast, delivery),
+                Traffic::Multicast => self.queue_multicast(index, delivery),
+            }
         }
     }
 
@@ -118,11 +189,11 @@ impl<W: Worker> Ring<W> {
     }
 
     fn on_tunnel(&mut self, index: usize, datagram: &Datagram, frame: &[u8]) {
-        let us = self.routing.failover.as_ref().map(|failover| failover.us);
+        let us = self.routing.identity.map(NodeKey::from);
         let ring_path = &mut self.routing.paths[index];
         let tunnelled = tunnel::unwrap(frame, ring_path.path.config.port);
         let Some((_, token)) = tunnelled.filter(|(target, _)| Some(*target) == us) else {
-            return self.routing.relay(index, datagram.source, frame);
+            return self.routing.repeat(index, datagram.source, frame);
         };
         if let Some(token) = ring_path.copy(token)
             && let Some(token) = self.filter(index, datagram, Traffic::Unicast, token)
@@ -145,8 +216,9 @@ impl<W: Worker> Ring<W> {
             Some(_) => hears_third_node(&self.peers, asker),
             None => heard_at.is_some_and(|time| self.watchdog.is_recent(time, self.now)),
         };
-        let answer = Signal::Answer { hears_third };
-        self.routing.signal(PathSet::only(index), To::Reply, answer);
+        let ring_path = &mut self.routing.paths[index];
+        let answer = Signal::Answer { hears_third }.encode(ring_path.path.config.port);
+        ring_path.stage(To::Reply, u16::MAX, &answer);
     }
 
     /// Returns whether there were any multicasts to discard.

@@ -1,7 +1,8 @@
-//! A path, with the framing and the token target that the ring keeps for it.
+//! A path, with the framing, the finder and the token target that the ring keeps for it.
 
 use std::net::IpAddr;
 
+use super::finder::Finder;
 use super::inbox::{Message, Storage};
 use super::outbound::{stage, stage_hello};
 use super::peers::Nodelist;
@@ -9,54 +10,59 @@ use super::target::Target;
 use crate::framing::{Framing, Unpacked};
 use crate::path::{Datagram, Lease, Path, Slot, To, Worker};
 use crate::report::{DropCause, Notice};
-use crate::time::{Time, earliest};
+use crate::time::{Time, earliest, is_due};
 use crate::wire::totem::ClaimedSender;
 
 pub(super) struct RingPath<W: Worker> {
     pub path: Path<W>,
     pub framing: Framing,
+    pub finder: Finder,
     pub target: Target,
 }
 
 impl<W: Worker> RingPath<W> {
     /// Stages a message for the next post. Returns false, and counts it, if it is dropped.
-    pub fn stage(&mut self, to: To, message: &[u8]) -> bool {
-        let result = stage(&mut self.path, &mut self.framing, to, message);
+    pub fn stage(&mut self, to: To, limit: u16, message: &[u8]) -> bool {
+        let result = stage(&mut self.path, &mut self.framing, to, limit, message);
         let drops = &mut self.path.counters.drops;
         result.inspect_err(|&cause| drops.count(cause)).is_ok()
     }
 
-    pub fn send_token(&mut self, token: &[u8]) -> bool {
-        self.target.send(&mut self.path, &mut self.framing, token)
+    /// Stages one of our own frames, padded so that its datagram has `size` bytes.
+    pub fn stage_padded(&mut self, to: To, frame: &mut Vec<u8>, size: Option<u16>) {
+        if let Some(size) = size {
+            frame.resize(self.framing.room(size), 0);
+        }
+        self.stage(to, u16::MAX, frame);
     }
 
-    pub fn set_target(&mut self, peer: Option<IpAddr>) {
-        self.target.set(&mut self.path, peer);
+    pub fn send_token(&mut self, token: &[u8], is_overdue: bool) -> bool {
+        self.target
+            .send(&mut self.path, &mut self.framing, token, is_overdue)
     }
 
     pub fn deadline(&self) -> Option<Time> {
         let hello = self.path.port().and(self.framing.deadline());
         earliest([
             self.path.deadline(),
-            self.target.deadline(&self.path),
+            self.finder.deadline(),
+            self.target.retry,
             hello,
         ])
     }
 
-    /// Does what is due. `join_qpn` is as for [`Target::tick`]. Returns true if the path has closed
-    /// its port, and its receive slots are gone.
-    pub fn tick(&mut self, join_qpn: impl FnOnce(IpAddr) -> Option<u32>) -> bool {
-        let Self {
-            path,
-            framing,
-            target,
-        } = self;
+    /// Does what is due. `token` is the host's last. Returns true if the path has closed its port,
+    /// and its receive slots are gone.
+    pub fn tick(&mut self, token: &[u8]) -> bool {
+        if is_due(self.target.retry, self.path.now()) {
+            self.send_token(token, false);
+        }
+        let Self { path, framing, .. } = self;
         let has_closed = path.tick();
         if has_closed {
-            target.on_port_closed();
+            self.finder.on_port_closed();
         } else if path.port().is_some() {
             stage_hello(path, framing);
-            target.tick(path, framing, join_qpn);
         }
         if let Some(error) = framing.take_failure() {
             path.report(Notice::CryptoFailed(error));

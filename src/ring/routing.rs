@@ -1,36 +1,51 @@
-//! Which of a ring's one or two paths each message takes.
+//! Sends each message the ways that the plan and the failover have chosen.
 
 use std::net::IpAddr;
+use std::time::Duration;
 
 use super::failover::{Actions, Failover};
 use super::peers::Peers;
+use super::plan::{Detour, Hop, PathPlan, Plan, Ports, Relay};
 use super::ring_path::RingPath;
+use crate::config::Multicast;
 use crate::fabric::{MTU_MAX, SourceAddress};
-use crate::path::{Path, To, Worker};
+use crate::path::{Audience, Path, To, Worker};
 use crate::time::{Time, earliest};
 use crate::wire::path_set::PathSet;
 use crate::wire::probe::NodeKey;
+use crate::wire::relay::Relayed;
 use crate::wire::signal::Signal;
-use crate::wire::{probe, tunnel};
+use crate::wire::tunnel;
+
+/// A token that is repeated sooner than this has not been lost: corosync also repeats a held token
+/// for each node that cancels the hold. Its retransmit timer is never shorter than 30 ms.
+const PROMPT_REPEAT: Duration = Duration::from_millis(25);
+const TO_ALL: To = To::All(Audience::Messages);
 
 pub(super) struct Routing<W: Worker> {
     pub paths: Vec<RingPath<W>>,
+    /// This node's address on path 0, once the host has been started.
+    pub identity: Option<IpAddr>,
+    pub plan: Plan,
     /// `None` with one path, and until the host has been started.
     pub failover: Option<Failover>,
-    /// The host's last token, kept only with two paths, and empty while the host has no ring.
-    last_token: Vec<u8>,
-    /// A buffer for probes and tunnels.
+    /// The host's last token, which is empty while the host has no ring.
+    pub token: Vec<u8>,
+    token_first_sent: Time,
+    /// A buffer for probes, tunnels and relayed messages.
     scratch: Vec<u8>,
 }
 
 impl<W: Worker> Routing<W> {
     pub fn new(paths: Vec<RingPath<W>>) -> Self {
-        let bytes = (paths.len() - 1) * MTU_MAX.max(probe::MAX_BYTES);
         Self {
             paths,
+            identity: None,
+            plan: Plan::default(),
             failover: None,
-            last_token: Vec::with_capacity(bytes),
-            scratch: Vec::with_capacity(bytes),
+            token: Vec::with_capacity(MTU_MAX),
+            token_first_sent: Time::ZERO,
+            scratch: Vec::with_capacity(MTU_MAX),
         }
     }
 
@@ -44,9 +59,60 @@ impl<W: Worker> Routing<W> {
         paths.filter_map(move |(index, path)| set.contains(index).then_some(path))
     }
 
-    /// The paths that have an active port and a group record.
+    /// The paths that have an active port, and a way to send to all that needs no peer's help.
     pub fn up(&self) -> PathSet {
-        PathSet::matching(|index| self.paths.get(index).is_some_and(|it| it.path.is_up()))
+        PathSet::matching(|index| {
+            self.paths.get(index).is_some_and(|RingPath { path, .. }| {
+                let has_way = path.has_handle(To::Group)
+                    || path.is_unicast_only() && self.plan.may_unicast
+                    || !self.plan.paths[index].copies.is_empty();
+                path.is_active() && has_way
+            })
+        })
+    }
+
+    pub fn ports(&self) -> Ports {
+        let active = |index: usize| Some(&self.paths.get(index)?.path).filter(|it| it.is_active());
+        Ports {
+            mtus: [0, 1].map(|index| active(index)?.mtu()),
+            groups: PathSet::matching(|index| {
+                active(index).is_some_and(|it| it.has_handle(To::Group))
+            }),
+        }
+    }
+
+    /// Makes the plan anew, and hands each path its part.
+    pub fn replan(&mut self, peers: &mut Peers, mode: Multicast, now: Time) {
+        peers.has_changed = false;
+        for (index, id) in std::mem::take(&mut peers.unused_handles) {
+            let is_in_use = peers.get(id).is_some_and(|it| it.routes[index].has_handle);
+            if let Some(it) = self.paths.get_mut(index).filter(|_| !is_in_use) {
+                it.path.drop_handle(id);
+            }
+        }
+        let (ports, last_detour) = (self.ports(), self.plan.detour);
+        self.plan.update(peers, ports, mode, now);
+        let (target, mut has_new_way) = (peers.target.and_then(|id| peers.get(id)), false);
+        for (index, it) in self.paths.iter_mut().enumerate() {
+            let plan = &self.plan.paths[index];
+            it.path.set_audience(Audience::Messages, &plan.copies);
+            it.path.set_audience(Audience::Hellos, &plan.hello_copies);
+            it.finder.replan(&mut it.path, peers);
+            let target = target.filter(|it| it.routes[index].address.is_some());
+            let way = target.map(|it| (it.id, it.routes[index].unicast_limit(u16::MAX)));
+            let last = std::mem::replace(&mut it.target.peer, way);
+            // The last token may have been lost for its size.
+            has_new_way |= last
+                .zip(way)
+                .is_some_and(|(last, new)| new.1 < last.1 && usize::from(new.1) < self.token.len());
+        }
+        if let Some(failover) = &mut self.failover {
+            failover.set_narrow_path(self.plan.narrow_path());
+        }
+        has_new_way |= self.plan.detour.is_some() && self.plan.detour != last_detour;
+        if has_new_way && !self.token.is_empty() {
+            self.route_token(false, false);
+        }
     }
 
     pub fn deadline(&self) -> Option<Time> {
@@ -66,40 +132,39 @@ impl<W: Worker> Routing<W> {
         }
     }
 
-    fn perform(&mut self, actions: Actions, peers: &Peers) {
+    fn perform(&mut self, actions: Actions, peers: &mut Peers) {
         let notices = actions.notices.into_iter().enumerate();
         let notices = notices.filter_map(|(index, notice)| Some((index, notice?)));
         for (index, notice) in notices.chain(actions.migration) {
             self.paths[index].path.report(notice);
         }
-        for RingPath { path, target, .. } in self.among(actions.retry) {
-            path.inspect();
-            target.refresh();
-        }
-        let stale = self.among(actions.resolve_again);
-        stale.for_each(|it| it.target.resolve_again());
+        self.among(actions.retry).for_each(|it| it.path.inspect());
         self.among(actions.rejoin).for_each(|it| it.path.rejoin());
-        let Some(failover) = &self.failover else {
-            return;
-        };
-        if let Some(peer) = failover.target_alternate(peers)
-            && !self.paths[1].target.leads_to(peer)
-        {
-            self.paths[1].set_target(Some(peer));
+        let stale = actions.resolve_again | actions.retry;
+        if let Some(id) = peers.target.filter(|_| stale != PathSet::NONE) {
+            let pace = peers.pace();
+            peers
+                .edit(id)
+                .into_iter()
+                .for_each(|target| target.suspect(stale, pace));
         }
-        if actions.probe {
+        if actions.probe
+            && let Some(failover) = &self.failover
+        {
             let alternate = self.paths[1].path.local;
             for (index, it) in self.paths.iter_mut().enumerate() {
                 let port = it.path.config.port;
                 failover.write_probe(peers, index, port, alternate, &mut self.scratch);
-                it.stage(To::Group, &self.scratch);
-                if it.target.is_ours {
-                    it.stage(To::Target, &self.scratch);
+                stage_to_all(it, &self.plan, index, &self.scratch);
+                if let Some((id, limit)) = it.target.peer.filter(|_| self.plan.target_runs_totemiba)
+                    && it.path.has_handle(To::Token(id))
+                {
+                    it.stage(To::Token(id), limit, &self.scratch);
                 }
             }
         }
-        if actions.resend_token && !self.last_token.is_empty() {
-            self.route_last_token(false);
+        if actions.resend_token && !self.token.is_empty() {
+            self.route_token(false, false);
         }
     }
 
@@ -107,53 +172,125 @@ impl<W: Worker> Routing<W> {
     /// path never costs the ring. Returns false if no path took it.
     pub fn multicast(&mut self, message: &[u8], on_both: bool) -> bool {
         let failover = self.failover.as_ref().filter(|_| !on_both);
-        let paths = self.among(failover.map_or(PathSet::BOTH, |it| it.multicast));
-        paths.fold(false, |taken, it| it.stage(To::Group, message) | taken)
-    }
-
-    /// Returns false if no path took or holds the token.
-    pub fn send_token(&mut self, token: &[u8]) -> bool {
-        if self.failover.is_none() {
-            return self.paths[0].send_token(token);
-        }
-        let is_repeat = token == self.last_token;
-        token.clone_into(&mut self.last_token);
-        self.route_last_token(is_repeat)
-    }
-
-    fn route_last_token(&mut self, on_both: bool) -> bool {
-        let Some(route) = self.failover.as_ref().map(|failover| failover.token) else {
-            return false;
-        };
-        let (token, mut taken) = (&self.last_token, false);
+        let (paths, mut taken) = (failover.map_or(PathSet::BOTH, |it| it.multicast), false);
         for (index, it) in self.paths.iter_mut().enumerate() {
-            if on_both || route.paths.contains(index) {
-                taken |= it.send_token(token);
-            } else {
-                it.target.forget_token();
-            }
-            if let Some(target) = route.tunnel {
-                tunnel::wrap(it.path.config.port, target, token, &mut self.scratch);
-                taken |= it.stage(To::Group, &self.scratch);
-            }
+            taken |= paths.contains(index) && stage_to_all(it, &self.plan, index, message);
+        }
+        for index in 0..self.plan.relays.len() {
+            self.send_through(self.plan.relays[index], false, message);
         }
         taken
     }
 
-    /// `peer` is `None` for this node itself, and for a node whose address is not known.
-    pub fn set_target(&mut self, peers: &Peers, peer: Option<IpAddr>, now: Time) {
-        self.paths[0].set_target(peer);
-        if let Some(failover) = &mut self.failover {
-            failover.set_target(peers, peer.map(NodeKey::from), now);
-            self.paths[1].set_target(failover.target_alternate(peers));
+    /// Whether the host is repeating its token since that seems to be lost. Sends to a stale address
+    /// succeed, so this is the first sign of one.
+    pub fn is_overdue(&self, token: &[u8], now: Time) -> bool {
+        now >= self.token_first_sent + PROMPT_REPEAT && token == self.token
+    }
+
+    /// Returns false if no path took or holds the token.
+    pub fn send_token(&mut self, token: &[u8], is_overdue: bool, now: Time) -> bool {
+        let is_repeat = token == self.token;
+        if !is_repeat {
+            token.clone_into(&mut self.token);
+            self.token_first_sent = now;
+        }
+        self.route_token(is_repeat, is_overdue)
+    }
+
+    fn route_token(&mut self, on_both: bool, is_overdue: bool) -> bool {
+        let route = self.failover.as_ref().map(|failover| failover.token);
+        let paths = route
+            .filter(|_| !on_both)
+            .map_or(PathSet::BOTH, |it| it.paths);
+        let mut taken = false;
+        for (index, it) in self.paths.iter_mut().enumerate() {
+            if paths.contains(index) {
+                taken |= it.send_token(&self.token, is_overdue);
+            } else {
+                it.target.forget_token();
+            }
+        }
+        match (self.plan.detour, route.and_then(|it| it.tunnel)) {
+            (Some(Detour::Relay(relay)), _) => {
+                let token = std::mem::take(&mut self.token);
+                taken |= self.send_through(relay, true, &token);
+                self.token = token;
+            }
+            (Some(Detour::Tunnel(target)), _) => taken |= self.tunnel_token(target.into()),
+            (None, Some(target)) => taken |= self.tunnel_token(target),
+            (None, None) => {}
+        }
+        taken
+    }
+
+    fn tunnel_token(&mut self, target: NodeKey) -> bool {
+        let mut taken = false;
+        for (index, it) in self.paths.iter_mut().enumerate() {
+            tunnel::wrap(it.path.config.port, target, &self.token, &mut self.scratch);
+            taken |= stage_to_group(it, &self.plan, index, &self.scratch);
+        }
+        taken
+    }
+
+    /// Stages the first leg of a message's way through a relay.
+    pub fn send_through(&mut self, relay: Relay, is_token: bool, message: &[u8]) -> bool {
+        let Relay { to, via, hop } = relay;
+        self.identity.is_some_and(|from| {
+            let header = Relayed {
+                from,
+                via,
+                to,
+                is_token,
+                is_forwarded: false,
+            };
+            self.send_leg(hop, header, message)
+        })
+    }
+
+    /// Relays another node's message, if both nodes answer this one.
+    pub fn forward(&mut self, peers: &Peers, header: Relayed, message: &[u8]) {
+        let willing = |address| peers.find(address).filter(|it| it.takes_unicast_data());
+        let recipient = willing(header.from)
+            .and(willing(header.to))
+            .filter(|_| self.plan.may_unicast);
+        if let Some(hop) = recipient.and_then(|it| self.plan.hop_to(it)) {
+            self.send_leg(
+                hop,
+                Relayed {
+                    is_forwarded: true,
+                    ..header
+                },
+                message,
+            );
         }
     }
 
-    /// Stops sending tokens on all paths, as the host has given up its token.
-    pub fn suspend_target(&mut self) {
-        self.last_token.clear();
-        let paths = self.paths.iter_mut();
-        paths.for_each(|it| it.target.suspend(&mut it.path));
+    fn send_leg(&mut self, hop: Hop, header: Relayed, message: &[u8]) -> bool {
+        let it = &mut self.paths[hop.path];
+        header.wrap(it.path.config.port, message, &mut self.scratch);
+        it.stage(To::Data(hop.peer), hop.limit, &self.scratch)
+    }
+
+    /// Stops sending the last token on all paths, as the host has given it up.
+    pub fn forget_token(&mut self) {
+        self.token.clear();
+        for RingPath {
+            path,
+            finder,
+            target,
+            ..
+        } in &mut self.paths
+        {
+            target.forget_token();
+            finder.on_ring_end(path);
+        }
+    }
+
+    /// The paths that work both ways with the node, if its probes tell that.
+    pub fn probed_paths(&self, peers: &Peers, node: IpAddr) -> Option<PathSet> {
+        peers.probing_peer(node.into())?;
+        Some(self.failover.as_ref()?.paths_to(peers, node.into()))
     }
 
     pub fn set_ring_size(&mut self, size: u32) {
@@ -164,7 +301,7 @@ impl<W: Worker> Routing<W> {
     }
 
     /// Repeats a peer's multicast on the other path, if some peer can hear it only there.
-    pub fn relay(&mut self, index: usize, source: SourceAddress, frame: &[u8]) {
+    pub fn repeat(&mut self, index: usize, source: SourceAddress, frame: &[u8]) {
         let failover = self.failover.as_ref();
         if !failover.is_some_and(|it| it.relays(index, source)) {
             return;
@@ -174,17 +311,33 @@ impl<W: Worker> Routing<W> {
         match tunnel::unwrap(frame, port) {
             Some((target, token)) => {
                 tunnel::wrap(other.path.config.port, target, token, &mut self.scratch);
-                other.stage(To::Group, &self.scratch)
+                stage_to_group(other, &self.plan, 1 - index, &self.scratch)
             }
-            None => other.stage(To::Group, frame),
+            None => stage_to_group(other, &self.plan, 1 - index, frame),
         };
     }
 
-    /// Stages a watchdog signal, except to a target that may run upstream's transport.
-    pub fn signal(&mut self, paths: PathSet, to: To, signal: Signal) {
-        let paths = self.among(paths);
-        for it in paths.filter(|it| to != To::Target || it.target.is_ours) {
-            it.stage(to, &signal.encode(it.path.config.port));
+    pub fn beacon(&mut self) {
+        for (index, it) in self.paths.iter_mut().enumerate() {
+            let beacon = Signal::Beacon.encode(it.path.config.port);
+            stage_to_group(it, &self.plan, index, &beacon);
+        }
+    }
+
+    /// Stages the watchdog's question, except to a target that may run upstream's transport.
+    pub fn question(&mut self) {
+        for it in self
+            .paths
+            .iter_mut()
+            .filter(|_| self.plan.target_runs_totemiba)
+        {
+            if let Some((id, limit)) = it.target.peer {
+                it.stage(
+                    To::Token(id),
+                    limit,
+                    &Signal::Question.encode(it.path.config.port),
+                );
+            }
         }
     }
 
@@ -195,4 +348,30 @@ impl<W: Worker> Routing<W> {
     pub fn repost(&mut self) {
         self.each_path(Path::repost);
     }
+}
+
+/// Stages a multicast with its unicast copies. Returns false if it is dropped.
+#[inline]
+fn stage_to_all<W: Worker>(
+    it: &mut RingPath<W>,
+    plan: &Plan,
+    index: usize,
+    message: &[u8],
+) -> bool {
+    let PathPlan { copies, limit, .. } = &plan.paths[index];
+    // A node that has no group and no peer has sent all that there is to send.
+    if copies.is_empty() && it.path.is_unicast_only() && plan.may_unicast {
+        return it.path.is_active();
+    }
+    it.stage(TO_ALL, *limit, message)
+}
+
+/// Stages a frame that is of use only as a multicast.
+fn stage_to_group<W: Worker>(
+    it: &mut RingPath<W>,
+    plan: &Plan,
+    index: usize,
+    frame: &[u8],
+) -> bool {
+    plan.ports.groups.contains(index) && it.stage(To::Group, plan.paths[index].limit, frame)
 }

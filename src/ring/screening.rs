@@ -234,6 +234,11 @@ impl Screening {
         (candidate.state, candidate.not_before) = (state, now + backoff);
     }
 
+    /// The candidate that is being resolved.
+    pub fn asked(&self) -> Option<IpAddr> {
+        self.asked
+    }
+
     fn take_asked<'a>(&mut self, peers: &'a mut Peers) -> Option<&'a mut Candidate> {
         let candidate = peers.candidate(self.asked.take()?)?;
         (candidate.needs_request, candidate.ignores_us) = (false, false);

@@ -2,13 +2,15 @@
 
 use std::net::IpAddr;
 
+use super::addresses;
 use super::inbox::{Delivery, Message};
 use super::state::Ring;
 use crate::config::TOKEN_RESERVE;
 use crate::fabric::Traffic;
-use crate::path::Worker;
+use crate::path::{Path, Worker};
 use crate::report::DropCause;
 use crate::wire::path_set::PathSet;
+use crate::wire::probe::NodeKey;
 use crate::wire::totem::Kind;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -47,13 +49,29 @@ impl<W: Worker> Ring<W> {
         self.target_is_self = target.is_some() && target == self.identity();
         self.routing.post();
         let peer = target.filter(|_| !self.target_is_self);
-        self.routing.set_target(&self.peers, peer, self.now);
+        let (now, pace) = (self.now, self.peers.pace());
+        if let Some(failover) = &mut self.routing.failover {
+            failover.set_target(&self.peers, peer.map(NodeKey::from), now);
+        }
+        let row = peer.and_then(|address| self.peers.track(address, now));
+        let id = row.map(|row| {
+            for (index, it) in self.routing.paths.iter_mut().enumerate() {
+                addresses::prepare_target(&mut it.path, index, row);
+            }
+            row.exchange.hurry(pace);
+            row.id
+        });
+        (self.peers.target, self.peers.is_target_wanted) = (id, true);
+        self.peers.has_changed = true;
+        self.replan();
         self.invalidate_nodelists();
     }
 
     /// The host calls this when its commit token has gone round.
     pub fn set_ring_size(&mut self, size: u32) {
         self.membership.on_ring_formed();
+        self.is_gathering = false;
+        self.peers.set_members(self.membership.members(), self.now);
         let (path, peers) = (&mut self.routing.paths[0].path, &mut self.peers);
         let is_member = |node| self.membership.has(node);
         self.screening.on_ring_formed(path, peers, is_member);
@@ -63,7 +81,8 @@ impl<W: Worker> Ring<W> {
 
     /// Call this when the host has given up its token, and is looking for a new membership.
     pub fn end_ring(&mut self) {
-        self.routing.suspend_target();
+        self.routing.forget_token();
+        self.peers.has_changed |= std::mem::take(&mut self.peers.is_target_wanted);
         if self.watchdog.stands_aside(self.now) {
             self.discard_tokens();
         }
@@ -76,10 +95,18 @@ impl<W: Worker> Ring<W> {
             self.screening.on_commit(self.now);
         }
         if self.target_is_self {
-            self.loop_back(Traffic::Unicast, token)
-        } else {
-            self.routing.send_token(token)
+            return self.loop_back(Traffic::Unicast, token);
         }
+        self.peers.has_changed |= !std::mem::replace(&mut self.peers.is_target_wanted, true);
+        let is_overdue = self.routing.is_overdue(token, self.now);
+        if is_overdue {
+            let pace = self.peers.pace();
+            if let Some(target) = self.peers.target.and_then(|id| self.peers.edit(id)) {
+                target.suspect(PathSet::BOTH, pace);
+            }
+            self.routing.each_path(Path::check_port);
+        }
+        self.routing.send_token(token, is_overdue, self.now)
     }
 
     fn multicast(&mut self, kind: Outgoing, message: &[u8]) -> bool {
@@ -87,6 +114,9 @@ impl<W: Worker> Ring<W> {
         if is_totem && self.config.dialect.kind(message) == Kind::Join {
             self.membership.on_join_sent(message);
             self.end_ring();
+            if !std::mem::replace(&mut self.is_gathering, true) {
+                self.hurry(false);
+            }
         }
         let looped = self.loop_back(Traffic::Multicast, message);
         let withheld = is_totem && self.watchdog.is_cut_off(self.now) && self.keep_quiet();
@@ -106,7 +136,7 @@ impl<W: Worker> Ring<W> {
     /// Runs the watchdog's actions for a cut-off node. Returns whether to withhold the multicast.
     fn keep_quiet(&mut self) -> bool {
         // Upstream's nodes would not take a beacon as a reason to speak.
-        let must_speak = self.config.limits.redundant || self.routing.paths[0].target.met_upstream;
+        let must_speak = self.config.limits.redundant || self.peers.met_upstream;
         let quiet = self.watchdog.is_withdrawn() || !must_speak;
         let mut actions = self.watchdog.actions_when_cut_off(self.now);
         actions.beacon &= quiet;

@@ -4,6 +4,7 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::finder::Finder;
 use super::inbox::Inbox;
 use super::membership::Membership;
 use super::moderation::Moderation;
@@ -13,14 +14,15 @@ use super::routing::Routing;
 use super::screening::Screening;
 use super::target::Target;
 use super::token_filter::TokenFilter;
-use super::watchdog::Watchdog;
-use crate::config::{Alternate, Config, FailoverConfig, PathConfig, Sizes, TOKEN_RESERVE};
+use super::watchdog::{Rejoins, Watchdog};
+use crate::config::{Alternate, Config, FailoverConfig, Options, PathConfig, Sizes, TOKEN_RESERVE};
 use crate::fabric::SourceAddress;
 use crate::framing::{Framing, Pool, SessionSource};
 use crate::path::{Lease, Path, Worker};
 use crate::report::{Drops, Level, LogLimiter, Status};
 use crate::time::Time;
-use crate::wire::path_set::{PATHS, PathSet};
+use crate::wire::path_set::PATHS;
+use crate::wire::probe::NodeKey;
 use crate::wire::seal::Protection;
 use crate::wire::totem::Dialect;
 
@@ -33,12 +35,14 @@ const NO_KEY: &str = "protection needs a key";
 pub(super) struct Ring<W: Worker> {
     /// The configuration, without its keys.
     pub config: Config,
+    pub options: Options,
     pub failover_config: Option<FailoverConfig>,
     sessions: Option<SessionSource>,
     pub now: Time,
     pub start: Start,
     pub routing: Routing<W>,
     pub peers: Peers,
+    pub schedule: Schedule,
     pub inbox: Inbox<Lease<W>>,
     /// The buffers for this node's own messages, which it hears without the fabric.
     pub copies: Pool,
@@ -50,6 +54,8 @@ pub(super) struct Ring<W: Worker> {
     pub moderation: Moderation,
     pub token_filter: TokenFilter,
     pub target_is_self: bool,
+    /// Whether the host has sent a join since its last ring formed.
+    pub is_gathering: bool,
     /// The log lines and the drops that concern no single path.
     pub log: LogLimiter,
     pub drops: Drops,
@@ -57,11 +63,25 @@ pub(super) struct Ring<W: Worker> {
     pub multicast_failures: u32,
 }
 
+/// When heartbeats and reviews of the peers are due, and the buffers for heartbeats.
+#[derive(Default)]
+pub(super) struct Schedule {
+    /// When the next round to any peer is due.
+    pub next_round: Option<Time>,
+    /// The earliest time for the next batch of rounds.
+    pub next_batch: Time,
+    pub next_review: Time,
+    pub beacon_sent_at: [Time; PATHS],
+    pub rejoins: [Rejoins; PATHS],
+    pub frame: Vec<u8>,
+    pub nodes: Vec<NodeKey>,
+}
+
 /// Whether the host has been told that it may start.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Start {
-    NoPathJoined,
-    /// One path has joined its group, and waits for the other until this time.
+    NoPathReady,
+    /// The host could start, but waits for a join until this time.
     By(Time),
     Done,
 }
@@ -70,6 +90,7 @@ impl<W: Worker> Ring<W> {
     /// `ports` has each path's worker and local address. Fails if protection cannot be provided.
     pub fn new(
         mut config: Config,
+        options: Options,
         alternate: Option<Alternate>,
         sizes: &Sizes,
         ports: Vec<(W, Option<IpAddr>)>,
@@ -80,30 +101,36 @@ impl<W: Worker> Ring<W> {
         let seed = keys.as_ref().map(|keys| keys.session);
         let mut paths = Vec::new();
         for ((worker, local), alternate) in ports.into_iter().zip([None, alternate.as_ref()]) {
-            let path_config = PathConfig::new(&config, sizes, alternate);
+            let path_config = PathConfig::new(&config, options, sizes, alternate);
             paths.push(RingPath {
                 framing: Framing::new(&config, sizes, path_config.port),
                 path: Path::new(path_config, worker, local, now),
-                target: Target::new(config.has_only_our_peers()),
+                finder: Finder::new(paths.len()),
+                target: Target::default(),
             });
         }
         let copies = MAX_COPIES.min((config.max_messages as usize).saturating_add(SPARE_COPIES));
+        let mut peers = Peers::default();
+        (peers.all_are_ours, peers.has_changed) = (config.has_only_our_peers(options), true);
         let mut ring = Self {
+            options,
             sessions: seed.map(|seed| SessionSource::new(seed, config.ring_number)),
             failover_config: alternate.map(|it| it.failover),
             now,
-            start: Start::NoPathJoined,
-            peers: Peers::default(),
+            start: Start::NoPathReady,
+            schedule: Schedule::default(),
             inbox: Inbox::new(copies + paths.len() * usize::from(sizes.slab.receive_slots)),
             routing: Routing::new(paths),
             copies: Pool::new(copies, MAX_COPIES + TOKEN_RESERVE, sizes.frame_bytes),
             slots_lent: [0; PATHS],
             membership: Membership::new(config.dialect, config.ring_number),
-            screening: Screening::new(config.has_only_our_peers(), token_timeout),
+            screening: Screening::new(peers.all_are_ours, token_timeout),
+            peers,
             watchdog: Watchdog::new(token_timeout, now),
             moderation: Moderation::new(&config),
             token_filter: TokenFilter::default(),
             target_is_self: false,
+            is_gathering: false,
             log: LogLimiter::default(),
             drops: Drops::default(),
             multicast_failures: 0,
@@ -140,13 +167,30 @@ impl<W: Worker> Ring<W> {
         self.routing.paths[0].path.local.or(listed)
     }
 
-    /// The paths that work between this node and `peer`, as far as is known.
-    pub fn paths_to(&self, peer: IpAddr) -> PathSet {
-        match &self.routing.failover {
-            Some(failover) if Some(peer) != self.identity() => {
-                failover.paths_to(&self.peers, peer.into())
-            }
-            _ => self.routing.up(),
+    /// Brings the plan up to date with the peer table.
+    #[inline]
+    pub fn replan(&mut self) {
+        if self.peers.has_changed {
+            self.replan_now();
+        }
+    }
+
+    #[inline(never)]
+    fn replan_now(&mut self) {
+        self.routing
+            .replan(&mut self.peers, self.options.multicast, self.now);
+        let notice = self.watchdog.set_contact(self.routing.plan.has_contact);
+        self.log.report(notice, self.now);
+        let due = self.peers.tracked().map(|it| it.exchange.due).min();
+        self.schedule.next_round = due.map(|due| due.max(self.schedule.next_batch));
+    }
+
+    /// Has the routes to all peers tested at once.
+    pub fn hurry(&mut self, doubts_multicast: bool) {
+        let pace = self.peers.pace();
+        for peer in self.peers.edit_all() {
+            peer.exchange.hurry(pace);
+            peer.exchange.is_in_doubt |= doubts_multicast;
         }
     }
 
@@ -183,13 +227,17 @@ impl<W: Worker> Ring<W> {
 
     /// Counters are reported for each path, so the ring's own drops are counted with path 0.
     pub fn status(&self, index: usize) -> Option<Status> {
-        let RingPath { path, target, .. } = self.routing.paths.get(index)?;
+        let RingPath { path, finder, .. } = self.routing.paths.get(index)?;
         let mut status = path.status();
         status.buffers.receive_held = self.inbox.slots_held(index) + self.slots_lent[index];
         let faults = [status.last_error, self.log.last_fault()];
         status.last_error = faults.into_iter().flatten().max_by_key(|(_, at)| *at);
         status.cut_off = self.watchdog.is_known_deaf();
-        status.last_deadline = status.last_deadline.max(target.deadline(path));
+        let searches = finder
+            .last_deadline(&self.peers)
+            .filter(|_| path.port().is_some());
+        let verdicts = self.schedule.next_round.map(|_| self.peers.last_round());
+        status.last_deadline = status.last_deadline.max(searches).max(verdicts.flatten());
         if index == 0 {
             status.counters.drops.merge(&self.drops);
             let screening = self.screening.last_deadline(path, &self.peers);

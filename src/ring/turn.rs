@@ -3,27 +3,37 @@
 use std::net::IpAddr;
 use std::time::Duration;
 
+use super::addresses;
 use super::failover::Failover;
 use super::inbox::Delivery;
 use super::ring_path::RingPath;
 use super::state::{Ring, Start};
 use super::watchdog::Actions;
+use crate::config::Multicast;
 use crate::fabric::Ready;
-use crate::path::{Event, Path, Purpose, To, Worker};
-use crate::time::{Time, earliest};
+use crate::path::{Event, Path, Purpose, ResolveError, Worker};
+use crate::time::{Time, earliest, is_due};
 use crate::wire::path_set::PathSet;
-use crate::wire::signal::Signal;
+use crate::wire::seal::Protection;
 
-/// How long the path that joins first waits for the other, so that a start causes no migration.
+/// How long a start waits for a second path, so that it causes no migration.
 const START_GRACE: Duration = Duration::from_millis(500);
+/// How long a single path waits for its join if it can do without. A sound join is quicker, and
+/// spares the node a ring of its own.
+const JOIN_GRACE: Duration = Duration::from_millis(100);
 
 impl<W: Worker> Ring<W> {
     /// Returns this node's identity if the host is now to be started.
     pub fn begin_turn(&mut self, ready: Ready) -> Option<IpAddr> {
+        let identity = self.identity();
         for index in 0..self.routing.paths.len() {
             let (path, handler) = self.event_handler(index);
+            path.identity = identity;
             path.process(ready, handler);
+            let RingPath { path, finder, .. } = &mut self.routing.paths[index];
+            finder.reschedule(path, &self.peers);
         }
+        self.peers.has_changed |= self.routing.ports() != self.routing.plan.ports;
         let identity = self.try_start();
         self.receive();
         self.tick();
@@ -47,36 +57,75 @@ impl<W: Worker> Ring<W> {
         let RingPath {
             path,
             framing,
+            finder,
             target,
         } = &mut self.routing.paths[index];
         let (screening, peers, now) = (&mut self.screening, &mut self.peers, self.now);
+        let (token, trusts_sidr) = (
+            &self.routing.token,
+            self.config.protection != Protection::Require,
+        );
         let handler = move |path: &mut Path<W>, event| match event {
-            Event::Opened(local) => framing.on_port_opened(local, now),
-            Event::Joined => framing.on_group_joined(now),
-            Event::TargetStale => target.refresh(),
-            Event::TargetReady { moved } => target.on_ready(path, framing, moved),
-            Event::Resolved(Purpose::Target, result) => target.on_resolved(path, result),
-            Event::Resolved(Purpose::Check, result) => {
-                screening.on_resolved(path, peers, result.map(drop))
+            Event::Opened(local) => {
+                framing.on_port_opened(local, now);
+                addresses::restore(path, index, peers);
             }
+            Event::HandlesLost => addresses::restore(path, index, peers),
+            Event::Joined => {
+                framing.on_group_joined(now);
+                addresses::suspect_all(PathSet::NONE, peers);
+            }
+            Event::Changed => addresses::suspect_all(PathSet::only(index), peers),
+            Event::Asked(introduction) => {
+                addresses::on_asked(index, peers, introduction, trusts_sidr, now)
+            }
+            Event::HandleMade { peer, moved } => {
+                if target.awaits(peer, moved) {
+                    target.send(path, framing, token, false);
+                }
+                addresses::on_handle_made(path, index, peers, peer);
+            }
+            Event::HandleFailed(peer, cause) => {
+                addresses::on_handle_failed(path, index, peers, peer);
+                finder.on_failure(path, peers, peer, ResolveError::before_request(cause));
+            }
+            Event::Resolved(Purpose::Check, result) => {
+                let asked = screening.asked().and_then(|it| peers.find(it));
+                if let (Some(id), Ok(answer)) = (asked.map(|it| it.id), result) {
+                    finder.on_answer(path, peers, id, answer);
+                }
+                screening.on_resolved(path, peers, result.map(drop));
+            }
+            Event::Resolved(purpose, result) => finder.on_resolved(path, peers, purpose, result),
         };
         (path, handler)
     }
 
     fn try_start(&mut self) -> Option<IpAddr> {
         let deadline = match self.start {
-            Start::NoPathJoined => self.now + START_GRACE,
+            Start::NoPathReady if self.routing.paths.len() == 1 => self.now + JOIN_GRACE,
+            Start::NoPathReady => self.now + START_GRACE,
             Start::By(deadline) => deadline,
             Start::Done => return None,
         };
-        let paths = self.routing.paths.iter();
-        let joined = paths.filter(|it| it.path.counters.joins > 0).count();
-        let identity = self.identity().filter(|_| joined > 0)?;
-        if self.now < deadline && joined < self.routing.paths.len() {
+        // A node that knows whom to ask can find its ring by unicast.
+        let needs_group =
+            self.options.multicast == Multicast::Yes || self.peers.nodelists[0].nodes().is_empty();
+        let mut paths = self.routing.paths.iter().map(|it| &it.path);
+        let can_start = |it: &Path<W>| it.counters.joins > 0 || !needs_group && it.is_active();
+        let is_ready = |it: &Path<W>| it.counters.joins > 0 || it.is_unicast_only();
+        let identity = self.identity().filter(|_| paths.clone().any(can_start));
+        let Some(identity) = identity else {
+            self.start = Start::NoPathReady;
+            return None;
+        };
+        if self.now < deadline && !paths.all(is_ready) {
             self.start = Start::By(deadline);
             return None;
         }
         self.start = Start::Done;
+        (self.routing.identity, self.peers.us) = (Some(identity), Some(identity));
+        self.peers.track_listed(self.now);
         let failover = |config| Failover::new(config, identity.into(), self.now);
         self.routing.failover = self.failover_config.map(failover);
         self.watchdog.start_listening(self.now);
@@ -84,15 +133,25 @@ impl<W: Worker> Ring<W> {
     }
 
     fn tick(&mut self) {
+        self.replan();
+        if is_due(self.schedule.next_round, self.now) {
+            self.send_heartbeats();
+        }
+        if is_due(self.next_review(), self.now) {
+            self.review();
+        }
         if let Some(actions) = self.watchdog.tick(self.now) {
             self.perform(actions);
         }
         self.routing.tick(&mut self.peers, self.now);
+        self.replan();
         for (index, it) in self.routing.paths.iter_mut().enumerate() {
-            let has_closed = it.tick(|peer| self.peers.take_join_qpn(index, peer));
+            let has_closed = it.tick(&self.routing.token);
             if has_closed {
                 self.inbox.forget_slots(index);
+                self.peers.has_changed = true;
             }
+            it.finder.tick(&mut it.path, &mut self.peers);
             match index {
                 0 if has_closed => self.screening.on_port_closed(),
                 0 => self.screening.tick(&mut it.path, &mut self.peers),
@@ -100,13 +159,21 @@ impl<W: Worker> Ring<W> {
             }
         }
         self.release_screened();
+        self.replan();
         self.routing.post();
+    }
+
+    fn next_review(&self) -> Option<Time> {
+        (self.peers.tracked_count() > 0).then_some(self.schedule.next_review)
     }
 
     /// When the loop is needed next, which is now or earlier if there is work already.
     pub fn deadline(&self) -> Option<Time> {
         let token = self.inbox.tokens.front();
-        if !self.inbox.multicasts.is_empty() || token.is_some_and(Delivery::is_own) {
+        if self.peers.has_changed
+            || !self.inbox.multicasts.is_empty()
+            || token.is_some_and(Delivery::is_own)
+        {
             return Some(self.now);
         }
         let start = match self.start {
@@ -116,6 +183,8 @@ impl<W: Worker> Ring<W> {
         let (path_0, peers) = (&self.routing.paths[0].path, &self.peers);
         earliest([
             start,
+            self.schedule.next_round,
+            self.next_review(),
             self.routing.deadline(),
             self.screening.deadline(path_0, peers),
             self.peers.next_release(self.now).map(|(time, _)| time),
@@ -129,10 +198,10 @@ impl<W: Worker> Ring<W> {
         self.log.report(actions.notice, self.now);
         let routing = &mut self.routing;
         if actions.beacon {
-            routing.signal(PathSet::BOTH, To::Group, Signal::Beacon);
+            routing.beacon();
         }
         if actions.question {
-            routing.signal(PathSet::BOTH, To::Target, Signal::Question);
+            routing.question();
         }
         if actions.inspect {
             routing.each_path(Path::inspect);

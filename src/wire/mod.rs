@@ -3,16 +3,21 @@
 pub mod fragment;
 pub mod greeting;
 pub mod grh;
+pub mod heartbeat;
 pub mod hello;
 pub mod own;
 pub mod path_set;
 pub mod probe;
+pub mod relay;
 pub mod seal;
 pub mod signal;
 pub mod totem;
 pub mod tunnel;
 
 use std::net::{IpAddr, Ipv6Addr};
+
+/// The smallest MTU of any port.
+pub(crate) const MTU_MIN: u16 = 256;
 
 /// The `N` bytes at `offset`, if the input is long enough.
 fn field<const N: usize>(bytes: &[u8], offset: usize) -> Option<[u8; N]> {

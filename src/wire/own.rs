@@ -28,6 +28,18 @@ pub enum Kind {
     Hello = 0x47,
 }
 
+/// The kinds that are sent only by unicast, to peers that have said that they know them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum PeerKind {
+    Heartbeat = 0x48,
+    Relay = 0x49,
+}
+
+fn header(kind: u8, port: u16) -> [u8; HEADER_BYTES] {
+    let [port_high, port_low] = port.to_be_bytes();
+    [kind, VERSION, MARKER[0], MARKER[1], port_high, port_low]
+}
+
 /// Whether the frame is one of the transport's own, of this or any later version.
 pub fn is_ours(frame: &[u8]) -> bool {
     frame.first().is_some_and(|kind| KINDS.contains(kind)) && field(frame, 2) == Some(MARKER)
@@ -47,10 +59,7 @@ impl Kind {
     ];
 
     pub(super) fn header(self, port: u16) -> [u8; HEADER_BYTES] {
-        let [port_high, port_low] = port.to_be_bytes();
-        [
-            self as u8, VERSION, MARKER[0], MARKER[1], port_high, port_low,
-        ]
+        header(self as u8, port)
     }
 
     /// `None` also for another cluster's frame, which can share the group but has another port.
@@ -58,5 +67,16 @@ impl Kind {
         let header = field(frame, 0)?;
         let kind = *Self::ALL.get(usize::from(header[0].checked_sub(*KINDS.start())?))?;
         (kind.header(port) == header).then_some(kind)
+    }
+}
+
+impl PeerKind {
+    pub(super) fn header(self, port: u16) -> [u8; HEADER_BYTES] {
+        header(self as u8, port)
+    }
+
+    pub fn of(frame: &[u8], port: u16) -> Option<Self> {
+        let mut kinds = [Self::Heartbeat, Self::Relay].into_iter();
+        kinds.find(|kind| frame.starts_with(&kind.header(port)))
     }
 }

@@ -1,11 +1,13 @@
 //! The frames with which nodes diagnose a suspected multicast failure.
 //!
 //! ```text
-//! 0..6 header   6 value   7..16 zero
+//! 0..6 header   6 value   7..16 zero   and in a signed beacon: 16..32 sender   32.. padding
 //! ```
 
-use super::field;
+use std::net::IpAddr;
+
 use super::own::{HEADER_BYTES, Kind};
+use super::{address_bytes, address_field, field};
 
 /// A signal is as long as any Totem header, which hosts read before they check a length.
 pub const SIGNAL_BYTES: usize = 16;
@@ -47,6 +49,18 @@ impl Signal {
     }
 }
 
+/// Writes a beacon that names its sender over the contents of `frame`.
+pub(crate) fn write_signed_beacon(port: u16, sender: IpAddr, frame: &mut Vec<u8>) {
+    frame.clear();
+    frame.extend(Signal::Beacon.encode(port));
+    frame.extend(address_bytes(sender));
+}
+
+/// The sender that a beacon names, by its address on path 0.
+pub(crate) fn beacon_sender(beacon: &[u8]) -> Option<IpAddr> {
+    address_field(beacon, SIGNAL_BYTES)
+}
+
 #[cfg(test)]
 mod tests {
     use super::super::own::is_ours;
@@ -66,6 +80,16 @@ mod tests {
             assert_eq!(signal.encode(5405), bytes);
             assert_eq!(Signal::decode(&bytes, 5405), Some(signal));
         }
+    }
+
+    #[test]
+    fn a_signed_beacon_is_still_a_beacon() {
+        let (sender, mut frame) = ([10, 0, 0, 1].into(), vec![9]);
+        write_signed_beacon(5405, sender, &mut frame);
+        assert_eq!(frame[16..], *b"\0\0\0\0\0\0\0\0\0\0\xFF\xFF\x0A\0\0\x01");
+        assert_eq!(Signal::decode(&frame, 5405), Some(Signal::Beacon));
+        assert_eq!(beacon_sender(&frame), Some(sender));
+        assert_eq!(beacon_sender(&Signal::Beacon.encode(5405)), None);
     }
 
     #[test]

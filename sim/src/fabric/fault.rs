@@ -7,6 +7,25 @@ use totemiba::fabric::{Call, CmEvent, PortChange};
 use super::topology::{InterfaceId, MachineId, PortId, SubnetId};
 use super::world::{World, trace};
 
+/// The frames that a switch drops.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Filter {
+    /// `None` stands for any interface.
+    pub from: Option<InterfaceId>,
+    pub to: Option<InterfaceId>,
+    pub flow: Flow,
+    /// Frames with this many bytes of payload, or fewer, pass.
+    pub above: usize,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Flow {
+    #[default]
+    Any,
+    Unicast,
+    Multicast,
+}
+
 /// A condition that lasts until it is healed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fault {
@@ -28,6 +47,7 @@ pub enum Fault {
     Mute(InterfaceId),
     /// No frame gets from the first interface to the second.
     OneWay(InterfaceId, InterfaceId),
+    Dropped(Filter),
     /// Nothing is forwarded, and every link stays up.
     SwitchDead(SubnetId),
     /// The kernel's management queue pair is dead, so no SIDR message comes or goes.
@@ -52,6 +72,8 @@ pub enum Fault {
     ModuleMissing(MachineId),
     LockedMemoryLimit(MachineId, u64),
     CallFails(MachineId, Call),
+    /// The adapter lacks something for good, and the call says so with this errno.
+    CallUnsupported(MachineId, Call, i32),
     CallBlocks(MachineId, Call, Duration),
 }
 
@@ -91,6 +113,14 @@ impl World {
 
     pub(super) fn find_fault<T>(&self, matching: impl Fn(Fault) -> Option<T>) -> Option<T> {
         self.faults.iter().copied().find_map(matching)
+    }
+
+    /// Whether a filter drops the frame. A frame of [`Flow::Any`] passes those for one kind.
+    pub(super) fn is_dropped(&self, from: PortId, to: PortId, flow: Flow, len: usize) -> bool {
+        let hits = |it: Option<InterfaceId>, port: PortId| {
+            it.is_none_or(|it| it == self.ports[port].interface)
+        };
+        self.faults.iter().any(|fault| matches!(*fault, Fault::Dropped(it) if hits(it.from, from) && hits(it.to, to) && [Flow::Any, flow].contains(&it.flow) && len > it.above))
     }
 
     pub fn inject(&mut self, fault: Fault) {

@@ -4,12 +4,13 @@ use std::time::Duration;
 
 use totemiba::fabric::Gid;
 
-use super::fault::Fault;
+use super::fault::{Fault, Flow};
 use super::topology::{InterfaceId, PortId};
 use super::world::{Step, World, trace};
 use crate::agenda::ms;
 
 pub(super) const BROADCAST_MGID: Gid = 0xff12_401b_ffff_0000_0000_0000_ffff_ffff_u128.to_be_bytes();
+const ARP_BYTES: usize = 60;
 const BACKOFF_FIRST: Duration = ms(2000);
 const BACKOFF_MAX: Duration = ms(16_000);
 const NEIGHBOUR_LIFETIME: Duration = ms(30_000);
@@ -102,6 +103,8 @@ impl World {
         let broadcasts = |port: PortId| self.ports[port].ipoib.record == Record::Present;
         let answered = self.reaches(port, peer_port)
             && self.reaches(peer_port, port)
+            && !self.is_dropped(peer_port, port, Flow::Unicast, ARP_BYTES)
+            && !self.is_dropped(port, peer_port, Flow::Any, ARP_BYTES)
             && broadcasts(port)
             && broadcasts(peer_port);
         let cache = &mut self.interfaces[own].neighbours;

@@ -75,13 +75,15 @@ pub(super) struct ReceiveSlot {
 
 impl Slab {
     pub fn hold_send(&mut self, slot: u16) {
-        self.send[usize::from(slot)].outstanding += 1;
-        self.sends_posted += 1;
+        let slot = &mut self.send[usize::from(slot)];
+        self.sends_posted += usize::from(slot.outstanding == 0);
+        slot.outstanding += 1;
     }
 
     pub fn free_send(&mut self, slot: u16) {
-        self.send[usize::from(slot)].outstanding -= 1;
-        self.sends_posted -= 1;
+        let slot = &mut self.send[usize::from(slot)];
+        slot.outstanding -= 1;
+        self.sends_posted -= usize::from(slot.outstanding == 0);
     }
 
     /// Marks a receive slot as posted. `delivering` lists the buffers that hosts are reading.

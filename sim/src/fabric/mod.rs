@@ -20,7 +20,7 @@ mod wire;
 mod world;
 
 pub use calls::SimFabric;
-pub use fault::{Fault, Mishap};
+pub use fault::{Fault, Filter, Flow, Mishap};
 pub use memory::Census;
 pub use path::{CALLS_PER_TURN_MAX, Caller, PathId};
 pub use subnet_manager::Rate;

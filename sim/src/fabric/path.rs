@@ -35,6 +35,8 @@ pub struct Path {
     pub posts: u64,
     /// Counts how often the poller is asked.
     pub polls: u64,
+    /// Counts the SIDR exchanges that have ended with a reply, on either side.
+    pub exchanges: u64,
     /// Counts datagrams that found no receive buffer.
     pub overruns: u64,
     /// The host's token target.
@@ -69,6 +71,7 @@ impl World {
             first,
             posts: 0,
             polls: 0,
+            exchanges: 0,
             overruns: 0,
             target: None,
             members: Vec::new(),
@@ -168,6 +171,12 @@ impl World {
             return Ok(());
         }
         let machine = self.paths[path].machine;
+        if let Some(errno) = self.find_fault(|fault| match fault {
+            Fault::CallUnsupported(m, c, errno) if (m, c) == (machine, call) => Some(errno),
+            _ => None,
+        }) {
+            return Err(call.failed(errno));
+        }
         if !self.has(Fault::CallFails(machine, call)) {
             return Ok(());
         }

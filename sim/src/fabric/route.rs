@@ -35,6 +35,7 @@ pub(super) struct Ah {
     /// The handle dies with its source GID, even if another takes that index.
     pub gid_generation: u32,
     pub service_level: u8,
+    pub traffic_class: u8,
     pub is_global: bool,
 }
 
@@ -82,6 +83,7 @@ impl World {
             dgid,
             sgid_index,
             service_level,
+            traffic_class,
             is_global,
             ..
         } = *route;
@@ -92,6 +94,7 @@ impl World {
             sgid_index,
             gid_generation: self.ports[port].gid_generation,
             service_level,
+            traffic_class,
             is_global,
         }))
     }

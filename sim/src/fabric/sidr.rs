@@ -6,7 +6,7 @@ use std::time::Duration;
 use totemiba::fabric::{Call, CmEvent, Remote, Result, Route};
 
 use super::cm::{BoundAddress, Id, IdKey};
-use super::fault::Fault;
+use super::fault::{Fault, Flow};
 use super::path::PathId;
 use super::topology::PortId;
 use super::wire::QKEY;
@@ -15,6 +15,8 @@ use crate::agenda::ms;
 
 const REQUEST_BYTES: usize = 180;
 const REPLY_BYTES: usize = 136;
+const GREETING_BYTES: usize = 8;
+const MAD_BYTES: usize = 256;
 const SENDS: u8 = 16;
 const RESEND_INTERVAL: Duration = ms(4096);
 /// The library's 100 ms lifetime for a Totem join, plus the join's longest transit time.
@@ -227,7 +229,16 @@ impl World {
             private_data.to_vec()
         };
         padded.resize(bytes, 0);
-        padded
+        self.hide_introduction(path, padded)
+    }
+
+    /// An older node neither writes nor reads what follows the first release's greeting.
+    fn hide_introduction(&self, path: PathId, mut private_data: Vec<u8>) -> Vec<u8> {
+        let machine = &self.machines[self.paths[path].machine];
+        if machine.upstream || machine.first_release {
+            private_data[GREETING_BYTES..].fill(0);
+        }
+        private_data
     }
 
     pub(super) fn send_sidr(&mut self, id: IdKey, sent: u8) {
@@ -284,7 +295,11 @@ impl World {
     /// When each copy of a management datagram arrives.
     fn sidr_delays(&mut self, from: PortId, to: PortId) -> Vec<Duration> {
         let is_dead = |port: PortId| self.has(Fault::SidrDead(self.ports[port].interface));
-        if !self.reaches(from, to) || is_dead(from) || is_dead(to) {
+        if !self.reaches(from, to)
+            || self.is_dropped(from, to, Flow::Unicast, MAD_BYTES)
+            || is_dead(from)
+            || is_dead(to)
+        {
             return Vec::new();
         }
         let subnet = self.ports[from].subnet;
@@ -368,6 +383,7 @@ impl World {
             sgid_index: self.gid_index(from).unwrap_or(u8::MAX),
             is_global: !infiniband || self.traits(to).always_grh,
             port: self.ports[from].number,
+            traffic_class: self.default_traffic_class,
             ..Route::default()
         }
     }
@@ -400,6 +416,10 @@ impl World {
             return Ok(());
         };
         let route = self.route_of(request, resolution.link_address);
+        for path in [path, self.ids[requester].path] {
+            self.paths[path].exchanges += 1;
+        }
+        let private_data = self.hide_introduction(self.ids[requester].path, private_data);
         for delay in self.sidr_delays(to, from) {
             let remote = Remote {
                 route,

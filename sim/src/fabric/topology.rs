@@ -98,6 +98,8 @@ pub(super) struct Subnet {
 pub(super) struct Machine {
     /// Whether the machine's token listener behaves as upstream's transport does.
     pub upstream: bool,
+    /// Whether its SIDR private data ends where that of the first release does.
+    pub first_release: bool,
     /// Since when the machine's host has been sending tokens and no joins.
     pub passing_since: Option<Time>,
     pub locked_bytes: u64,
@@ -157,9 +159,14 @@ impl World {
         self.subnets.len() - 1
     }
 
+    pub fn set_first_release(&mut self, machine: MachineId, is_first: bool) {
+        self.machines[machine].first_release = is_first;
+    }
+
     pub fn add_machine(&mut self, upstream: bool) -> MachineId {
         self.machines.push(Machine {
             upstream,
+            first_release: false,
             ..Machine::default()
         });
         self.machines.len() - 1

@@ -7,7 +7,7 @@ use totemiba::fabric::{Completion, GRH_BYTES, Gid, QpState, Sender};
 use totemiba::wire::address_bytes;
 
 use super::completion::{LENGTH_ERROR, OPERATION_ERROR};
-use super::fault::Fault;
+use super::fault::{Fault, Flow};
 use super::header::{self, Header};
 use super::path::PathId;
 use super::queue_pair::{Qp, QpKey, Send};
@@ -25,6 +25,7 @@ pub struct Tapped {
     pub path: PathId,
     pub multicast: bool,
     pub service_level: u8,
+    pub traffic_class: u8,
     pub payload: Vec<u8>,
 }
 
@@ -146,6 +147,7 @@ impl World {
         };
         let payload = payload.to_vec();
         self.observe(path, Observed::Datagram, &payload);
+        self.check_recipient(path, &payload);
         let has_source = self.gid_index(port) == Some(ah.sgid_index)
             && self.ports[port].gid_generation == ah.gid_generation;
         let unroutable = soft && (!has_source || self.contexts[bound.context].removed);
@@ -163,6 +165,7 @@ impl World {
                     path,
                     multicast: is_multicast(&ah.dgid),
                     service_level: ah.service_level,
+                    traffic_class: ah.traffic_class,
                     payload: payload.clone(),
                 });
             }
@@ -176,6 +179,26 @@ impl World {
             );
         }
         0
+    }
+
+    /// Older nodes know neither heartbeats nor relays. Both name the node that they go to.
+    fn check_recipient(&mut self, path: PathId, payload: &[u8]) {
+        let recipient = match payload {
+            [0x49, _, _, _, _, _, flags, ..] if flags & 2 != 0 => payload.get(40..56),
+            [0x48 | 0x49, ..] => payload.get(24..40),
+            _ => None,
+        };
+        let address = recipient.and_then(|it| it.try_into().ok()).map(address_of);
+        if let Some(interface) = address.and_then(|it| self.interface_with(it)) {
+            let machine = &self.machines[self.interfaces[interface].machine];
+            if machine.upstream || machine.first_release {
+                violation!(
+                    self,
+                    "{} sends an older node a frame that it does not know",
+                    self.paths[path].name
+                );
+            }
+        }
     }
 
     fn launch(
@@ -250,8 +273,14 @@ impl World {
     }
 
     fn carry(&mut self, from: PortId, to: PortId, packet: &Rc<Packet>) {
+        let flow = match packet.to {
+            Destination::Qp(_) => Flow::Unicast,
+            Destination::Group(..) => Flow::Multicast,
+        };
+        let passes =
+            self.reaches(from, to) && !self.is_dropped(from, to, flow, packet.payload.len());
         // An adapter loops a frame for its own LID back.
-        if (from == to || self.reaches(from, to)) && packet.payload.len() <= self.mtu(to).into() {
+        if (from == to || passes) && packet.payload.len() <= self.mtu(to).into() {
             for delay in self.transit(self.ports[to].subnet).into_iter().flatten() {
                 self.after(delay, Step::Arrive(to, packet.clone()));
             }

@@ -105,6 +105,8 @@ pub struct World {
     pub delivering: Vec<usize>,
     /// Collects every datagram that is sent, while it is `Some`.
     pub tap: Option<Vec<Tapped>>,
+    /// rdma_cm's `default_roce_tos`, which resolved routes get and groups do not.
+    pub default_traffic_class: u8,
 }
 
 impl World {
@@ -136,6 +138,7 @@ impl World {
             slabs: SlotMap::default(),
             delivering: Vec::new(),
             tap: None,
+            default_traffic_class: 0,
         }
     }
 

@@ -11,7 +11,7 @@ use super::{LogLine, SimDriver, SimHost, TEST_RING};
 use crate::cluster::RING_SEQS;
 use crate::digest::Observed;
 use crate::fabric::{Event, trace};
-use crate::totem::{Body, Family, Message, Nodes};
+use crate::totem::{Body, Family, Message, NodeId, Nodes};
 use crate::worker::SimWorker;
 
 impl SimHost {
@@ -146,16 +146,20 @@ impl Host for SimHost {
 
     fn nodelist(&self, path: usize) -> Vec<Listed> {
         let ledger = self.ledger.borrow();
-        self.listed(
-            path,
-            ledger.nodelist - (ledger.unlisted - Nodes::only(self.node)),
-        )
+        let has_path = |&node: &NodeId| path == 0 || self.setup.upstream != Some(node);
+        let nodes = ledger.nodelist - (ledger.unlisted - Nodes::only(self.node));
+        self.listed(path, nodes.iter().filter(has_path).collect())
     }
 
     /// Corosync 3 always has a nodelist, even if it does not enforce it.
     fn known_nodes(&self) -> Vec<Listed> {
         let has_list = self.setup.family == Family::V3;
         self.listed(0, (1..=self.setup.nodes).filter(|_| has_list).collect())
+    }
+
+    fn known_alternates(&self) -> Vec<Listed> {
+        let ids = self.known_nodes().into_iter().map(|it| it.node_id);
+        self.listed(1, ids.collect())
     }
 
     fn local_address(&self, path: usize) -> Option<IpAddr> {

@@ -163,12 +163,12 @@ fn frames_that_wait_for_a_lost_destination_are_dropped_and_no_others() {
     let waiting = story.status(A).buffers.send_staged;
     story.perform(A, token(1));
     story.perform(A, Action::SetTarget(2));
+    story.perform(A, Action::TokenLost);
+    story.heal(SendsFail(story.port(A)));
+    story.run(100);
     assert!(waiting > 0);
     assert_eq!(
-        (
-            story.status(A).buffers.send_staged,
-            story.drops(A, DropCause::NoRoute)
-        ),
+        (story.received(B).len(), story.drops(A, DropCause::NoRoute)),
         (waiting, 1)
     );
 }

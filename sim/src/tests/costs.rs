@@ -1,5 +1,7 @@
 //! What a healthy ring costs, in counts that no machine's noise can change.
 
+use totemiba::wire::totem;
+
 use super::prelude::*;
 use crate::host::Load;
 
@@ -15,7 +17,7 @@ fn saturate(story: &mut Story, burst: u32) {
 }
 
 #[test]
-fn a_healthy_single_path_sends_nothing_but_totems_messages() {
+fn a_healthy_single_path_sends_no_copies_and_nothing_but_heartbeats_of_its_own() {
     for (personality, family) in FABRICS
         .into_iter()
         .zip([Family::V1, Family::V2, Family::V3])
@@ -31,7 +33,15 @@ fn a_healthy_single_path_sends_nothing_but_totems_messages() {
             story.run(1000);
         });
         let dialect = story.members[A].config.dialect;
-        assert!(sent.iter().all(|it| dialect.is_message(&it.payload)));
+        let is_test = |frame: &[u8]| [Kind::Beacon as u8, HEARTBEAT].contains(&frame[0]);
+        for it in sent.iter().filter(|it| !is_test(&it.payload)) {
+            assert!(dialect.is_message(&it.payload), "{:?}", it.payload[0]);
+            let is_multicast = matches!(
+                dialect.kind(&it.payload),
+                totem::Kind::Data | totem::Kind::Join
+            );
+            assert!(it.multicast || !is_multicast, "a multicast is copied");
+        }
     }
 }
 
@@ -48,6 +58,8 @@ fn a_token_visit_is_one_post_and_steady_traffic_needs_no_other_call() {
             protection,
             ..Setup::new(Roce, 3)
         });
+        // The measurement falls between two rounds of heartbeats.
+        story.run_until(ms(2100)).unwrap();
         saturate(&mut story, 10);
         story.run(10);
         let path = story.process(B).path(0);
@@ -114,7 +126,7 @@ fn no_frame_is_dropped_at_ten_times_the_window() {
 }
 
 #[test]
-fn an_idle_ring_wakes_only_for_frames() {
+fn a_node_that_knows_no_peer_wakes_only_for_frames() {
     let mut story = Story::idle(scripted(Setup::new(InfiniBand, 2)));
     story.run(5000);
     let turns = story.process(A).turns;

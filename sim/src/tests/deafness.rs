@@ -23,7 +23,7 @@ fn two_nodes_go_on_without_a_deaf_third_which_merges_back_unaided() {
         ),
         (two_paths(Roce, 3, LinkMode::Passive), B, [1, 3]),
     ] {
-        let mut story = Story::busy(setup);
+        let mut story = Story::busy(old_nodes(setup));
         let faults: Vec<_> = story.members[deaf]
             .interfaces
             .iter()
@@ -82,7 +82,7 @@ fn a_node_that_hears_nothing_at_all_does_not_draw_the_others_into_new_rounds() {
 #[test]
 fn when_nobody_hears_anybody_the_ring_waits_with_a_slow_token() {
     for nodes in [2, 3] {
-        let mut story = Story::busy(Setup::new(InfiniBand, nodes));
+        let mut story = Story::busy(old_nodes(Setup::new(InfiniBand, nodes)));
         let faults = story.on_every_port(DeafToMulticast);
         story.suffer(&faults, 2000);
         let sent = story.capture(|story| story.suffer(&faults, 4000));
@@ -109,7 +109,7 @@ fn when_nobody_hears_anybody_the_ring_waits_with_a_slow_token() {
 
 #[test]
 fn of_two_nodes_the_deaf_one_keeps_passing_the_token() {
-    let mut story = Story::busy(Setup::new(Roce, 2));
+    let mut story = Story::busy(old_nodes(Setup::new(Roce, 2)));
     story.suffer(&[DeafToMulticast(story.port(B))], 6000);
     assert_eq!(
         (story.logged(B, NO_MULTICAST), story.logged(A, NO_MULTICAST)),
@@ -122,7 +122,7 @@ fn of_two_nodes_the_deaf_one_keeps_passing_the_token() {
 fn a_deaf_node_registers_again_after_half_a_token_timeout_and_then_ever_more_rarely() {
     let mut setup = Setup::new(InfiniBand, 2);
     setup.tuning.fail_recv_const = 5000;
-    let mut story = Story::idle(setup);
+    let mut story = Story::idle(old_nodes(setup));
     story.inject(DeafToMulticast(story.port(B)));
     story.with_host(A, |host| host.submit(1, 10));
     story.run(96_000);
@@ -178,11 +178,11 @@ fn silence_on_an_idle_ring_is_no_evidence() {
 #[test]
 fn a_node_that_has_met_upstream_goes_on_speaking_when_it_hears_nobody() {
     for (upstream, heard) in [(None, 0), (Some(2), 1)] {
-        let mut story = Story::idle(Setup {
+        let mut story = Story::idle(old_nodes(Setup {
             upstream,
             scripted: true,
             ..Setup::new(Roce, 2)
-        });
+        }));
         story.perform(A, Action::SetTarget(2));
         story.run(540);
         story.perform(A, Action::Multicast(join(2)));
@@ -198,7 +198,7 @@ fn a_node_that_has_met_upstream_goes_on_speaking_when_it_hears_nobody() {
 
 #[test]
 fn a_host_with_redundant_rings_is_left_to_judge_its_own_hearing() {
-    let mut story = Story::new(Setup::new(Roce, 3));
+    let mut story = Story::new(old_nodes(Setup::new(Roce, 3)));
     story
         .members
         .iter_mut()
@@ -215,7 +215,7 @@ fn a_host_with_redundant_rings_is_left_to_judge_its_own_hearing() {
 
 #[test]
 fn the_way_back_to_an_asker_is_made_anew_every_5_s() {
-    let mut story = Story::busy(Setup::new(InfiniBand, 3));
+    let mut story = Story::busy(old_nodes(Setup::new(InfiniBand, 3)));
     let faults = story.on_every_port(DeafToMulticast);
     story.suffer(&faults, 6500);
     // Each rejoin, at 0.5 s, 2.5 s and 6.5 s, also creates a handle for the group.
@@ -248,7 +248,7 @@ fn the_wait_for_a_port_does_not_count_as_silence() {
 
 #[test]
 fn a_node_that_stands_aside_keeps_only_the_last_token_and_only_while_its_ring_lasts() {
-    let mut story = Story::busy(Setup::new(Roce, 3));
+    let mut story = Story::busy(old_nodes(Setup::new(Roce, 3)));
     story.inject(DeafToMulticast(story.port(B)));
     story.until(2000, |it| it.logged(B, STANDING_ASIDE) == 1);
     for (wait, held) in [(700, 1), (600, 0)] {
@@ -286,10 +286,10 @@ fn a_node_that_hears_only_commit_tokens_keeps_quiet_and_registers_again() {
         ..Commit::default()
     });
     for (heard, is_cut_off) in [(Action::SendToken(Some(commit)), true), (token(1), false)] {
-        let mut story = Story::idle(Setup {
+        let mut story = Story::idle(old_nodes(Setup {
             scripted: true,
             ..Setup::new(Roce, 2)
-        });
+        }));
         story.perform(A, Action::SetTarget(2));
         story.run(2000);
         story.perform(A, heard);
@@ -322,7 +322,7 @@ fn a_lost_token_makes_no_healthy_node_leave_its_group() {
 
 #[test]
 fn a_reloaded_token_timeout_counts_at_once() {
-    let mut story = Story::busy(Setup::new(InfiniBand, 3));
+    let mut story = Story::busy(old_nodes(Setup::new(InfiniBand, 3)));
     for id in story.everyone() {
         story.host(id).totem.borrow_mut().tuning.token = ms(8000);
     }
@@ -334,7 +334,7 @@ fn a_reloaded_token_timeout_counts_at_once() {
 
 #[test]
 fn a_fault_of_the_whole_ring_is_no_single_path_s() {
-    let mut story = Story::busy(two_paths(Roce, 3, LinkMode::Passive));
+    let mut story = Story::busy(old_nodes(two_paths(Roce, 3, LinkMode::Passive)));
     story.inject(DeafToMulticast(story.port(B)));
     story.inject(DeafToMulticast(story.alternate_port(B)));
     story.until(2000, |it| it.logged(B, NO_MULTICAST) == 1);

@@ -32,7 +32,7 @@ fn the_default_netmtu_works_on_every_port_with_bare_frames() {
 /// All 384 nodes run and send. Only three receive the joins, to keep the test fast.
 #[test]
 fn the_joins_and_the_commit_token_of_384_nodes_get_through_a_1024_byte_port_under_loss() {
-    let mut story = Story::new(scripted(Setup::new(Roce, 384)));
+    let mut story = Story::new(old_nodes(scripted(Setup::new(Roce, 384))));
     story.start_all();
     story.run(100);
     story
@@ -110,21 +110,19 @@ fn ports_that_shrink_without_an_event_split_their_frames_until_they_grow_again()
 }
 
 #[test]
-fn different_mtus_get_a_message_with_the_value_to_set_which_then_works() {
-    let mut story = Story::new(Setup::new(Roce, 2));
+fn a_node_of_the_first_release_with_a_larger_mtu_is_named_with_the_value_to_set() {
+    let mut story = Story::new(Setup {
+        first_release: Nodes::only(1),
+        ..Setup::new(Roce, 2)
+    });
     story.inject(MtuHalved(story.port(B)));
     story.start_all();
     story.until_whole(1000);
     assert_eq!(
-        story.logged(A, "10.0.0.2 has MTU 512 and this node has 1024"),
+        story.logged(B, "10.0.0.1 has MTU 1024 and this node has 512"),
         1
     );
-    assert!(story.all(|id| story.logged(id, "Set iba_mtu: 512 on every node") == 1));
-
-    story.shut_down(A);
-    story.members[A].config.mtu_limit = 512;
-    story.settle();
-    story.assert_undisturbed();
+    assert_eq!(story.logged(B, "set iba_mtu: 512 there"), 1);
 }
 
 #[test]

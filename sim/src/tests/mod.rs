@@ -22,7 +22,7 @@ mod wake_ups;
 
 mod prelude {
     pub use totemiba::fabric::{Call, PortChange};
-    pub use totemiba::ring::{DropCause, Link, LinkMode, PathState};
+    pub use totemiba::ring::{DropCause, Link, LinkMode, Multicast, PathState};
     pub use totemiba::wire::own::Kind;
     pub use totemiba::wire::seal::Protection;
 

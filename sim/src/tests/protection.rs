@@ -88,11 +88,13 @@ fn a_strangers_requests_change_nothing() {
 #[test]
 fn a_strangers_reply_costs_one_more_resolution() {
     for setup in [protected(), Setup::new(InfiniBand, 3)] {
-        let mut story = Story::busy(setup);
+        let mut story = Story::busy(old_nodes(setup));
         story.cause(FalseAlarm(story.port(A), PortChange::Active));
         story.suffer(&[SidrForged(story.port(A))], 20);
         story.run(600);
-        assert_eq!(story.calls(A, Call::Connect).len(), 2);
+        // Where all nodes are ours, the third is resolved again too.
+        let ahead = usize::from(setup.protection == Protection::Require);
+        assert_eq!(story.calls(A, Call::Connect).len(), 2 + ahead);
         assert_ms(story.longest_gap(), 200..300);
         story.assert_undisturbed();
     }
@@ -107,11 +109,15 @@ fn a_strangers_reply_cannot_pass_a_new_target_off_as_upstreams() {
             ..Setup::new(InfiniBand, 3)
         },
     ] {
-        let mut story = Story::idle(scripted(setup));
+        let mut story = Story::new(old_nodes(scripted(setup)));
+        let forgery = SidrForged(story.port(A));
+        story.inject(forgery);
+        story.settle();
         story.perform(A, Action::Multicast(join(3)));
         story.perform(A, Action::SetTarget(2));
         story.perform(A, token(1));
-        story.suffer(&[SidrForged(story.port(A))], 200);
+        story.run(200);
+        story.heal(forgery);
         assert!(!story.received(B).iter().any(Body::is_token));
         story.perform(A, token(1));
         story.run(20);

@@ -51,7 +51,7 @@ fn a_token_is_taken_if_either_path_takes_it_and_refused_without_a_target() {
 
 #[test]
 fn an_old_token_is_not_sent_again_on_the_path_that_later_ones_did_not_take() {
-    let mut story = aimed(passive(2));
+    let mut story = aimed(old_nodes(passive(2)));
     [1, 1, 2]
         .into_iter()
         .for_each(|number| story.perform(A, token(number)));

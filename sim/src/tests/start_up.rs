@@ -79,16 +79,29 @@ fn a_second_listener_on_mcastport_is_named() {
 }
 
 #[test]
-fn ipv6_works_on_infiniband_and_is_refused_by_name_on_rocev2() {
+fn ipv6_works_on_infiniband_and_by_unicast_on_rocev2() {
     let ipv6 = |personality| Setup {
         ipv6: true,
         ..Setup::new(personality, 2)
     };
     Story::busy(ipv6(InfiniBand)).assert_undisturbed();
-    let mut story = Story::new(ipv6(Roce));
-    story.start(A);
-    story.run(1000);
-    assert_eq!(story.logged(A, "RoCEv2 has no IPv6 multicast"), 1);
+    let mut story = Story::new(Setup {
+        has_nodelist: true,
+        ..ipv6(Roce)
+    });
+    story.start_all();
+    story.until_whole(1000);
+    story.run(5000);
+    assert_eq!(
+        (
+            story.logged(A, "cannot have multicast group"),
+            story.log(A).len()
+        ),
+        (1, 2)
+    );
+    assert_eq!(story.calls(A, Call::Join).len(), 1);
+    story.begin();
+    story.assert_undisturbed();
 }
 
 #[test]
@@ -103,10 +116,7 @@ fn a_healthy_start_logs_the_port_and_the_group() {
         ]
     );
     let status = story.status(A);
-    assert_eq!(
-        (status.port_mtu(), status.last_error, status.last_deadline),
-        (Some(2048), None, None)
-    );
+    assert_eq!((status.port_mtu(), status.last_error), (Some(2048), None));
 }
 
 #[test]

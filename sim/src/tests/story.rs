@@ -5,7 +5,7 @@ use std::ops::{Deref, DerefMut, RangeBounds};
 use std::time::Duration;
 
 use totemiba::fabric::Call;
-use totemiba::ring::{DropCause, FailoverStatus, LinkMode, PathState, Status};
+use totemiba::ring::{DropCause, FailoverStatus, LinkMode, Multicast, PathState, Status};
 
 use crate::agenda::{Time, ms};
 use crate::cluster::{Cluster, MemberId};
@@ -18,6 +18,10 @@ use crate::totem::{Action, Body, Data, Join, NodeId, Nodes, State, Token};
 pub const A: MemberId = 0;
 pub const B: MemberId = 1;
 pub const C: MemberId = 2;
+
+/// The first bytes of the frames that only nodes with heartbeats know.
+pub const HEARTBEAT: u8 = 0x48;
+pub const RELAY: u8 = 0x49;
 
 pub const FABRICS: [Personality; 3] = [
     Personality::InfiniBand,
@@ -37,6 +41,14 @@ pub fn scripted(mut setup: Setup) -> Setup {
     setup.tuning.token = ms(600_000);
     Setup {
         scripted: true,
+        ..setup
+    }
+}
+
+/// A setup in which no node knows heartbeats, so that only the mechanisms for such peers act.
+pub fn old_nodes(setup: Setup) -> Setup {
+    Setup {
+        first_release: (1..=setup.nodes).collect(),
         ..setup
     }
 }
@@ -123,7 +135,10 @@ impl Story {
     pub fn settle(&mut self) {
         self.start_all();
         self.until(5000, |it| {
-            it.all(|id| it.status(id).joined()) && (it.setup.scripted || it.is_whole())
+            it.all(|id| {
+                it.host(id).joined_at.get().is_some()
+                    && (it.status(id).joined() || it.setup.multicast == Multicast::No)
+            }) && (it.setup.scripted || it.is_whole())
         });
         self.until(1000, Self::is_armed);
         self.run(200);

@@ -48,7 +48,7 @@ fn a_node_can_stop_at_any_moment_of_a_rejoin_or_a_rebuild() {
 
 #[test]
 fn a_reply_that_comes_after_its_id_is_gone_is_not_heard() {
-    let mut story = Story::idle(scripted(Setup::new(InfiniBand, 3)));
+    let mut story = Story::idle(old_nodes(scripted(Setup::new(InfiniBand, 3))));
     story.inject(SidrDelayed(0, ms(50)));
     story.perform(A, Action::SetTarget(2));
     story.perform(A, token(1));

@@ -5,7 +5,7 @@ use super::prelude::*;
 #[test]
 fn a_peers_new_lid_or_mac_is_found_by_the_repeated_token() {
     for personality in [InfiniBand, Roce] {
-        let mut story = Story::busy(Setup::new(personality, 3));
+        let mut story = Story::busy(old_nodes(Setup::new(personality, 3)));
         story.cause(NewLinkAddress(story.port(B)));
         story.run(600);
         assert_eq!(story.calls(A, Call::Connect).len(), 1);
@@ -31,7 +31,7 @@ fn a_restarted_peer_is_found_at_its_new_queue_pair_50_times() {
 
 #[test]
 fn an_unanswered_request_is_repeated_with_growing_patience_while_the_token_is_held() {
-    let mut story = Story::idle(scripted(Setup::new(InfiniBand, 2)));
+    let mut story = Story::idle(old_nodes(scripted(Setup::new(InfiniBand, 2))));
     story.perform(A, Action::SetTarget(2));
     story.perform(A, token(1));
     story.suffer(&[SidrDelayed(0, ms(60_000))], 4700);
@@ -81,7 +81,7 @@ fn nobody_is_asked_once_the_host_has_given_up_its_token() {
 
 /// A has resolved B, and has passed it one token.
 fn resolved(setup: Setup) -> Story {
-    let mut story = Story::idle(scripted(setup));
+    let mut story = Story::idle(old_nodes(scripted(setup)));
     story.perform(A, Action::SetTarget(2));
     story.perform(A, token(1));
     story.run(200);
@@ -233,7 +233,7 @@ fn a_node_that_loses_its_device_link_or_address_is_alone_and_quiet_and_then_merg
 #[test]
 fn a_call_that_blocks_for_5_s_does_not_disturb_a_working_ring() {
     for call in [Call::CreateAh, Call::ResolveRoute] {
-        let mut story = Story::busy(Setup::new(Roce, 3));
+        let mut story = Story::busy(old_nodes(Setup::new(Roce, 3)));
         story.cause(FalseAlarm(story.port(B), PortChange::Active));
         story.suffer(&[CallBlocks(1, call, ms(5000))], 5100);
         assert!(!story.calls(B, call).is_empty());

@@ -8,10 +8,10 @@ use crate::cluster::MemberId;
 
 /// A and B run our transport and C upstream's. Both send their tokens to B.
 fn mixed(redundant: bool) -> Story {
-    let mut story = Story::new(scripted(Setup {
+    let mut story = Story::new(old_nodes(scripted(Setup {
         upstream: Some(3),
         ..Setup::new(InfiniBand, 3)
-    }));
+    })));
     story.members[B].config.limits.redundant = redundant;
     story.settle();
     story.perform(A, Action::SetTarget(2));

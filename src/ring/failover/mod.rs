@@ -11,7 +11,7 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 pub(super) use self::choice::hears_third_node;
-use self::migration::Migration;
+use self::migration::{Health, Migration};
 use super::peers::{Peers, ProbingPeer};
 use crate::config::{FailoverConfig, LinkMode};
 use crate::fabric::{SourceAddress, Traffic};
@@ -62,12 +62,13 @@ struct TargetNode {
 }
 
 pub(super) struct Failover {
-    pub us: NodeKey,
+    us: NodeKey,
     pub ring_size: u32,
     mode: LinkMode,
     migration: Migration,
     target: Option<TargetNode>,
     up: PathSet,
+    narrow: Option<(usize, u16)>,
     round: u32,
     next_round: Time,
     /// Where the next probe's reports start, if they do not all fit.
@@ -89,6 +90,7 @@ impl Failover {
             migration: Migration::new(config.failback_delay, now),
             target: None,
             up: PathSet::NONE,
+            narrow: None,
             round: 0,
             next_round: now,
             first_report: 0,
@@ -114,9 +116,9 @@ impl Failover {
         }
     }
 
-    /// The target's address on path 1, which only its probes tell.
-    pub fn target_alternate(&self, peers: &Peers) -> Option<IpAddr> {
-        peers.probing_peer(self.target.as_ref()?.node)?.routes[1].address
+    /// `narrow` is the path on which a fault keeps datagrams small, and its limit.
+    pub fn set_narrow_path(&mut self, narrow: Option<(usize, u16)>) {
+        self.has_changed |= std::mem::replace(&mut self.narrow, narrow) != narrow;
     }
 
     /// Returns false for a probe that is our own, or is the other path's on a shared fabric.
@@ -160,7 +162,7 @@ impl Failover {
         }
     }
 
-    /// `up` is the paths that have an active port and a group record.
+    /// `up` is the paths whose own end works.
     pub fn tick(&mut self, peers: &mut Peers, up: PathSet, now: Time) -> Actions {
         if now < self.deadline(up) {
             return Actions::default();
@@ -194,7 +196,13 @@ impl Failover {
         let is_past_grace = |target: &&TargetNode| now >= target.since + RESOLUTION_GRACE;
         let target = self.target.as_ref().filter(is_past_grace);
         let target = target.map(|target| (target.node, self.unicast_paths(peers, now)));
-        let health = std::array::from_fn(|path| choice::health(path, self.up, peers, target));
+        let mut health = std::array::from_fn(|path| choice::health(path, self.up, peers, target));
+        // Small datagrams are better than none.
+        if let Some((path, limit)) = self.narrow
+            && health == [Health::Confirmed; PATHS]
+        {
+            health[path] = Health::Failed(PathFault::Narrow { limit });
+        }
         let steps: [_; PATHS] =
             std::array::from_fn(|path| self.migration.observe(path, health[path], now));
         actions.retry = PathSet::matching(|path| steps[path].retry);

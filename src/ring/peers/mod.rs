@@ -1,20 +1,31 @@
 //! The peer table: what the ring knows of the other nodes.
 //!
-//! A peer has a row while there is something to remember of it. At most [`NODES_MAX`] rows hold
-//! probes, a candidate, or a join on one path, so a flood of one kind displaces nothing of another.
+//! A peer has a row while there is something to remember of it. The ring keeps routes to the
+//! *tracked* peers: the listed nodes, the members, and the nodes that it hears. At most
+//! [`NODES_MAX`] rows are tracked for being heard, or hold probes, a candidate, or a join on one
+//! path, so a flood of one kind displaces nothing of another.
 
 mod candidate;
+mod exchange;
 mod nodelist;
+mod peer;
 mod probes;
+mod route;
+mod search;
+mod tracking;
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::time::Duration;
 
 pub(super) use self::candidate::{Candidate, Reachability};
+pub(super) use self::exchange::Pace;
 pub(super) use self::nodelist::Nodelist;
+pub(super) use self::peer::{Peer, Software};
 pub(super) use self::probes::ProbeRecord;
+pub(super) use self::route::{LADDER, MISSED_ROUNDS, Route};
 use crate::fabric::{SourceAddress, Traffic};
+use crate::path::PeerId;
 use crate::time::Time;
 use crate::wire::path_set::PATHS;
 use crate::wire::probe::{NodeKey, Probe, Reception};
@@ -23,27 +34,9 @@ use crate::wire::totem::NODES_MAX;
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Key {
     Node(NodeKey),
-    /// An address on path 1 that no node's probe has claimed yet, or an IPv6 address on path 0
-    /// whose hashed key another node has taken.
+    /// An address on path 1 that no node has claimed yet, or an IPv6 address on path 0 whose
+    /// hashed key another node has taken.
     Address(IpAddr),
-}
-
-#[derive(Default)]
-struct Peer {
-    routes: [Route; PATHS],
-    /// `None` unless the peer sends probes, which only nodes with two paths do.
-    probes: Option<ProbeRecord>,
-    candidate: Option<Candidate>,
-}
-
-/// How one peer is reached on one path.
-#[derive(Default)]
-pub(super) struct Route {
-    pub address: Option<IpAddr>,
-    /// The source address of the peer's probes.
-    pub source: Option<SourceAddress>,
-    /// The queue pair from which the peer's last join came.
-    join_qpn: Option<u32>,
 }
 
 #[derive(Clone, Copy)]
@@ -56,41 +49,105 @@ pub(super) struct ProbingPeer<'a> {
 #[derive(Default)]
 pub(super) struct Peers {
     pub nodelists: [Nodelist; PATHS],
-    rows: BTreeMap<Key, Peer>,
-    /// How many rows have probes, and which have a candidate. Both spare each turn a table walk.
+    /// The rows, at their ids.
+    rows: Vec<Option<Peer>>,
+    ids: BTreeMap<Key, PeerId>,
+    /// How many rows are tracked or have probes, and which have a candidate. They spare each turn
+    /// a table walk.
+    tracked_count: usize,
     probing_count: usize,
-    candidates: Vec<Key>,
+    candidates: Vec<PeerId>,
+    /// This node's own address on path 0, once the host has been started.
+    pub us: Option<IpAddr>,
+    /// Whether the configuration rules out peers that run upstream's transport.
+    pub all_are_ours: bool,
+    /// Whether the last target that answered runs upstream's transport.
+    pub met_upstream: bool,
+    /// The token's target, unless that is this node or is not known.
+    pub target: Option<PeerId>,
+    /// Whether the host is sending tokens, rather than looking for a new membership.
+    pub is_target_wanted: bool,
+    /// Whether the ring's plan is out of date.
+    pub has_changed: bool,
+    /// The address handles that no route needs any longer, by path and peer.
+    pub unused_handles: Vec<(usize, PeerId)>,
     /// The last two sources of multicast, the latest first. On InfiniBand they match no row's key.
     last_multicasts: [Option<(SourceAddress, Time)>; 2],
 }
 
 impl Peers {
+    fn rows(&self) -> impl Iterator<Item = &Peer> + Clone {
+        self.rows.iter().flatten()
+    }
+
+    fn rows_mut(&mut self) -> impl Iterator<Item = &mut Peer> {
+        self.rows.iter_mut().flatten()
+    }
+
+    fn row(&self, id: PeerId) -> Option<&Peer> {
+        self.rows.get(usize::from(id.0))?.as_ref()
+    }
+
+    fn row_mut(&mut self, id: PeerId) -> Option<&mut Peer> {
+        self.rows.get_mut(usize::from(id.0))?.as_mut()
+    }
+
+    fn row_of(&self, key: Key) -> Option<&Peer> {
+        self.row(*self.ids.get(&key)?)
+    }
+
     /// Drops the empty rows, and counts the others.
     fn prune(&mut self) {
-        self.rows.retain(|_, peer| !peer.is_empty());
-        self.probing_count = self.rows.values().flat_map(|it| &it.probes).count();
-        let candidates = self.rows.iter().filter(|(_, it)| it.candidate.is_some());
+        let is_empty = |row: &mut Option<Peer>| row.take_if(|it| it.is_empty()).is_some();
+        if self
+            .rows
+            .iter_mut()
+            .map(is_empty)
+            .fold(false, |any, it| any | it)
+        {
+            self.ids
+                .retain(|_, id| self.rows[usize::from(id.0)].is_some());
+        }
+        self.tracked_count = self.rows().flat_map(|it| it.tracked_at).count();
+        self.probing_count = self.rows().flat_map(|it| &it.probes).count();
+        let candidates = self
+            .rows
+            .iter()
+            .flatten()
+            .filter(|it| it.candidate.is_some());
         self.candidates.clear();
-        self.candidates.extend(candidates.map(|(key, _)| key));
+        self.candidates.extend(candidates.map(|it| it.id));
     }
 
     /// The key of the row that has the address, or would get it. On path 1 this walks the table.
     fn key(&self, path: usize, address: IpAddr) -> Key {
         let (node, own) = (Key::Node(address.into()), Key::Address(address));
+        let holder = |key| self.row_of(key)?.routes[path].address;
         if path == 1 {
-            let mut rows = self.rows.iter();
-            let owner = rows.find(|(_, peer)| peer.routes[1].address == Some(address));
-            return owner.map_or(own, |(key, _)| *key);
+            let mut keys = self.ids.keys().copied();
+            return keys
+                .find(|&key| holder(key) == Some(address))
+                .unwrap_or(own);
         }
-        let holder = |key| self.rows.get(&key)?.routes[0].address;
         let has_collided = address.is_ipv6()
             && (holder(own).is_some() || holder(node).is_some_and(|other| other != address));
         if has_collided { own } else { node }
     }
 
-    /// The address's row, which is made if there is none.
-    fn row(&mut self, path: usize, address: IpAddr) -> &mut Peer {
-        let peer = self.rows.entry(self.key(path, address)).or_default();
+    /// The key's row, which is made if there is none.
+    fn entry(&mut self, key: Key) -> &mut Peer {
+        let id = *self.ids.entry(key).or_insert_with(|| {
+            let free = self.rows.iter().position(Option::is_none);
+            PeerId(free.unwrap_or(self.rows.len()) as u16)
+        });
+        if usize::from(id.0) == self.rows.len() {
+            self.rows.push(None);
+        }
+        self.rows[usize::from(id.0)].get_or_insert_with(|| Peer::new(id))
+    }
+
+    fn entry_at(&mut self, path: usize, address: IpAddr) -> &mut Peer {
+        let peer = self.entry(self.key(path, address));
         peer.routes[path].address = Some(address);
         peer
     }
@@ -110,23 +167,15 @@ impl Peers {
     }
 
     pub fn on_join(&mut self, path: usize, address: IpAddr, qpn: u32) {
-        let route = &mut self.row(path, address).routes[path];
+        let route = &mut self.entry_at(path, address).routes[path];
         let is_new = route.join_qpn.replace(qpn).is_none();
-        let joins = self.rows.values().flat_map(|it| it.routes[path].join_qpn);
+        let joins = self.rows().flat_map(|it| it.routes[path].join_qpn);
         if is_new && joins.count() > NODES_MAX {
-            for route in self.rows.values_mut().map(|it| &mut it.routes[path]) {
+            for route in self.rows_mut().map(|it| &mut it.routes[path]) {
                 route.join_qpn.take_if(|_| route.address != Some(address));
             }
             self.prune();
         }
-    }
-
-    /// Returns each join's queue pair only once, so that a dead peer is not tried for ever.
-    pub fn take_join_qpn(&mut self, path: usize, address: IpAddr) -> Option<u32> {
-        let route = &mut self.rows.get_mut(&self.key(path, address))?.routes[path];
-        let qpn = route.join_qpn.take();
-        self.prune();
-        qpn
     }
 
     /// `report` is what the probe says of us.
@@ -144,7 +193,10 @@ impl Peers {
             return;
         }
         self.probing_count += usize::from(is_new);
-        let Peer { routes, probes, .. } = self.rows.entry(Key::Node(probe.node)).or_default();
+        self.has_changed |= is_new;
+        let Peer {
+            id, routes, probes, ..
+        } = self.entry(Key::Node(probe.node));
         if probes
             .as_ref()
             .is_none_or(|it| it.shows_restart(probe, traffic))
@@ -155,20 +207,45 @@ impl Peers {
         routes[probe.path].source = Some(source);
         let record = probes.get_or_insert_with(|| ProbeRecord::new(probe, now));
         if record.update(probe, traffic, report, now) && (is_new || alternate != probe.alternate) {
-            self.claim_alternate(probe.node, probe.alternate);
+            let id = *id;
+            self.set_alternate(id, probe.alternate);
         }
     }
 
     /// Gives the node its address on path 1, with the join that was heard from there.
-    fn claim_alternate(&mut self, node: NodeKey, address: Option<IpAddr>) {
-        let join_qpn = address.and_then(|address| self.take_join_qpn(1, address));
-        let route = &mut self.rows.entry(Key::Node(node)).or_default().routes[1];
-        (route.address, route.join_qpn) = (address, join_qpn);
+    pub fn set_alternate(&mut self, id: PeerId, address: Option<IpAddr>) {
+        let is_new = |&it: &IpAddr| {
+            self.row(id)
+                .is_some_and(|row| row.routes[1].address != Some(it))
+        };
+        let Some(address) = address.filter(is_new) else {
+            return;
+        };
+        let unclaimed = self.ids.get(&Key::Address(address)).copied();
+        let join_qpn = unclaimed.and_then(|it| self.row_mut(it)?.routes[1].take_join_qpn());
+        if let Some(peer) = self.row_mut(id) {
+            let source = peer.routes[1].source;
+            peer.routes[1] = Route {
+                address: Some(address),
+                source,
+                join_qpn,
+                ..Route::default()
+            };
+        }
+        self.release_handle(1, id);
+        self.prune();
+    }
+
+    fn release_handle(&mut self, path: usize, id: PeerId) {
+        if !self.unused_handles.contains(&(path, id)) {
+            self.unused_handles.push((path, id));
+        }
+        self.has_changed = true;
     }
 
     /// Judges each peer's paths, and forgets the probes of silent peers. Call it once in a round.
     pub fn judge_probes(&mut self, now: Time, forget_after: Duration) {
-        for Peer { probes, .. } in self.rows.values_mut() {
+        for Peer { probes, .. } in self.rows_mut() {
             probes.take_if(|it| now >= it.heard_at + forget_after);
             probes.iter_mut().for_each(ProbeRecord::judge);
         }
@@ -176,14 +253,27 @@ impl Peers {
     }
 
     pub fn probing_peer(&self, node: NodeKey) -> Option<ProbingPeer<'_>> {
-        self.rows.get(&Key::Node(node))?.as_probing(node)
+        let Peer { probes, routes, .. } = self.row_of(Key::Node(node))?;
+        let probes = probes.as_ref()?;
+        Some(ProbingPeer {
+            node,
+            probes,
+            routes,
+        })
     }
 
     /// The peers that send probes, in the order of their keys.
     pub fn probing_peers(&self) -> impl Iterator<Item = ProbingPeer<'_>> + Clone {
-        self.rows.iter().filter_map(|(key, peer)| match key {
-            Key::Node(node) => peer.as_probing(*node),
-            Key::Address(_) => None,
+        self.ids.iter().filter_map(|(key, &id)| {
+            let (Key::Node(node), Peer { probes, routes, .. }) = (*key, self.row(id)?) else {
+                return None;
+            };
+            let probes = probes.as_ref()?;
+            Some(ProbingPeer {
+                node,
+                probes,
+                routes,
+            })
         })
     }
 
@@ -197,28 +287,28 @@ impl Peers {
     }
 
     pub fn candidate(&mut self, address: IpAddr) -> Option<&mut Candidate> {
-        let peer = self.rows.get_mut(&self.key(0, address))?;
-        peer.candidate.as_mut()
+        let id = *self.ids.get(&self.key(0, address))?;
+        self.row_mut(id)?.candidate.as_mut()
     }
 
     #[inline]
     pub fn candidates(&self) -> impl Iterator<Item = &Candidate> {
-        let keys = self.candidates.iter();
-        keys.filter_map(|key| self.rows.get(key)?.candidate.as_ref())
+        let ids = self.candidates.iter();
+        ids.filter_map(|&id| self.row(id)?.candidate.as_ref())
     }
 
     /// Does nothing if the table already has [`NODES_MAX`] candidates.
     pub fn add_candidate(&mut self, candidate: Candidate) {
         if self.candidates.len() < NODES_MAX {
             let address = candidate.address;
-            self.row(0, address).candidate = Some(candidate);
+            self.entry_at(0, address).candidate = Some(candidate);
             self.prune();
         }
     }
 
     pub fn retain_candidates(&mut self, mut keep: impl FnMut(&mut Candidate) -> bool) {
         if !self.candidates.is_empty() {
-            let rows = self.rows.values_mut();
+            let rows = self.rows_mut();
             rows.for_each(|peer| _ = peer.candidate.take_if(|it| !keep(it)));
             self.prune();
         }
@@ -230,32 +320,6 @@ impl Peers {
         let holding = self.candidates().filter(|it| it.held.is_some());
         let releases = holding.filter_map(|it| Some((it.release_time()?.max(now), it.address)));
         releases.min()
-    }
-}
-
-impl Peer {
-    /// Whether the row can be dropped. Every field is named, so that a new one is not overlooked.
-    fn is_empty(&self) -> bool {
-        let Self {
-            routes,
-            probes,
-            candidate,
-        } = self;
-        let is_unused = |Route {
-                             address: _,
-                             source: _,
-                             join_qpn,
-                         }: &Route| join_qpn.is_none();
-        probes.is_none() && candidate.is_none() && routes.iter().all(is_unused)
-    }
-
-    fn as_probing(&self, node: NodeKey) -> Option<ProbingPeer<'_>> {
-        let (probes, routes) = (self.probes.as_ref()?, &self.routes);
-        Some(ProbingPeer {
-            node,
-            probes,
-            routes,
-        })
     }
 }
 

@@ -26,8 +26,11 @@ impl Nodelist {
     pub fn read(host: &impl Host, path: usize, now: Time) -> Self {
         let mut nodes = host.nodelist(path);
         let mut addresses: Vec<_> = nodes.iter().map(|node| node.address).collect();
-        if nodes.is_empty() && path == 0 {
-            nodes = host.known_nodes();
+        if nodes.is_empty() {
+            nodes = match path {
+                0 => host.known_nodes(),
+                _ => host.known_alternates(),
+            };
         }
         addresses.sort_unstable();
         nodes.sort_unstable_by_key(|node| node.node_id);
@@ -37,6 +40,14 @@ impl Nodelist {
             stale: false,
             read_at: now,
         }
+    }
+
+    pub fn nodes(&self) -> &[Listed] {
+        &self.nodes
+    }
+
+    pub fn is_enforced(&self) -> bool {
+        !self.addresses.is_empty()
     }
 
     pub fn address_of(&self, id: u32) -> Option<IpAddr> {

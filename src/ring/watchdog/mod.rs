@@ -10,6 +10,8 @@
 //!   next node, and *stands aside*, keeping the token, for as long as that node hears a third.
 //! - A node that has stood aside, or that hears nothing at all, multicasts only beacons. Its
 //!   messages would draw the others into one membership round after another.
+//!
+//! A node is neither deaf nor cut off while it has a peer that sends it unicast copies instead.
 
 use std::time::Duration;
 
@@ -17,6 +19,9 @@ use crate::report::Notice;
 use crate::time::{Time, earliest};
 use crate::wire::totem::Progress;
 
+/// The peers' routes are tested after this many visits in a stall. Totem asks for a message again
+/// after five, and corosync 2 holds the token after thirty.
+const VISITS_BEFORE_DOUBT: u32 = 12;
 /// The token is slowed after this many visits in a stall. Ordinary loss is repaired in far fewer.
 const VISITS_BEFORE_PACING: u32 = 32;
 /// A slowed rotation. Totem's default limit of 2500 rotations then outlasts an outage of 100 s.
@@ -58,8 +63,26 @@ pub(super) struct Watchdog {
     withdrawn: bool,
     logged_deafness: bool,
     next_signal: Time,
-    next_rejoin: Time,
-    rejoin_backoff: Duration,
+    rejoins: Rejoins,
+    has_contact: bool,
+}
+
+/// When a node that hears no multicast may join its group again.
+#[derive(Default)]
+pub(super) struct Rejoins {
+    not_before: Time,
+    backoff: Duration,
+}
+
+impl Rejoins {
+    pub fn try_next(&mut self, now: Time) -> bool {
+        let due = now >= self.not_before;
+        if due {
+            self.backoff = (2 * self.backoff).clamp(FIRST_REJOIN_BACKOFF, MAX_REJOIN_BACKOFF);
+            self.not_before = now + self.backoff;
+        }
+        due
+    }
 }
 
 impl Watchdog {
@@ -75,22 +98,30 @@ impl Watchdog {
             withdrawn: false,
             logged_deafness: false,
             next_signal: now,
-            next_rejoin: now,
-            rejoin_backoff: FIRST_REJOIN_BACKOFF,
+            rejoins: Rejoins::default(),
+            has_contact: false,
         }
     }
 
     pub fn on_multicast(&mut self, now: Time) -> Option<Notice> {
         self.last_multicast = now;
-        self.aside_until = Time::ZERO;
-        self.quiet_since = None;
-        self.withdrawn = false;
-        self.next_rejoin = now;
-        self.rejoin_backoff = FIRST_REJOIN_BACKOFF;
+        self.rejoins = Rejoins::default();
+        self.end_deafness()
+    }
+
+    /// `has_contact` is whether some peer would send us by unicast what we miss of its multicast.
+    pub fn set_contact(&mut self, has_contact: bool) -> Option<Notice> {
+        self.has_contact = has_contact;
+        has_contact.then(|| self.end_deafness()).flatten()
+    }
+
+    fn end_deafness(&mut self) -> Option<Notice> {
+        (self.aside_until, self.quiet_since, self.withdrawn) = (Time::ZERO, None, false);
         std::mem::take(&mut self.logged_deafness).then_some(Notice::MulticastReturned)
     }
 
-    pub fn on_token_arrival(&mut self, Progress { seq, aru }: Progress, now: Time) {
+    /// Returns true when a stall has just become too long for ordinary loss.
+    pub fn on_token_arrival(&mut self, Progress { seq, aru }: Progress, now: Time) -> bool {
         match &mut self.stall {
             _ if aru == seq => self.stall = None,
             Some(stall) if stall.aru == aru => {
@@ -106,6 +137,9 @@ impl Watchdog {
                 })
             }
         }
+        self.stall
+            .as_ref()
+            .is_some_and(|stall| stall.visits == VISITS_BEFORE_DOUBT)
     }
 
     pub fn on_token_delivery(&mut self, now: Time) {
@@ -167,7 +201,8 @@ impl Watchdog {
     pub fn is_cut_off(&self, now: Time) -> bool {
         let heard_at = self.last_multicast.max(self.last_token);
         // Within a token visit no time has passed, which spares each frame the arithmetic.
-        self.withdrawn || now > heard_at && now >= heard_at + self.token_timeout * 3 / 4
+        self.withdrawn
+            || now > heard_at && !self.has_contact && now >= heard_at + self.token_timeout * 3 / 4
     }
 
     /// What a node that is cut off does in place of a multicast. A lost token silences healthy
@@ -177,7 +212,7 @@ impl Watchdog {
         let is_deaf = self.withdrawn || now >= quiet_since + self.token_timeout / 2;
         Actions {
             beacon: self.try_signal(now),
-            rejoin: is_deaf && self.try_rejoin(now),
+            rejoin: is_deaf && self.rejoins.try_next(now),
             ..Actions::default()
         }
     }
@@ -200,7 +235,7 @@ impl Watchdog {
             beacon: true,
             inspect: true,
             question: self.may_stand_aside(now),
-            rejoin: self.deaf_for(self.token_timeout / 2, now) && self.try_rejoin(now),
+            rejoin: self.deaf_for(self.token_timeout / 2, now) && self.rejoins.try_next(now),
             notice: logs_deafness.then_some(Notice::NoMulticast),
         })
     }
@@ -217,22 +252,13 @@ impl Watchdog {
     }
 
     fn deaf_for(&self, duration: Duration, now: Time) -> bool {
-        self.stalled_for(duration) && now >= self.last_multicast + duration
+        !self.has_contact && self.stalled_for(duration) && now >= self.last_multicast + duration
     }
 
     fn try_signal(&mut self, now: Time) -> bool {
         let due = now >= self.next_signal;
         if due {
             self.next_signal = now + SIGNAL_INTERVAL;
-        }
-        due
-    }
-
-    fn try_rejoin(&mut self, now: Time) -> bool {
-        let due = now >= self.next_rejoin;
-        if due {
-            self.next_rejoin = now + self.rejoin_backoff;
-            self.rejoin_backoff = (2 * self.rejoin_backoff).min(MAX_REJOIN_BACKOFF);
         }
         due
     }

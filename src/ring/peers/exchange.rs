@@ -1,0 +1,146 @@
+//! The exchange of heartbeats with one peer: when the next round is due, and what is answered.
+
+use std::time::Duration;
+
+use super::route::MISSED_ROUNDS;
+use crate::path::PeerId;
+use crate::time::Time;
+use crate::wire::path_set::PathSet;
+
+/// A hurry lasts until the peer has judged every route, and has said so.
+const HURRIED_ROUNDS: u8 = MISSED_ROUNDS + 3;
+
+/// The time between two rounds to one peer. Both grow with the cluster, to bound a node's load.
+#[derive(Clone, Copy)]
+pub(crate) struct Pace {
+    pub usual: Duration,
+    pub hurried: Duration,
+}
+
+impl Pace {
+    pub fn new(peers: usize) -> Self {
+        Self {
+            usual: Duration::from_secs(peers.div_ceil(100).max(1) as u64),
+            hurried: Duration::from_millis(2 * peers.max(20) as u64),
+        }
+    }
+
+    /// The first multiple of `interval` after `time`. Rounds that share it share a wake-up.
+    pub fn next_tick(time: Time, interval: Duration) -> Time {
+        let interval = interval.as_millis() as u64;
+        Time::from_millis((time.as_millis() as u64 / interval + 1) * interval)
+    }
+
+    /// How long a hurry takes.
+    pub fn hurry(self) -> Duration {
+        self.hurried * HURRIED_ROUNDS.into()
+    }
+
+    /// For how long a sign of life counts.
+    pub fn memory(self) -> Duration {
+        self.usual * 5 / 2
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Exchange {
+    /// Our latest round, and the latest that the peer has heard.
+    pub round: u32,
+    round_answered: u32,
+    /// The latest round whose ask the peer has had without a relay.
+    pub round_direct: u32,
+    /// The peer's round that came last, and its newest test round.
+    pub round_heard: u32,
+    round_counted: u32,
+    rounds_counted: u8,
+    /// Whether the peer's reports are in force. They stay so through a short silence.
+    pub is_answering: bool,
+    /// When the peer last answered a new round, or became known to take heartbeats.
+    pub confirmed_at: Time,
+    pub sent_at: Time,
+    pub due: Time,
+    hurried_rounds: u8,
+    /// Whether the peer gets unicast copies until this hurry has tested our multicast.
+    pub is_in_doubt: bool,
+    /// What the peer's last heartbeat said of itself.
+    pub is_multicast_only: bool,
+    pub has_old_peer: bool,
+    pub beacons: PathSet,
+    /// The peer through which our asks get there, and how many in a row have not.
+    pub relay: Option<PeerId>,
+    pub relay_misses: u8,
+    /// Whether the last round also went through a relay.
+    pub was_relayed: bool,
+    /// The relay that was tried last.
+    pub relay_tried: Option<PeerId>,
+}
+
+impl Exchange {
+    pub fn unanswered(&self) -> u32 {
+        self.round.wrapping_sub(self.round_answered)
+    }
+
+    /// How many rounds in a row are not known to have got there without a relay.
+    pub fn direct_misses(&self) -> u32 {
+        self.round.wrapping_sub(self.round_direct)
+    }
+
+    pub fn is_silent(&self) -> bool {
+        self.unanswered() > MISSED_ROUNDS.into()
+    }
+
+    /// Whether the peer answers at present, and not only its last reports hold.
+    pub fn is_live(&self) -> bool {
+        self.is_answering && !self.is_silent()
+    }
+
+    pub fn is_hurried(&self) -> bool {
+        self.hurried_rounds > 0
+    }
+
+    /// Starts a series of quick rounds, since something may have changed.
+    pub fn hurry(&mut self, pace: Pace) {
+        self.hurried_rounds = HURRIED_ROUNDS;
+        self.due = self.due.min(self.sent_at + pace.hurried);
+    }
+
+    /// Call this for each round that is due. `is_sent` is whether it has any way to go.
+    pub fn next_round(&mut self, is_sent: bool, pace: Pace, now: Time) {
+        if is_sent {
+            (self.round, self.sent_at) = (self.round.wrapping_add(1), now);
+        }
+        self.hurried_rounds = self.hurried_rounds.saturating_sub(1) * u8::from(is_sent);
+        self.is_in_doubt &= self.is_hurried();
+        let interval = match self.is_hurried() {
+            true => pace.hurried,
+            false => pace.usual,
+        };
+        self.due = Pace::next_tick(now + interval / 2, interval);
+    }
+
+    /// Takes the round of ours that a heartbeat has heard. Returns whether its report is current.
+    pub(super) fn on_answer(&mut self, round: u32, now: Time) -> bool {
+        let progress = round.wrapping_sub(self.round_answered);
+        if (1..=self.unanswered()).contains(&progress) {
+            (self.round_answered, self.confirmed_at, self.is_answering) = (round, now, true);
+            return true;
+        }
+        progress == 0 && self.is_live()
+    }
+
+    /// Returns whether this test round of the peer's is a new one. A round far behind is new too,
+    /// as the peer has restarted.
+    pub(super) fn count_round(&mut self, round: u32) -> bool {
+        let is_new = self.round_counted.wrapping_sub(round) > MISSED_ROUNDS.into();
+        if is_new {
+            self.round_counted = round;
+            self.rounds_counted = self.rounds_counted.saturating_add(1);
+        }
+        is_new
+    }
+
+    /// Whether enough of the peer's rounds have come to tell what does not arrive.
+    pub fn can_judge(&self) -> bool {
+        self.rounds_counted > MISSED_ROUNDS
+    }
+}
