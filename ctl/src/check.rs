@@ -229,7 +229,7 @@ impl Trial<'_> {
         let test = (FIRST_TEST_GROUP..=u8::MAX)
             .map(|number| endpoint::test_group(endpoint.local, number))
             .find(|group| !self.taken_groups.contains(group))?;
-        if let Err(fault) = endpoint.join(queues, test, self.join_limit) {
+        if let Err(fault) = endpoint.join(queues, test, path.options, self.join_limit) {
             findings.lack_multicast("join", path.fallback, fault);
             return None;
         }

@@ -10,8 +10,9 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::resource::{RLIM_INFINITY, Resource, setrlimit};
 use totemiba::fabric::verbs::{Poller, Verbs};
 use totemiba::fabric::{
-    Call, CmEvent, Error, Fabric, Port, PortSpace, QpParts, QpState, Remote, SlabLayout, Tag,
+    Call, CmEvent, Error, Fabric, Port, PortSpace, QpParts, QpState, Remote, Route, SlabLayout, Tag,
 };
+use totemiba::ring::Options;
 
 use crate::outcome::Problem;
 
@@ -134,12 +135,15 @@ impl Endpoint {
         &self,
         queues: &Queues,
         group: IpAddr,
+        options: Options,
         limit: Duration,
     ) -> Result<Membership, Problem> {
         let membership = self.become_member(group, limit).and_then(|remote| {
             Ok(Membership {
                 _attachment: self.verbs.attach(&queues.qp, &remote.route)?,
-                ah: self.verbs.create_ah(&queues.domain, &remote.route)?,
+                ah: self
+                    .verbs
+                    .create_ah(&queues.domain, &in_class(remote.route, options))?,
                 remote,
             })
         });
@@ -246,10 +250,37 @@ pub fn diagnose(error: Error, local: IpAddr) -> Problem {
     Problem::new(format!("{detail} ({error})"), remedy)
 }
 
+/// The route in the configured traffic class, whose two low bits are ECN's.
+pub fn in_class(route: Route, options: Options) -> Route {
+    let ecn = route.traffic_class & 3;
+    Route {
+        traffic_class: options
+            .dscp
+            .map_or(route.traffic_class, |dscp| dscp << 2 | ecn),
+        service_level: options.service_level.unwrap_or(route.service_level),
+        ..route
+    }
+}
+
 /// A test group that differs from corosync's derived groups, even in its Ethernet address.
 pub fn test_group(local: IpAddr, number: u8) -> IpAddr {
     match local {
         IpAddr::V4(_) => [239, 253, 73, number].into(),
         IpAddr::V6(_) => [0xFF15, 0, 0, 0, 0, 0, 0x6962, 0x4900 + u16::from(number)].into(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_setting_changes_a_routes_class() {
+        let (mut route, mut options) = (Route::default(), Options::default());
+        (route.traffic_class, route.service_level) = (0x6a, 1);
+        assert_eq!(in_class(route, options), route);
+        (options.dscp, options.service_level) = (Some(48), Some(5));
+        let changed = in_class(route, options);
+        assert_eq!((changed.traffic_class, changed.service_level), (0xc2, 5));
     }
 }

@@ -60,6 +60,7 @@ struct Plan {
     /// The value of `iba_mtu`. Port MTUs may differ above it.
     mtu_limit: u16,
     fallback: Fallback,
+    options: totemiba::ring::Options,
     wait: Duration,
 }
 
@@ -103,10 +104,7 @@ pub fn run(options: &Options, json: bool) -> Result<Printout, Stop> {
     let configured = configured.map(|configuration| configuration.paths);
     let known = configured.as_deref().unwrap_or_default();
     let taken = status::in_use(known);
-    let mtu_limit = known.first().map_or(u16::MAX, |path| path.config.mtu_limit);
-    let fallback = known
-        .first()
-        .map_or(Fallback::UNKNOWN, |path| path.fallback);
+    let first = known.first().cloned();
     let addresses: Vec<Addresses> = if options.nodes.is_empty() {
         let of_path = |path: &conf::Path| Ok((path.local(&machine)?.ip, path.nodes.clone()));
         configured?.iter().map(of_path).collect()
@@ -117,7 +115,7 @@ pub fn run(options: &Options, json: bool) -> Result<Printout, Stop> {
     let plans: Vec<_> = (1..)
         .zip(addresses)
         .map(|(number, addresses)| {
-            addresses.map(|addresses| options.plan(number, addresses, mtu_limit, fallback))
+            addresses.map(|addresses| options.plan(number, addresses, first.as_ref()))
         })
         .collect();
     for plan in plans.iter().flatten() {
@@ -172,9 +170,9 @@ impl Options {
         &self,
         number: u8,
         (local, mut peers): (IpAddr, Vec<IpAddr>),
-        mtu_limit: u16,
-        fallback: Fallback,
+        configured: Option<&conf::Path>,
     ) -> Plan {
+        let mtu_limit = configured.map_or(u16::MAX, |path| path.config.mtu_limit);
         peers.retain(|&peer| peer != local);
         peers.sort_unstable();
         peers.dedup();
@@ -187,7 +185,8 @@ impl Options {
             interval: Duration::from_millis(self.interval.into()),
             size: self.size.min(mtu_limit),
             mtu_limit,
-            fallback,
+            fallback: configured.map_or(Fallback::UNKNOWN, |path| path.fallback),
+            options: configured.map(|path| path.options).unwrap_or_default(),
             wait: Duration::from_secs(self.wait.into()),
         }
     }

@@ -9,6 +9,7 @@ use crate::machine::{Address, Machine};
 use crate::outcome::Problem;
 
 /// A link of corosync 3, a ring of an older one, or our own alternate path.
+#[derive(Clone)]
 pub struct Path {
     /// The ring's configuration, with this path's address, group and port.
     pub config: Config,

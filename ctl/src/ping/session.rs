@@ -15,7 +15,7 @@ use super::peer::{PATIENCE, Peer, RESOLVE_LIMIT, RETRY, State};
 use super::socket::{self, Arrival, Socket};
 use super::tally::Way;
 use super::{PathResult, Plan};
-use crate::endpoint::{Ah, Endpoint, Membership, diagnose};
+use crate::endpoint::{Ah, Endpoint, Membership, diagnose, in_class};
 use crate::outcome::Problem;
 
 const LISTENER_TAG: Tag = Tag(1);
@@ -51,7 +51,7 @@ pub fn run(plan: &Plan, result: &mut PathResult) -> Result<(), Problem> {
     endpoint.require_active()?;
     result.mtu = Some(endpoint.port.mtu);
     let socket = Socket::new(&endpoint, endpoint.queues(socket::LAYOUT)?).map_err(explain)?;
-    let join = || endpoint.join(&socket.queues, plan.group, JOIN_LIMIT);
+    let join = || endpoint.join(&socket.queues, plan.group, plan.options, JOIN_LIMIT);
     let group = match plan.fallback.joins_a_group().then(join) {
         Some(Ok(group)) => Some(group),
         Some(Err(fault)) => {
@@ -237,7 +237,8 @@ impl Session<'_> {
                 remote,
                 private_data,
             } => message::greeting_mtu(&private_data).map_or(Ok(State::Stranger), |mtu| {
-                let ah = verbs.create_ah(&queues.domain, &remote.route)?;
+                let route = in_class(remote.route, self.plan.options);
+                let ah = verbs.create_ah(&queues.domain, &route)?;
                 Ok(State::Found { ah, remote, mtu })
             }),
             _ => Ok(State::Unresolved),
