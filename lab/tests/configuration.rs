@@ -70,6 +70,14 @@ fn a_mistake_gets_one_message_with_the_key_and_the_fix() -> Result<()> {
             iba().set("totem.iba_mtu", 1500),
             "iba_mtu is \"1500\", but must be 512, 1024, 2048 or 4096",
         ),
+        (
+            iba().set("totem.iba_multicast", "never"),
+            "iba_multicast is \"never\", but must be auto, no or yes",
+        ),
+        (
+            iba().set("totem.ip_dscp", "cs8"),
+            "ip_dscp is \"cs8\", but must be a number from 0 to 63",
+        ),
         (iba().set("totem.iba_protection", "require"), "needs a key"),
         (iba().protected(), "it is all zeros"),
     ] {
@@ -130,8 +138,16 @@ fn a_reload_adds_and_removes_a_node_and_refuses_by_name_what_needs_a_restart() -
         cluster.ask(ALL, |node| node.write_config(config))?;
         cluster.node(1).run("corosync-cfgtool -R")
     };
+    let have_statistics = || {
+        let keys = cluster
+            .node(1)
+            .run("corosync-cmapctl -m stats stats.iba.node");
+        keys.map(|keys| ["node2.", "node3."].map(|node| keys.contains(node)))
+    };
 
+    assert_eq!(have_statistics()?, [true, false]);
     reload(&three)?;
+    assert_eq!(have_statistics()?, [true, true]);
     cluster.node(3).start()?;
     cluster.expect_ring(ALL)?;
     cluster.exchange(ALL, Load::messages(20))?;
@@ -139,6 +155,7 @@ fn a_reload_adds_and_removes_a_node_and_refuses_by_name_what_needs_a_restart() -
     cluster.node(3).stop()?;
     let ring = cluster.expect_ring(BOTH)?;
     reload(&pair)?;
+    assert_eq!(have_statistics()?, [true, false]);
     cluster.node(3).write_config(&three)?;
     cluster.node(3).start()?;
     cluster
@@ -146,10 +163,15 @@ fn a_reload_adds_and_removes_a_node_and_refuses_by_name_what_needs_a_restart() -
         .expect_log("the sender is not in the nodelist")?;
     cluster.node(3).stop()?;
 
-    assert!(reload(&pair.clone().set("totem.iba_mtu", 1024)).is_err());
-    cluster
-        .node(1)
-        .expect_log("a reload cannot change iba_mtu")?;
+    for (key, value) in [
+        ("iba_mtu", "1024"),
+        ("iba_multicast", "no"),
+        ("ip_dscp", "ef"),
+    ] {
+        assert!(reload(&pair.clone().set(&format!("totem.{key}"), value)).is_err());
+        let refusal = format!("a reload cannot change {key}:");
+        cluster.node(1).expect_log(&refusal)?;
+    }
     cluster.ask(BOTH, |node| node.install_key(2))?;
     assert!(reload(&pair).is_err());
     cluster

@@ -8,7 +8,7 @@ use super::tool::{self, items, says};
 const CHECK: &str = "totemiba-ctl check --json --timeout 1 --config $CONF";
 
 /// Waits, since a port follows its interface a moment later.
-fn expect_failure(node: &Node, prefix: &str, check: &str, remedy: &str) -> Result<()> {
+pub fn expect_failure(node: &Node, prefix: &str, check: &str, remedy: &str) -> Result<()> {
     wait::until(&format!("{check} to fail, advising {remedy:?}"), || {
         let (code, json) = tool::ask(node, &format!("{prefix} {CHECK}"))?;
         let checks = items(&json["checks"]);
@@ -52,8 +52,18 @@ fn check_leads_from_a_bare_machine_to_one_on_which_corosync_starts() -> Result<(
 
     guest.run("ip address add fd77::1/64 dev eth0 nodad")?;
     let on = |address| config.clone().set("nodelist.node.ring0_addr", address);
-    node.write_config(&on("fd77::1").set("totem.ip_version", "ipv6"))?;
+    let ipv6 = on("fd77::1").set("totem.ip_version", "ipv6");
+    node.write_config(&ipv6.clone().set("totem.iba_multicast", "yes"))?;
     expect_failure(node, "", "join", "use IPv4")?;
+    for (multicast, result) in [("auto", "warning"), ("no", "skipped")] {
+        node.write_config(&ipv6.clone().set("totem.iba_multicast", multicast))?;
+        let (code, json) = tool::ask(node, CHECK)?;
+        let join = &json["checks"][6];
+        assert_eq!(
+            json!([code, join["check"], join["result"]]),
+            json!([0, "join", result])
+        );
+    }
     node.write_config(&on("127.0.0.1"))?;
     expect_failure(node, "", "device", "rdma link")?;
 

@@ -31,7 +31,7 @@ fn a_port_that_the_group_refuses_is_told_the_entry_that_lets_it_in() -> Result<(
     };
     let lab = Lab::named("group-check").infiniband().link_mtu(2500);
     let lab = tool::boot(lab.guests(3).adapter(3, slow))?;
-    let config = Config::new(Transport::Iba);
+    let config = Config::new(Transport::Iba).set("totem.iba_multicast", "yes");
     let (subnet, cluster) = (lab.subnet(0), Cluster::new(&lab, config.clone())?);
     let (member, weak) = (cluster.node(2), cluster.node(3));
     weak.write_config(&config)?;
@@ -41,7 +41,16 @@ fn a_port_that_the_group_refuses_is_told_the_entry_that_lets_it_in() -> Result<(
     cluster.ask(FAST, Node::start)?;
     let ring = cluster.expect_ring(FAST)?;
     expect_group(member, 0, "ok", "joined 239.77.0.1")?;
-    expect_group(weak, 1, "failed", "rate of 40 Gb/s is above the port's 20")?;
+    let obstacle = "rate of 40 Gb/s is above the port's 20";
+    expect_group(weak, 1, "failed", obstacle)?;
+    for (multicast, result, detail) in [
+        ("auto", "warning", obstacle),
+        ("no", "skipped", "not needed"),
+    ] {
+        weak.write_config(&config.clone().set("totem.iba_multicast", multicast))?;
+        expect_group(weak, 0, result, detail)?;
+    }
+    weak.write_config(&config)?;
     cluster.exchange(FAST, Load::messages(10))?;
     cluster.expect_unchanged(&ring)?;
     let (_, status) = tool::ask(member, "totemiba-ctl status --json")?;

@@ -3,6 +3,7 @@
 mod check;
 mod group;
 mod infiniband;
+mod no_datagrams;
 mod ping;
 mod status;
 mod tool;

@@ -81,14 +81,26 @@ fn ping_finds_who_loses_what_and_a_running_cluster_never_notices() -> Result<()>
     );
     let peers = &results[1].1["paths"][0]["peers"];
     assert!(
-        says(&peers[0]["error"]["remedy"], "IGMP snooping"),
+        peers[0]["error"].is_null() && says(&peers[0]["warning"]["remedy"], "IGMP snooping"),
         "{peers}"
     );
     assert!(says(&peers[1]["error"]["detail"], "not reached"), "{peers}");
 
-    // With no list of nodes, as on corosync 1.4, they find each other. Their MTUs now differ.
+    let pair = Config::new(Transport::Iba).listing(&[1, 2]);
+    let ping_with = |multicast| {
+        let config = pair.clone().set("totem.iba_multicast", multicast);
+        cluster.ask(&[1, 2], |node| node.write_config(&config))?;
+        ping(&cluster, &[1, 2], "")
+    };
+    assert_eq!(summary(&ping_with("yes")?[1]), json!([1, [[one, 5, 0]]]));
+
+    // Their MTUs now differ, which matters only if data must go by multicast.
     lab.heal()?;
     lab.guest(2).run("ip link set eth0 mtu 1500")?;
+    assert_eq!(summary(&ping_with("auto")?[0]), json!([0, [[two, 5, 5]]]));
+    assert_eq!(summary(&ping_with("no")?[0]), json!([0, [[two, 5, 0]]]));
+
+    // With no list of nodes, as on corosync 1.4, they find each other.
     let unlisted = Config::new(Transport::Iba)
         .unset("nodelist")
         .set("totem.secauth", "off");
