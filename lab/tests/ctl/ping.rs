@@ -1,4 +1,4 @@
-use anyhow::Result;
+use anyhow::{Context, Result};
 use serde_json::{Value, json};
 use totemiba_lab::{Cluster, Config, Fault, Lab, Transport};
 
@@ -42,6 +42,15 @@ fn ping_finds_who_loses_what_and_a_running_cluster_never_notices() -> Result<()>
     let ring = cluster.expect_ring(ALL)?;
     let [one, two, three] = [1, 2, 3].map(|number| lab.guest(number).port(0).address());
 
+    // A forming ring drops Totem joins as foreign, while it checks their senders.
+    let strays = || {
+        let (_, status) = tool::ask(cluster.node(1), "totemiba-ctl status --json")?;
+        let drops = &status["rings"][0]["paths"][0]["drops"];
+        let count = |cause| drops[cause].as_u64().context("no count");
+        anyhow::Ok(count("malformed")? + count("foreign")?)
+    };
+    let strays_at_start = strays()?;
+
     let results = ping(&cluster, ALL, "")?;
     assert_eq!(
         summary(&results[0]),
@@ -63,9 +72,7 @@ fn ping_finds_who_loses_what_and_a_running_cluster_never_notices() -> Result<()>
     }
 
     cluster.expect_unchanged(&ring)?;
-    let (_, status) = tool::ask(cluster.node(1), "totemiba-ctl status --json")?;
-    let drops = &status["rings"][0]["paths"][0]["drops"];
-    assert_eq!(json!([drops["malformed"], drops["foreign"]]), json!([0, 0]));
+    assert_eq!(strays()?, strays_at_start);
     cluster.ask(ALL, |node| node.stop())?;
 
     // Node 3 stays away.
