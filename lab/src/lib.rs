@@ -8,6 +8,7 @@ pub mod dialogue;
 mod fault;
 pub mod figure;
 mod guest;
+pub mod history;
 mod infiniband;
 mod lab;
 mod lock;

@@ -29,16 +29,22 @@ const CLIENT_DIRECTORIES: [&str; 5] = ["include", "common_lib", "lib", "tools", 
 pub fn build() -> Result<PathBuf> {
     packages::install(&[packages::LIBRARY, packages::COROSYNC].concat())?;
     let work = source::directory();
-    fs::create_dir_all(&work)?;
-    let _lock = lock(&work.join("lock"))?;
+    let _lock = lock(&work)?;
+    let prefix = paths::target().join("corosync");
+    install(&work, &archive::stage()?, &prefix)?;
+    Ok(prefix)
+}
 
+/// Brings `prefix` up to date with the archive, glue and patches under `stage`. The caller must
+/// hold the [`lock`] of `work`.
+pub fn install(work: &Path, stage: &Path, prefix: &Path) -> Result<()> {
     let build = Build {
         tree: work.join("tree"),
-        stage: archive::stage()?,
-        prefix: paths::target().join("corosync"),
         work,
+        stage,
+        prefix,
     };
-    let patches = source::patches(&build.stage)?;
+    let patches = source::patches(stage)?;
     let recipe = build.recipe(&patches)?;
     // Inside the tree, and written last, so that an interrupted build starts again.
     let stamp = build.tree.join("totemiba-recipe");
@@ -48,19 +54,18 @@ pub fn build() -> Result<PathBuf> {
         build.install_clients()?;
         fs::write(&stamp, recipe)?;
     }
-    build.install_daemon()?;
-    Ok(build.prefix)
+    build.install_daemon()
 }
 
-struct Build {
-    work: PathBuf,
+struct Build<'a> {
+    work: &'a Path,
     tree: PathBuf,
     /// The prefix that holds our archive.
-    stage: PathBuf,
-    prefix: PathBuf,
+    stage: &'a Path,
+    prefix: &'a Path,
 }
 
-impl Build {
+impl Build<'_> {
     /// Everything that calls for a fresh tree when it changes.
     fn recipe(&self, patches: &[PathBuf]) -> Result<String> {
         let mut recipe = format!("{} {CONFIGURE_OPTIONS:?}\n", source::VERSION);
@@ -138,9 +143,11 @@ fn modified(path: &Path) -> Option<SystemTime> {
     fs::metadata(path).and_then(|file| file.modified()).ok()
 }
 
-/// Held until the file is closed.
-fn lock(path: &Path) -> Result<File> {
-    let file = File::create(path).with_context(|| format!("cannot create {}", path.display()))?;
+/// Makes the directory `work`, and keeps other builds out of it until the file is closed.
+pub fn lock(work: &Path) -> Result<File> {
+    fs::create_dir_all(work)?;
+    let path = work.join("lock");
+    let file = File::create(&path).with_context(|| format!("cannot create {}", path.display()))?;
     if flock(&file, FlockOperation::NonBlockingLockExclusive).is_err() {
         progress::step("Waiting for another build of corosync");
         flock(&file, FlockOperation::LockExclusive)?;

@@ -8,6 +8,7 @@ mod corosync;
 mod demo;
 mod guest;
 mod header;
+mod history;
 mod packages;
 mod paths;
 mod progress;
@@ -48,6 +49,11 @@ enum Task {
     Rpm(rpm::Options),
     /// Build corosync 3 with our transport, under target/corosync
     Corosync,
+    /// Build corosync 3 with an earlier commit's transport, under target/history
+    History {
+        /// A commit of this repository [default: every release]
+        commit: Option<String>,
+    },
     /// Generate include/totemiba_ffi.h
     Header {
         /// Only fail if the committed header is stale
@@ -90,6 +96,8 @@ fn main() -> Result<()> {
         Task::Archive(options) => archive::run(&options),
         Task::Rpm(options) => rpm::run(&options),
         Task::Corosync => corosync::build().map(drop),
+        Task::History { commit: None } => history::build_releases(),
+        Task::History { commit: Some(it) } => history::build(&it).map(drop),
         Task::Header { check: true } => header::check(),
         Task::Header { check: false } => header::write(),
         Task::Setup => packages::install_all(),

@@ -49,6 +49,9 @@ pub const LAB: &[&str] = &[
     "xz-utils",
 ];
 
+/// To export earlier commits.
+pub const HISTORY: &[&str] = &["git"];
+
 /// To build the C tests.
 pub const C_TESTS: &[&str] = &["libcmocka-dev"];
 
@@ -67,7 +70,7 @@ pub const TESTS: &[&str] = &["libclang-19-dev"];
 
 /// Installs what any task needs.
 pub fn install_all() -> Result<()> {
-    install(&[LIBRARY, COROSYNC, LAB, C_TESTS, RPM, TESTS].concat())
+    install(&[LIBRARY, COROSYNC, HISTORY, LAB, C_TESTS, RPM, TESTS].concat())
 }
 
 /// Installs those of `wanted` that are missing, and says so.

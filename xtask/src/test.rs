@@ -7,7 +7,7 @@ use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 
-use crate::{c_tests, corosync, header, packages, paths, progress, rpm, run, scenarios};
+use crate::{c_tests, corosync, header, history, packages, paths, progress, rpm, run, scenarios};
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -44,7 +44,10 @@ const LAB: &[Step] = &[("lab scenarios", || {
     on_kernel("6.1", &mut scenarios::command(&[]))
 })];
 
-const PREBUILD: &[Step] = &[("programs for the guests", build_guest_programs)];
+const PREBUILD: &[Step] = &[
+    ("programs for the guests", build_guest_programs),
+    ("earlier releases", history::build_releases),
+];
 
 const BESIDE_LAB: &[Step] = &[
     ("layouts with libclang 14", || layouts(14)),
