@@ -1,6 +1,7 @@
 //! A test bed of virtual machines with Soft-RoCE or software InfiniBand, so that real programs run
 //! on real verbs on a machine with no RDMA adapter. `docs/testing.md` is the guide.
 
+pub mod capture;
 mod choice;
 mod cluster;
 pub mod debian;
