@@ -89,7 +89,7 @@ impl LabBuilder {
     /// Waits until no other lab runs on this machine, then provides the guests. Those that this
     /// process has booted for an earlier lab are reset and used again.
     pub fn boot(self) -> Result<Lab> {
-        ensure!((1..255).contains(&self.guests), "a lab has 1 to 254 guests");
+        ensure!((1..254).contains(&self.guests), "a lab has 1 to 253 guests");
         ensure!(
             self.fabrics <= MAX_FABRICS,
             "a lab has at most {MAX_FABRICS} fabrics"
@@ -224,6 +224,13 @@ impl Lab {
     /// The log directory. Guests share it, writable, by the same path.
     pub fn dir(&self) -> &Path {
         &self.dir
+    }
+
+    /// Joins the RoCE fabrics by a router that forwards no multicast. A guest uses it after
+    /// [`Port::route_everything`](crate::Port::route_everything).
+    pub fn add_router(&self) -> Result<()> {
+        ensure!(self.subnets.is_empty(), "only RoCE fabrics can be routed");
+        network::add_router(self.sandbox(), self.guest(1).ports().count().try_into()?)
     }
 
     /// Starts dropping frames, on top of any faults already there.

@@ -55,6 +55,11 @@ pub struct Link {
 }
 
 impl Link {
+    /// The router's connection. No guest has its number.
+    pub fn of_router(fabric: u8) -> Self {
+        Self { guest: 254, fabric }
+    }
+
     /// Every link that a guest has, connected or not.
     pub fn all_of(guest: u8) -> impl Iterator<Item = Self> {
         (0..MAX_FABRICS).map(move |fabric| Self { guest, fabric })
@@ -132,6 +137,23 @@ pub fn connect(
         }
     }
     ip(sandbox, batch)
+}
+
+/// Has the sandbox's own kernel route unicast between the bridges, for as long as they last.
+pub fn add_router(sandbox: &Sandbox, fabrics: u8) -> Result<()> {
+    // With the next lab's bridges there are no addresses, and so no routes to forward by.
+    let forward = "cd /proc/sys/net; echo 1 > ipv4/ip_forward; echo 1 > ipv6/conf/all/forwarding";
+    tool::run(sandbox.command("sh").args(["-ec", forward]))
+        .context("the lab's router needs IPv4 and IPv6 forwarding in a network namespace")?;
+    let addresses = (0..fabrics).flat_map(|fabric| {
+        let link = Link::of_router(fabric);
+        let (ipv4, ipv6) = (link.address(), link.ipv6_address());
+        [
+            format!("address add {ipv4}/{PREFIX_LENGTH} dev fabric{fabric}"),
+            format!("address add {ipv6}/64 dev fabric{fabric} nodad"),
+        ]
+    });
+    ip(sandbox, addresses.collect())
 }
 
 fn ip(sandbox: &Sandbox, commands: Vec<String>) -> Result<()> {

@@ -44,7 +44,7 @@ impl Port<'_> {
         format!("{:#x}", self.link.port_guid())
     }
 
-    /// The port's IPv6 address. The lab configures it only on InfiniBand.
+    /// The port's IPv6 address. On RoCE it needs [`Self::add_ipv6_address`].
     pub fn ipv6_address(self) -> Ipv6Addr {
         self.link.ipv6_address()
     }
@@ -56,6 +56,32 @@ impl Port<'_> {
     /// The address as `ip address` takes it.
     pub fn address_with_prefix(self) -> String {
         format!("{}/{PREFIX_LENGTH}", self.address())
+    }
+
+    pub fn add_ipv6_address(self) -> Result<()> {
+        let (address, interface) = (self.ipv6_address(), self.interface());
+        let command = format!("ip address add {address}/64 dev {interface} nodad");
+        self.guest.run(&command).map(drop)
+    }
+
+    /// Takes the guest's other ports down, and reaches their fabrics through the lab's router.
+    /// The port must have both its addresses.
+    pub fn route_everything(self) -> Result<()> {
+        let is_other = |port: &Port| port.link.fabric != self.link.fabric;
+        let others = self.guest.ports().filter(is_other);
+        let mut script = Vec::from_iter(others.map(|port| {
+            format!(
+                "ip address flush dev {0}; ip link set {0} down",
+                port.interface()
+            )
+        }));
+        let router = Link::of_router(self.link.fabric);
+        script.push(format!("ip route add default via {}", router.address()));
+        script.push(format!(
+            "ip route add default via {}",
+            router.ipv6_address()
+        ));
+        self.guest.run(&script.join("\n")).map(drop)
     }
 
     /// The guest loses carrier, and no frame passes either way.

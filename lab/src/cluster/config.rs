@@ -43,6 +43,8 @@ pub struct Config {
     transport: Transport,
     links: u8,
     listed: Option<Vec<u8>>,
+    /// A guest, and the fabric of its link 0.
+    moved: Option<(u8, u8)>,
     by_name: bool,
     ipv6: bool,
     edits: Vec<(String, Option<String>)>,
@@ -54,6 +56,7 @@ impl Config {
             transport,
             links: 1,
             listed: None,
+            moved: None,
             by_name: false,
             ipv6: false,
             edits: Vec::new(),
@@ -73,6 +76,14 @@ impl Config {
     pub fn listing(self, guests: &[u8]) -> Self {
         Self {
             listed: Some(guests.to_vec()),
+            ..self
+        }
+    }
+
+    /// Lists one guest's port on another fabric as its `ring0_addr`. Only for corosync 3.
+    pub fn moving(self, guest: u8, fabric: u8) -> Self {
+        Self {
+            moved: Some((guest, fabric)),
             ..self
         }
     }
@@ -206,6 +217,9 @@ impl Config {
             node.set("nodeid", guest.number());
             for link in 0..self.links {
                 node.set(&format!("ring{link}_addr"), self.address(guest.port(link)));
+            }
+            if let Some((_, fabric)) = self.moved.filter(|moved| moved.0 == guest.number()) {
+                node.set("ring0_addr", self.address(guest.port(fabric)));
             }
             if self.by_name {
                 node.set("ring0_addr", guest.name());
