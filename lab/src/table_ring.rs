@@ -20,6 +20,8 @@ pub const BURST: u32 = 17;
 pub enum Contender {
     /// `target/release/libtotemiba.a`, as corosync 2 or 3 runs it.
     Ours { major: u8 },
+    /// Our archive and header under this prefix, as corosync 3 runs them.
+    Staged(PathBuf),
     /// Raw verbs, which wake for any frame or only at the end of a burst.
     Floor { wakes_for_any: bool },
     /// The transport of a corosync 2.x.
@@ -89,7 +91,8 @@ impl Plan<'_> {
         let (window, burst) = (50 * self.window_factor, BURST * self.window_factor);
         let major = match self.contender {
             Contender::Ours { major } => *major,
-            Contender::Floor {
+            Contender::Staged(_)
+            | Contender::Floor {
                 wakes_for_any: false,
             } => 3,
             Contender::Floor { .. } | Contender::Installed(_) => 2,
@@ -122,7 +125,12 @@ impl Plan<'_> {
             Contender::Ours { .. } => (
                 "ours",
                 Some(root.join("../include")),
-                Some(share_archive(self.dir)?),
+                Some(share_archive(&paths::target().join("release"), self.dir)?),
+            ),
+            Contender::Staged(prefix) => (
+                "ours",
+                Some(prefix.join("include")),
+                Some(share_archive(&prefix.join("lib"), self.dir)?),
             ),
             Contender::Installed(install) => (
                 "installed",
@@ -174,10 +182,10 @@ impl TableRing {
 const SHARED_ARCHIVE: &str = "libtotemiba.so";
 
 /// Links the archive as a shared library, as corosync 2 does. A profile then tells it apart.
-fn share_archive(dir: &Path) -> Result<PathBuf> {
+fn share_archive(archive_dir: &Path, dir: &Path) -> Result<PathBuf> {
     let library = dir.join(SHARED_ARCHIVE);
     if !library.exists() {
-        let archive = paths::target().join("release/libtotemiba.a");
+        let archive = archive_dir.join("libtotemiba.a");
         ensure!(
             archive.exists(),
             "`cargo build --release` makes {}",

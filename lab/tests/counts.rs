@@ -62,19 +62,18 @@ fn a_frame_costs_few_instructions_and_no_more_in_a_larger_window() -> Result<()>
 }
 
 #[test]
-fn an_idle_ring_wakes_no_more_often_than_on_udp() -> Result<()> {
-    let lab = Lab::named("idle-wake-ups").guests(2).boot()?;
-    let mut rates = Vec::new();
-    for transport in [Transport::Iba, Transport::Udp] {
+fn an_idle_ring_wakes_no_more_often_than_on_knet() -> Result<()> {
+    let lab = Lab::named("idle-wake-ups").guests(3).boot()?;
+    let measure = |transport| -> Result<Vec<f64>> {
         let cluster = Cluster::form(&lab, Config::new(transport))?;
-        rates.push(
-            cluster
-                .node(2)
-                .idle_wake_ups_per_second(Duration::from_secs(8))?,
-        );
-        cluster.ask(&[1, 2], Node::stop)?;
-    }
-    // One token more or less can fall into the time that is counted.
-    assert!(rates[0] <= rates[1] + 1.0, "{rates:?}");
+        let rates = cluster.idle_wake_ups_per_second(Duration::from_secs(8))?;
+        cluster.ask(&[1, 2, 3], Node::stop)?;
+        Ok(rates)
+    };
+
+    let (ours, knets) = (measure(Transport::Iba)?, measure(Transport::Knet)?);
+
+    println!("Wake-ups a second: {ours:.1?}, and on knet {knets:.1?}");
+    assert!(ours.iter().zip(&knets).all(|(ours, knets)| ours <= knets));
     Ok(())
 }

@@ -2,6 +2,7 @@
 
 mod chart;
 mod cluster;
+mod earlier;
 mod failover;
 mod profile;
 mod recovery;
@@ -16,10 +17,11 @@ use std::path::PathBuf;
 use anyhow::{Result, ensure};
 use clap::ValueEnum;
 use totemiba_lab::Install;
+use totemiba_lab::history::RELEASES;
 
 use self::results::Results;
 use crate::scenarios::LinkLayers;
-use crate::{archive, corosync, packages, paths, progress};
+use crate::{archive, corosync, history, packages, paths, progress};
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -34,6 +36,9 @@ pub struct Options {
     /// The same release, linked with our library
     #[arg(long, value_name = "PREFIX", requires = "upstream")]
     ours: Option<PathBuf>,
+    /// What the earlier suite compares with [default: the last release]
+    #[arg(long, default_value = RELEASES[RELEASES.len() - 1], hide_default_value = true)]
+    commit: String,
     /// Run the transport suite over ssh, on two hosts that have this checkout at the same path
     #[arg(
         long,
@@ -58,6 +63,8 @@ enum Suite {
     Scale,
     /// CPG throughput by frame size, port MTU and loss
     Frames,
+    /// Instructions and throughput beside an earlier commit's, and without multicast
+    Earlier,
     /// Where a node's CPU time goes
     Profile,
     /// Delivery gaps and recovery times under each fabric fault
@@ -121,6 +128,12 @@ pub fn run(options: &Options) -> Result<()> {
             Suite::Cluster => cluster::three_nodes(&hosts, rounds, &mut results),
             Suite::Scale => cluster::scale(&hosts, rounds, &mut results),
             Suite::Frames => cluster::frames(&hosts, rounds, &mut results),
+            Suite::Earlier => earlier::run(
+                &hosts,
+                &history::build(&options.commit)?,
+                rounds,
+                &mut results,
+            ),
             Suite::Profile => profile::run(&hosts, rounds, &mut results),
             Suite::Recovery => recovery::run(&hosts, options.layers.chosen(), &mut results),
             Suite::Failover => failover::run(&hosts, rounds, &mut results),

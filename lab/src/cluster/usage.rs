@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 
-use super::Node;
+use super::{Cluster, Node, Transport};
 
 /// The host's own heap moves by less than this when nothing leaks.
 const HEAP_NOISE_KIB: u64 = 1024;
@@ -15,7 +15,7 @@ pub struct Usage {
     pub descriptors: u64,
     pub heap_kib: u64,
     pub pinned_kib: u64,
-    /// How often the thread of the host's loop has slept and been woken.
+    /// How often any of its threads has slept and been woken.
     wake_ups: u64,
     cpu_seconds: f64,
     uptime_seconds: f64,
@@ -27,6 +27,7 @@ impl Node<'_> {
             "cd /proc/{}; set -- fd/*; echo Descriptors: $#
              read up _ </proc/uptime; echo Uptime: $up
              read line <stat; set -- $line; echo Ticks: $((${{14}} + ${{15}}))
+             busybox awk '/^voluntary/ {{ n += $2 }} END {{ print \"Sleeps:\", n }}' task/*/status
              exec cat status",
             self.pid()?
         ))?;
@@ -42,19 +43,29 @@ impl Node<'_> {
             descriptors: whole("Descriptors")?,
             heap_kib: whole("RssAnon")?,
             pinned_kib: whole("VmPin")?,
-            wake_ups: whole("voluntary_ctxt_switches")?,
+            wake_ups: whole("Sleeps")?,
             cpu_seconds: field("Ticks")? / 100.0,
             uptime_seconds: field("Uptime")?,
         })
     }
+}
 
-    /// Counts wake-ups over `time`, after a pause in which Totem starts to hold the token.
-    pub fn idle_wake_ups_per_second(&self, time: Duration) -> Result<f64> {
+impl Cluster<'_> {
+    /// Counts each daemon's wake-ups over `time`, after a pause in which Totem starts to hold the
+    /// token.
+    pub fn idle_wake_ups_per_second(&self, time: Duration) -> Result<Vec<f64>> {
+        for node in self.nodes() {
+            if node.launch().config.transport() == Transport::Knet {
+                // It is busier until it has probed the path's MTU.
+                node.expect_log("Global data MTU changed")?;
+            }
+        }
         thread::sleep(Duration::from_secs(2));
-        let before = self.usage()?;
+        let before = self.ask(&self.numbers(), Node::usage)?;
         thread::sleep(time);
-        let after = self.usage()?;
-        Ok(after.wake_ups_per_second_since(&before))
+        let after = self.ask(&self.numbers(), Node::usage)?;
+        let rate = |(after, before)| Usage::wake_ups_per_second_since(after, before);
+        Ok(after.iter().zip(&before).map(rate).collect())
     }
 }
 

@@ -15,7 +15,7 @@ pub const SIZES: [(&str, usize); 3] = [("64 B", 64), ("1 KB", 1024), ("64 KB", L
 const LARGE: usize = 64 << 10;
 /// On each node. An open loop would starve the client and measure nothing.
 pub const IN_FLIGHT: u32 = 4;
-const TURN: Duration = Duration::from_secs(2);
+pub const TURN: Duration = Duration::from_secs(2);
 pub const THREE: &[u8] = &[1, 2, 3];
 
 pub struct Entrant {
@@ -26,7 +26,7 @@ pub struct Entrant {
 }
 
 impl Entrant {
-    fn new(install: &Install, transport: Transport) -> Self {
+    pub fn new(install: &Install, transport: Transport) -> Self {
         let is_rival = transport != Transport::Iba;
         Self {
             name: if is_rival { transport.name() } else { "ours" }.into(),
@@ -36,7 +36,14 @@ impl Entrant {
         }
     }
 
-    fn set(mut self, key: &str, value: impl Display) -> Self {
+    pub fn named(self, name: &str) -> Self {
+        Self {
+            name: name.into(),
+            ..self
+        }
+    }
+
+    pub fn set(mut self, key: &str, value: impl Display) -> Self {
         self.launch.config = self.launch.config.set(key, value);
         self
     }
@@ -175,9 +182,10 @@ pub fn frames(hosts: &Hosts, rounds: u32, results: &mut Results) -> Result<()> {
             .guests(3)
             .link_mtu(link_mtu)
             .boot()?;
-        let ours = [16, 4, 1].map(|datagrams| Entrant {
-            name: format!("ours, frames of {datagrams}"),
-            ..Entrant::new(&hosts.current, Transport::Iba).set("totem.netmtu", datagrams * port_mtu)
+        let ours = [16, 4, 1].map(|datagrams| {
+            Entrant::new(&hosts.current, Transport::Iba)
+                .named(&format!("ours, frames of {datagrams}"))
+                .set("totem.netmtu", datagrams * port_mtu)
         });
         let knet = Entrant::new(&hosts.current, Transport::Knet);
         let entrants: Vec<_> = ours.into_iter().chain([knet]).collect();

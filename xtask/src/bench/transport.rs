@@ -13,8 +13,9 @@ use totemiba_lab::{Cluster, Config, Install, Lab, Launch, Node, Transport};
 use super::{Hosts, Results};
 
 /// Short turns, and many, so that a slow moment of the machine strikes all alike.
-const TURNS_IN_A_ROUND: u32 = 10;
+pub const TURNS_IN_A_ROUND: u32 = 10;
 const TURN_SECONDS: f64 = 0.3;
+pub const WINDOWS: [(&str, u32); 2] = [("default window", 1), ("ten times the window", 10)];
 
 pub fn in_guests(hosts: &Hosts, rounds: u32, results: &mut Results) -> Result<()> {
     let lab = Lab::named("bench-transport").guests(2).boot()?;
@@ -119,14 +120,14 @@ fn compare(
     Ok(())
 }
 
-fn rate(run: &Run) -> f64 {
+pub fn rate(run: &Run) -> f64 {
     f64::from(run.rotations) / run.seconds
 }
 
 /// Counts need no rounds.
 pub fn counts(hosts: &Hosts, _rounds: u32, results: &mut Results) -> Result<()> {
-    let lab = Lab::named("bench-counts").guests(2).boot()?;
-    for (name, window_factor) in [("default window", 1), ("ten times the window", 10)] {
+    let lab = Lab::named("bench-counts").guests(3).boot()?;
+    for (name, window_factor) in WINDOWS {
         let contender = &Contender::Ours { major: 3 };
         let plan = Plan {
             contender,
@@ -141,22 +142,28 @@ pub fn counts(hosts: &Hosts, _rounds: u32, results: &mut Results) -> Result<()> 
             plan.instructions_per_frame()?,
         );
     }
-    for transport in [Transport::Iba, Transport::Udp] {
+    for transport in [Transport::Iba, Transport::Knet, Transport::Udp] {
         let cluster = Cluster::of(
             &lab,
             &Launch::new(hosts.current.clone(), Config::new(transport)),
         );
         cluster.start_all()?;
         let (node, name) = (cluster.node(2), transport.name());
-        let wake_ups = node.idle_wake_ups_per_second(Duration::from_secs(10))?;
-        results.add("Wake-ups of an idle node", "a second", name, wake_ups);
+        for rate in cluster.idle_wake_ups_per_second(Duration::from_secs(20))? {
+            results.add(
+                "Wake-ups of each idle daemon of three",
+                "a second",
+                name,
+                rate,
+            );
+        }
         results.add(
             "Pinned memory",
             "KiB",
             name,
             node.usage()?.pinned_kib as f64,
         );
-        cluster.ask(&[1, 2], Node::stop)?;
+        cluster.ask(&cluster.numbers(), Node::stop)?;
     }
     Ok(())
 }
