@@ -10,6 +10,7 @@ pub mod process;
 pub mod random_run;
 pub mod recovery;
 pub mod rejoin;
+pub mod scale;
 pub mod schedule;
 pub mod setup;
 pub mod totem;

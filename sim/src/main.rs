@@ -1,4 +1,4 @@
-//! Runs seeds, replays one with its trace, prints their digests, or measures the rejoin time.
+//! Runs seeds, replays one with its trace, prints their digests, or measures a rejoin or a start.
 
 use std::cell::Cell;
 use std::io::{self, Write};
@@ -10,7 +10,7 @@ use std::{panic, thread};
 
 use clap::{ArgGroup, Parser};
 use totemiba_sim::agenda::ms;
-use totemiba_sim::{random_run, rejoin};
+use totemiba_sim::{random_run, rejoin, scale};
 
 /// Runs totemiba's ring on a seeded fabric in virtual time
 #[derive(Parser)]
@@ -31,6 +31,9 @@ struct Arguments {
     /// Print the rejoin time after a client reregister, with and without the pin
     #[arg(long, group = "task")]
     rejoin: bool,
+    /// Start this many nodes at once, and print the time to their ring
+    #[arg(long, group = "task", value_name = "NODES", value_parser = clap::value_parser!(u32).range(1..=384))]
+    ring_of: Option<u32>,
 }
 
 thread_local! {
@@ -53,7 +56,9 @@ fn main() -> ExitCode {
         (Some(seed), ..) => replay(seed),
         (_, Some(seeds), _) => sweep(seeds, arguments.jobs),
         (.., Some(seeds)) => print_digests(seeds),
-        _ => print_rejoin_times(),
+        _ => arguments
+            .ring_of
+            .map_or_else(print_rejoin_times, print_start),
     };
     verdict.map_or_else(
         |complaint| {
@@ -130,5 +135,13 @@ fn print_rejoin_times() -> Result<(), String> {
             pinned.as_millis()
         );
     }
+    Ok(())
+}
+
+fn print_start(nodes: u32) -> Result<(), String> {
+    let (time, requests) = scale::measure(nodes)?;
+    println!(
+        "{nodes} nodes form a ring in {time:?}, with {requests} requests to the subnet manager"
+    );
     Ok(())
 }

@@ -35,6 +35,8 @@ pub struct Process {
     fabric: SimFabric,
     workers: Vec<SimWorker>,
     objects_max: u32,
+    /// A check walks the peer table, so a large cluster is checked less often.
+    turns_per_check: u64,
     frames_seen: u64,
     idle_since: Time,
     idle_turns: u32,
@@ -79,6 +81,7 @@ impl Process {
             fabric,
             workers,
             objects_max: OBJECTS_MAX + OBJECTS_PER_PEER * setup.nodes,
+            turns_per_check: setup.nodes.div_ceil(8).into(),
             frames_seen: 0,
             idle_since,
             idle_turns: 0,
@@ -133,6 +136,11 @@ impl Process {
     /// Checks the invariants. It must follow every call into the driver.
     pub fn finish_call(&mut self) {
         self.host().finish_call();
+        let calls = std::mem::take(&mut self.fabric.world().calls);
+        self.require(calls <= CALLS_PER_TURN_MAX, "starves the host's other work");
+        if !self.turns.is_multiple_of(self.turns_per_check) {
+            return;
+        }
         let mut frames = self.host().frames.get();
         for (index, status) in self.statuses().enumerate() {
             frames += status.counters.frames_received;
@@ -159,8 +167,6 @@ impl Process {
         }
         self.idle_turns += 1;
         self.require(self.idle_turns <= IDLE_TURNS_MAX, "never goes quiet");
-        let calls = std::mem::take(&mut self.fabric.world().calls);
-        self.require(calls <= CALLS_PER_TURN_MAX, "starves the host's other work");
     }
 
     /// The library's buffer counts must add up, and agree with the adapter's.

@@ -7,6 +7,7 @@ mod failover;
 mod frame_size;
 mod host_calls;
 mod misconfiguration;
+mod peers;
 mod protection;
 mod rejoining;
 mod routing;
@@ -18,6 +19,7 @@ mod subnet_manager;
 mod teardown;
 mod token;
 mod token_room;
+mod unicast_data;
 mod wake_ups;
 
 mod prelude {

@@ -5,14 +5,16 @@ use std::ops::{Deref, DerefMut, RangeBounds};
 use std::time::Duration;
 
 use totemiba::fabric::Call;
-use totemiba::ring::{DropCause, FailoverStatus, LinkMode, Multicast, PathState, Status};
+use totemiba::ring::{
+    DropCause, FailoverStatus, LinkMode, Multicast, PathState, PeerStatus, RouteStatus, Status,
+};
 
 use crate::agenda::{Time, ms};
 use crate::cluster::{Cluster, MemberId};
 use crate::fabric::{Fault, InterfaceId, Mishap, Personality, Tapped};
 use crate::host::{Load, SimHost};
 use crate::setup::{Cabling, Layout, Setup};
-use crate::totem::{Action, Body, Data, Join, NodeId, Nodes, State, Token};
+use crate::totem::{Action, Body, Data, Family, Join, NodeId, Nodes, State, Token};
 
 /// Nodes 1, 2 and 3. The token goes round in this order, and A is the representative.
 pub const A: MemberId = 0;
@@ -49,6 +51,13 @@ pub fn scripted(mut setup: Setup) -> Setup {
 pub fn old_nodes(setup: Setup) -> Setup {
     Setup {
         first_release: (1..=setup.nodes).collect(),
+        ..setup
+    }
+}
+
+pub fn corosync_3(setup: Setup) -> Setup {
+    Setup {
+        family: Family::V3,
         ..setup
     }
 }
@@ -236,6 +245,20 @@ impl Story {
     /// The status of the member's path 0.
     pub fn status(&self, id: MemberId) -> Status {
         self.process(id).status(0)
+    }
+
+    /// What one member tells of another.
+    pub fn peer(&self, id: MemberId, other: MemberId) -> PeerStatus {
+        let address = self.members[other].config.configured_address;
+        let mut peers = self.process(id).driver.peers().into_iter();
+        peers
+            .find(|it| it.address == address)
+            .expect("the peer is known")
+    }
+
+    /// What one member tells of its route to another on path 0.
+    pub fn route(&self, id: MemberId, other: MemberId) -> RouteStatus {
+        self.peer(id, other).routes[0]
     }
 
     pub fn drops(&self, id: MemberId, cause: DropCause) -> u64 {
