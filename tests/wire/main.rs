@@ -29,8 +29,10 @@ macro_rules! sweeps {
 sweeps! {
     any_fragment: frames::fragment,
     any_greeting: frames::greeting,
+    any_heartbeat: frames::heartbeat,
     any_hello: frames::hello,
     any_probe: frames::probe,
+    any_relayed_message: frames::relay,
     any_route_header: frames::route_header,
     any_sealed_frame: frames::seal,
     any_settings_file: checks::settings::check,

@@ -6,8 +6,10 @@ use totemiba_fuzz::checks::frames;
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     frames::greeting(input);
+    frames::heartbeat(input);
     frames::hello(input);
     frames::probe(input);
+    frames::relay(input);
     frames::route_header(input);
     frames::signal(input);
     frames::tunnel(input);

@@ -32,7 +32,7 @@ fn the_default_netmtu_works_on_every_port_with_bare_frames() {
 /// All 384 nodes run and send. Only three receive the joins, to keep the test fast.
 #[test]
 fn the_joins_and_the_commit_token_of_384_nodes_get_through_a_1024_byte_port_under_loss() {
-    let mut story = Story::new(scripted(Setup::new(Roce, 384)));
+    let mut story = Story::new(old_nodes(scripted(Setup::new(Roce, 384))));
     story.start_all();
     story.run(100);
     story

@@ -5,9 +5,11 @@ use std::sync::Arc;
 use totemiba::fabric::MTU_MAX;
 use totemiba::wire::fragment::{self, Fragment};
 use totemiba::wire::greeting::Greeting;
+use totemiba::wire::heartbeat::Heartbeat;
 use totemiba::wire::hello::Hello;
 use totemiba::wire::own::{self, Kind};
 use totemiba::wire::probe::{NodeKey, Probe};
+use totemiba::wire::relay::Relayed;
 use totemiba::wire::seal::{Envelope, KeyId, OVERHEAD_BYTES, Opener, Scope, Sealer, Stream};
 use totemiba::wire::signal::Signal;
 use totemiba::wire::{grh, tunnel};
@@ -24,8 +26,8 @@ fn bare_and_headed(input: &[u8], header: &[u8], check: impl Fn(&[u8]) -> bool) -
     check(input) | check(&headed[..input.len()])
 }
 
-fn as_kind(input: &[u8], kind: Kind, check: impl Fn(&[u8]) -> Option<()>) -> bool {
-    bare_and_headed(input, &[kind as u8, 1, 0x1B, 0xA7, 0x15, 0x1D], |frame| {
+fn as_kind(input: &[u8], kind: u8, check: impl Fn(&[u8]) -> Option<()>) -> bool {
+    bare_and_headed(input, &[kind, 1, 0x1B, 0xA7, 0x15, 0x1D], |frame| {
         let accepted = check(frame).is_some();
         assert!(!accepted || own::is_ours(frame) && frame[4..6] == PORT.to_be_bytes());
         accepted
@@ -39,15 +41,45 @@ pub fn signal(input: &[u8]) -> bool {
         assert_eq!(Signal::decode(&signal.encode(PORT), PORT), Some(signal));
         Some(())
     };
-    [Kind::Beacon, Kind::Question, Kind::Answer].map(|kind| as_kind(input, kind, check))
+    [Kind::Beacon, Kind::Question, Kind::Answer].map(|kind| as_kind(input, kind as u8, check))
         == [true; 3]
 }
 
 pub fn tunnel(input: &[u8]) -> bool {
-    as_kind(input, Kind::Tunnel, |frame| {
+    as_kind(input, Kind::Tunnel as u8, |frame| {
         let ((target, token), mut again) = (tunnel::unwrap(frame, PORT)?, Vec::new());
         tunnel::wrap(PORT, target, token, &mut again);
         assert_eq!((&again[..10], &again[16..]), (&frame[..10], &frame[16..]));
+        Some(())
+    })
+}
+
+pub fn relay(input: &[u8]) -> bool {
+    as_kind(input, 0x49, |frame| {
+        let ((header, message), mut again) = (Relayed::unwrap(frame, PORT)?, Vec::new());
+        header.wrap(PORT, message, &mut again);
+        assert_eq!((again[6], &again[8..]), (frame[6] & 3, &frame[8..]));
+        Some(())
+    })
+}
+
+pub fn heartbeat(input: &[u8]) -> bool {
+    let is_path = |at| [7, 86].contains(&at);
+    let on_a_path: Vec<u8> = (0..)
+        .zip(input)
+        .map(|(at, &byte)| if is_path(at) { byte % 3 } else { byte })
+        .collect();
+    as_kind(&on_a_path, 0x48, |frame| {
+        let ((heartbeat, nodes), mut again) = (Heartbeat::decode(frame, PORT)?, Vec::new());
+        let nodes = Vec::from_iter(nodes);
+        assert_eq!(nodes.len(), frame[85].into());
+        heartbeat.encode(PORT, &nodes, &mut again);
+        assert_eq!(again[7..64], frame[7..64]);
+        assert_eq!(again[104..], frame[104..again.len()]);
+        assert_eq!(
+            Heartbeat::decode(&again, PORT).map(|it| it.0),
+            Some(heartbeat)
+        );
         Some(())
     })
 }
@@ -57,7 +89,7 @@ pub fn probe(input: &[u8]) -> bool {
         .zip(input)
         .map(|(at, &byte)| if at == 6 { byte % 3 } else { byte })
         .collect();
-    as_kind(&on_a_path, Kind::Probe, |frame| {
+    as_kind(&on_a_path, Kind::Probe as u8, |frame| {
         let ((probe, reports), mut again) = (Probe::decode(frame, PORT)?, Vec::new());
         let last = frame[32..].as_chunks::<6>().0.last();
         let node = last.map(|&[a, b, c, d, ..]| NodeKey(u32::from_be_bytes([a, b, c, d])));
@@ -74,7 +106,7 @@ pub fn probe(input: &[u8]) -> bool {
 }
 
 pub fn hello(input: &[u8]) -> bool {
-    as_kind(input, Kind::Hello, |frame| {
+    as_kind(input, Kind::Hello as u8, |frame| {
         let hello = Hello::decode(frame, PORT)?;
         let (head, notes) = hello.encode(PORT);
         assert!(frame[8..].starts_with(&[&head[8..], notes].concat()));
@@ -93,7 +125,7 @@ pub fn fragment(input: &[u8]) -> bool {
         assert_eq!([&fragment.header(PORT), fragment.piece].concat(), frame);
         Some(())
     };
-    as_kind(input, Kind::Fragment, decode);
+    as_kind(input, Kind::Fragment as u8, decode);
     let room = input.first().map_or(0, |&room| usize::from(room));
     fragment::split(input, 1, room).is_some_and(|fragments| {
         let mut message = Vec::<u8>::new();
