@@ -13,68 +13,103 @@ pub(super) struct Destination<F: Fabric> {
     pub ip: IpAddr,
 }
 
+/// A destination's place in the table, and the queue pair to send to there.
+#[derive(Clone, Copy)]
+pub(super) struct Recipient {
+    index: u16,
+    pub qpn: u32,
+}
+
+#[derive(Default)]
+struct Members {
+    peers: Vec<PeerId>,
+    /// The group and the peers, as far as they have a handle.
+    recipients: Vec<Recipient>,
+}
+
 pub(super) struct Destinations<F: Fabric> {
     /// The group's, the reply's, and then the peers' in the order of their ids.
     table: Vec<Option<Destination<F>>>,
-    audiences: [Vec<To>; 2],
+    audiences: [Members; 2],
     /// Replaced handles, each with the count of requests that must complete before it can go.
     retired: Vec<(F::Ah, Option<u64>)>,
 }
 
-const FIRST_PEER: usize = 2;
+const FIRST_PEER: u16 = 2;
 
 impl<F: Fabric> Destinations<F> {
     pub fn new() -> Self {
         Self {
             table: Vec::new(),
-            audiences: [vec![To::Group], vec![To::Group]],
+            audiences: Default::default(),
             retired: Vec::new(),
         }
     }
 
-    /// The destination, and the queue pair to send to there. `None` for an audience.
+    /// `None` also for an audience.
     #[inline]
-    pub fn get(&self, to: To) -> Option<(&Destination<F>, u32)> {
-        let destination = self.table.get(index(to)?)?.as_ref()?;
+    pub fn get(&self, to: To) -> Option<&Destination<F>> {
+        self.of(self.recipient(to)?)
+    }
+
+    #[inline]
+    pub fn of(&self, recipient: Recipient) -> Option<&Destination<F>> {
+        self.table.get(usize::from(recipient.index))?.as_ref()
+    }
+
+    #[inline]
+    pub fn recipient(&self, to: To) -> Option<Recipient> {
+        let index = index(to)?;
+        let address = &self.table.get(usize::from(index))?.as_ref()?.address;
         let qpn = match to {
-            To::Data(_) => destination.address.data_qpn?,
-            _ => destination.address.remote.qpn,
+            To::Data(_) => address.data_qpn?,
+            _ => address.remote.qpn,
         };
-        Some((destination, qpn))
+        Some(Recipient { index, qpn })
     }
 
-    pub fn has(&self, to: To) -> bool {
-        self.get(to).is_some()
-    }
-
-    /// The single destinations that `to` stands for.
     #[inline]
-    pub fn expand<'a>(&'a self, to: &'a To) -> &'a [To] {
-        match to {
-            To::All(audience) => &self.audiences[*audience as usize],
-            single => std::slice::from_ref(single),
-        }
+    pub fn audience(&self, audience: Audience) -> &[Recipient] {
+        &self.audiences[audience as usize].recipients
     }
 
     pub fn set(&mut self, to: To, new: Option<Destination<F>>) {
-        let Some(index) = index(to) else { return };
+        let Some(index) = index(to).map(usize::from) else {
+            return;
+        };
         if self.table.len() <= index {
             self.table.resize_with(index + 1, || None);
         }
         let old = std::mem::replace(&mut self.table[index], new);
         self.retired.extend(old.map(|old| (old.ah, None)));
+        self.list_recipients();
     }
 
     pub fn clear_peers(&mut self) {
-        let peers = self.table.drain(FIRST_PEER.min(self.table.len())..);
+        let peers = self.table.drain(self.table.len().min(FIRST_PEER.into())..);
         self.retired.extend(peers.flatten().map(|it| (it.ah, None)));
+        self.list_recipients();
     }
 
     /// Has datagrams for the audience go to the group, and to each of these peers.
     pub fn set_audience(&mut self, audience: Audience, peers: &[PeerId]) {
-        let members = &mut self.audiences[audience as usize];
-        members.truncate(1);
-        members.extend(peers.iter().copied().map(To::Data));
+        let members = &mut self.audiences[audience as usize].peers;
+        if members != peers {
+            peers.clone_into(members);
+            self.list_recipients();
+        }
+    }
+
+    fn list_recipients(&mut self) {
+        let mut audiences = std::mem::take(&mut self.audiences);
+        for Members { peers, recipients } in &mut audiences {
+            let all = [To::Group]
+                .into_iter()
+                .chain(peers.iter().copied().map(To::Data));
+            recipients.clear();
+            recipients.extend(all.filter_map(|to| self.recipient(to)));
+        }
+        self.audiences = audiences;
     }
 
     /// Destroys the retired handles that no outstanding request can name. Call it after a change,
@@ -93,11 +128,11 @@ impl<F: Fabric> Destinations<F> {
 }
 
 #[inline]
-fn index(to: To) -> Option<usize> {
+fn index(to: To) -> Option<u16> {
     match to {
         To::Group => Some(0),
         To::Reply => Some(1),
-        To::Token(peer) | To::Data(peer) => Some(FIRST_PEER + usize::from(peer.0)),
+        To::Token(peer) | To::Data(peer) => Some(FIRST_PEER + peer.0),
         To::All(_) => None,
     }
 }

@@ -155,7 +155,7 @@ impl<F: Fabric> Endpoint<F> {
 
     /// The last good group record.
     pub fn group_remote(&self) -> Option<Remote> {
-        Some(self.sends.destinations.get(To::Group)?.0.address.remote)
+        Some(self.sends.destinations.get(To::Group)?.address.remote)
     }
 
     /// The private data of this node's SIDR requests and replies.

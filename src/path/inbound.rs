@@ -1,7 +1,5 @@
 //! From a receive completion to a datagram and its sender.
 
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
-
 use super::Path;
 use super::endpoint::Endpoint;
 use super::receive_queue::traffic_of;
@@ -11,7 +9,7 @@ use crate::fabric::{
     CompletedSlot, Completion, Fabric, GRH_BYTES, LinkLayer, MTU_MAX, Origin, ReceiveSlots, Sender,
     SourceAddress, Traffic, Wake,
 };
-use crate::wire::grh;
+use crate::wire::{address_of, grh};
 
 /// A receive slot that holds a datagram.
 ///
@@ -116,7 +114,7 @@ impl<F: Fabric> Endpoint<F> {
             return None;
         }
         let (port, ip) = match self.is_on_ethernet() && sender.has_grh {
-            true => (gid, Some(ip_of(gid))),
+            true => (gid, Some(address_of(gid))),
             false => (sender.lid.into(), None),
         };
         Some(Datagram {
@@ -126,14 +124,5 @@ impl<F: Fabric> Endpoint<F> {
             ip,
             origin,
         })
-    }
-}
-
-/// Gives the result of `Ipv6Addr::to_canonical`, which is slower as it works byte by byte.
-fn ip_of(gid: u128) -> IpAddr {
-    if gid >> 32 == 0xFFFF {
-        Ipv4Addr::from_bits(gid as u32).into()
-    } else {
-        Ipv6Addr::from_bits(gid).into()
     }
 }

@@ -8,16 +8,21 @@ use super::types::To;
 use super::worker::Worker;
 
 impl<W: Worker> Path<W> {
-    /// The IP address that `to` stands for, and the largest datagram that may be sent there. `None`
-    /// while the port is down, since on Soft-RoCE such a send would fail the whole queue pair.
-    pub fn route(&self, to: To) -> Option<(IpAddr, u16)> {
+    /// The largest datagram that may be sent to `to`, if it has a handle. `None` while the port is
+    /// down, since on Soft-RoCE such a send would fail the whole queue pair.
+    #[inline]
+    pub fn route(&self, to: To) -> Option<u16> {
         let Endpoint { sends, device, .. } = self.endpoint.as_deref()?;
-        let mut destinations = sends.destinations.expand(&to).iter();
-        let (first, _) = destinations.find_map(|&to| sends.destinations.get(to))?;
-        device
-            .port
-            .active
-            .then(|| (first.ip, self.config.mtu(&device.port)))
+        let is_routed = match to {
+            To::All(audience) => !sends.destinations.audience(audience).is_empty(),
+            _ => sends.destinations.recipient(to).is_some(),
+        };
+        (is_routed && device.port.active).then(|| self.config.mtu(&device.port))
+    }
+
+    /// The IP address of a single destination.
+    pub fn ip_of(&self, to: To) -> Option<IpAddr> {
+        Some(self.endpoint.as_ref()?.sends.destinations.get(to)?.ip)
     }
 
     pub fn free_send_slots(&self) -> usize {

@@ -4,10 +4,9 @@
 //! destinations, and requests complete in order. So a slot is free once every request before the
 //! next datagram's first has completed.
 
-use std::collections::VecDeque;
 use std::time::Duration;
 
-use super::destinations::Destinations;
+use super::destinations::{Destinations, Recipient};
 use super::task::Jobs;
 use super::types::To;
 use super::work_id::{Kind, WorkId};
@@ -21,7 +20,7 @@ const STALL_TIMEOUT: Duration = Duration::from_secs(1);
 const BACKLOG_RETRY: Duration = Duration::from_millis(2);
 
 struct Request {
-    to: To,
+    to: Recipient,
     slot: u16,
     len: u16,
     solicited: bool,
@@ -42,7 +41,7 @@ pub(super) struct SendQueue<F: Fabric> {
     /// The number of the first datagram in `staged`.
     first_staged: u64,
     /// The destination and length of each datagram that has requests still to be posted.
-    staged: VecDeque<(To, u16)>,
+    staged: Vec<(To, u16)>,
     /// How many of its audience the first staged datagram has been posted to.
     copies_posted: usize,
     chain: Vec<Request>,
@@ -69,7 +68,7 @@ impl<F: Fabric> SendQueue<F> {
             posted: 0,
             datagram_of: vec![0; slots.into()].into(),
             first_staged: 0,
-            staged: VecDeque::with_capacity(slots.into()),
+            staged: Vec::with_capacity(slots.into()),
             copies_posted: 0,
             chain: Vec::with_capacity(slots.into()),
             backlog_retry: Time::ZERO,
@@ -87,11 +86,12 @@ impl<F: Fabric> SendQueue<F> {
     }
 
     /// Copies a datagram into the next slot, which must be free.
+    #[inline]
     pub fn stage(&mut self, fabric: &F, slab: &mut F::Slab, to: To, parts: [&[u8]; 2]) {
         let number = self.first_staged + self.staged.len() as u64;
         fabric.fill_send_slot(slab, (number % self.slots) as u16, parts);
         let len = parts[0].len() + parts[1].len();
-        self.staged.push_back((to, len as u16));
+        self.staged.push((to, len as u16));
     }
 
     /// Posts what is staged as one chain, as far as it fits. Only the last send is signalled.
@@ -109,13 +109,13 @@ impl<F: Fabric> SendQueue<F> {
         }
         let end = self.posted + self.chain.len() as u64;
         let chain = (self.posted..).zip(&self.chain).filter_map(|(number, it)| {
-            let (destination, qpn) = self.destinations.get(it.to)?;
+            let destination = self.destinations.of(it.to)?;
             Some(SendRequest {
                 wr_id: work_id(number, self.slots).encode(),
                 slot: it.slot,
                 len: it.len,
                 ah: &destination.ah,
-                qpn,
+                qpn: it.to.qpn,
                 qkey: destination.address.remote.qkey,
                 signalled: number + 1 == end,
                 solicited: it.solicited,
@@ -140,39 +140,40 @@ impl<F: Fabric> SendQueue<F> {
     /// Turns staged datagrams into requests. Returns how many had nowhere to go.
     fn make_chain(&mut self) -> usize {
         let room = (self.slots - (self.posted - self.completed)) as usize;
-        let mut unrouted = 0;
+        let (mut datagram, mut unrouted) = (self.first_staged, 0);
+        let mut staged = self.staged.iter().peekable();
         self.chain.clear();
-        while let Some(&(to, len)) = self.staged.front() {
+        'staged: while let Some(&(to, len)) = staged.next() {
             // Only the end of a burst to one destination wakes its receivers.
-            let solicited = self.staged.get(1).is_none_or(|next| next.0 != to);
-            let slot = (self.first_staged % self.slots) as u16;
-            let mut is_routed = self.copies_posted > 0;
-            for &to in self
-                .destinations
-                .expand(&to)
-                .iter()
-                .skip(self.copies_posted)
-            {
+            let solicited = staged.peek().is_none_or(|next| next.0 != to);
+            let slot = (datagram % self.slots) as u16;
+            let single;
+            let recipients = match to {
+                To::All(audience) => self.destinations.audience(audience),
+                _ => {
+                    single = self.destinations.recipient(to);
+                    single.as_slice()
+                }
+            };
+            unrouted += usize::from(recipients.is_empty());
+            for &to in recipients.get(self.copies_posted..).unwrap_or_default() {
                 if self.chain.len() == room {
-                    return unrouted;
+                    break 'staged;
                 }
+                let number = self.posted + self.chain.len() as u64;
+                self.datagram_of[(number % self.slots) as usize] = datagram;
+                self.chain.push(Request {
+                    to,
+                    slot,
+                    len,
+                    solicited,
+                });
                 self.copies_posted += 1;
-                if self.destinations.get(to).is_some() {
-                    let number = self.posted + self.chain.len() as u64;
-                    self.datagram_of[(number % self.slots) as usize] = self.first_staged;
-                    self.chain.push(Request {
-                        to,
-                        slot,
-                        len,
-                        solicited,
-                    });
-                    is_routed = true;
-                }
             }
-            unrouted += usize::from(!is_routed);
-            self.staged.pop_front();
-            (self.first_staged, self.copies_posted) = (self.first_staged + 1, 0);
+            (datagram, self.copies_posted) = (datagram + 1, 0);
         }
+        self.staged.drain(..(datagram - self.first_staged) as usize);
+        self.first_staged = datagram;
         unrouted
     }
 
@@ -248,6 +249,7 @@ impl<F: Fabric> SendQueue<F> {
         self.datagram_of[(request % self.slots) as usize]
     }
 
+    #[inline]
     pub fn free_slots(&self) -> usize {
         let oldest = match self.all_completed() {
             true => self.first_staged,

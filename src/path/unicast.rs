@@ -54,13 +54,13 @@ impl<W: Worker> Path<W> {
     #[inline]
     pub fn has_handle(&self, to: To) -> bool {
         let endpoint = self.endpoint.as_ref();
-        endpoint.is_some_and(|it| it.sends.destinations.has(to))
+        endpoint.is_some_and(|it| it.sends.destinations.recipient(to).is_some())
     }
 
     /// Where the peer's address handle leads.
     pub fn fabric_address(&self, peer: PeerId) -> Option<FabricAddress> {
         let destinations = &self.endpoint.as_ref()?.sends.destinations;
-        Some(destinations.get(To::Token(peer))?.0.address)
+        Some(destinations.get(To::Token(peer))?.address)
     }
 
     /// Sends the peer's datagrams to `address`, once the worker has made an address handle. The

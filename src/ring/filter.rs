@@ -90,6 +90,10 @@ impl<W: Worker> Ring<W> {
 
     /// The node's address on path 0, unless that is not known or there is no need to screen it.
     fn address_to_screen(&self, index: usize, datagram: &Datagram, node: Member) -> Option<IpAddr> {
+        // A node with no ring has none to lose.
+        if !self.membership.has_started() {
+            return None;
+        }
         let listed = self.peers.address_of(node);
         let address = listed.or(datagram.ip.filter(|_| index == 0))?;
         // Sealed frames, heartbeats and probes name their `mcastport`, so their senders have ours.
@@ -103,8 +107,7 @@ impl<W: Worker> Ring<W> {
                 .routing
                 .probed_paths(&self.peers, address)
                 .is_some_and(|it| it != PathSet::NONE);
-        let has_ring_to_lose = self.membership.has_started();
-        (has_ring_to_lose && !has_our_port && !address.is_unspecified()).then_some(address)
+        (!has_our_port && !address.is_unspecified()).then_some(address)
     }
 
     /// Queues the messages that screening has held, and that the host may now have.

@@ -44,6 +44,16 @@ fn may_ask_early(peers: &Peers, peer: &Peer) -> bool {
     peers.all_are_ours || peer.software == Software::Current
 }
 
+/// Whether the peer is to be resolved ahead of need. Only a place in the ring confirms an answer
+/// that says that the peer has no heartbeats.
+fn is_wanted_ahead(peers: &Peers, peer: &Peer, index: usize) -> bool {
+    let is_unconfirmed = peer.software == Software::FirstRelease
+        && !peer.is_member
+        && peers.target != Some(peer.id)
+        && peer.routes[index].address.is_some();
+    may_ask_early(peers, peer) && (is_unconfirmed || needs_resolution(&peer.routes[index]))
+}
+
 impl Finder {
     pub fn new(index: usize) -> Self {
         Self {
@@ -79,8 +89,7 @@ impl Finder {
 
         let (now, pace) = (path.now(), peers.pace());
         let waiting = peers.tracked().filter(|it| {
-            needs_resolution(&it.routes[self.index])
-                && may_ask_early(peers, it)
+            is_wanted_ahead(peers, it, self.index)
                 && !self.asked.contains(&Some(it.id))
                 && (self.next_target.is_none() || peers.target != Some(it.id))
         });
@@ -233,7 +242,7 @@ impl Finder {
         {
             path.report(Notice::MtuMismatch { peer, ours, theirs });
         }
-        if software != Software::Current {
+        if software != Software::Current && (is_target || peer.is_member) {
             route.search.on_confirmed();
         }
         if contradicts {
@@ -307,10 +316,17 @@ impl Finder {
 
     /// When the last route that is missing will be looked for again.
     pub fn last_deadline(&self, peers: &Peers) -> Option<Time> {
-        let asked = peers.tracked().filter(|it| may_ask_early(peers, it));
-        let routes = asked.map(|it| &it.routes[self.index]);
-        let missing = routes.filter(|route| needs_resolution(route));
-        let waits = missing.map(|route| route.search.not_before_ahead);
+        let missing = peers
+            .tracked()
+            .filter(|it| is_wanted_ahead(peers, it, self.index));
+        let waits = missing.map(|it| {
+            let search = &it.routes[self.index].search;
+            match self.deadline.filter(|_| self.asked.contains(&Some(it.id))) {
+                // The attempt that is under way may be lost already.
+                Some(timeout) => timeout + search.backoff(max_backoff(peers)),
+                None => search.not_before_ahead,
+            }
+        });
         waits.chain(self.deadline).max()
     }
 }

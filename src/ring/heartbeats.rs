@@ -57,7 +57,7 @@ impl<W: Worker> Ring<W> {
             exchange.hurry(pace);
         }
         let (is_test, is_hurried) = (!exchange.is_silent(), exchange.is_hurried());
-        let (is_missing, last_sent_at) = (exchange.unanswered() > 1, exchange.sent_at);
+        let (is_missing, last_sent_at) = (exchange.direct_misses() > 1, exchange.sent_at);
         // A round with no way to go is as good as lost to a peer whose reports are in force.
         exchange.next_round(is_sent || exchange.is_answering, pace, now);
         exchange.was_relayed = relay.is_some();

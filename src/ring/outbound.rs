@@ -17,13 +17,15 @@ pub(super) fn stage<W: Worker>(
     limit: u16,
     message: &[u8],
 ) -> Result<(), DropCause> {
-    let (address, mtu) = path.route(to).ok_or(DropCause::NoRoute)?;
-    let mtu = mtu.min(limit);
+    let mtu = path.route(to).ok_or(DropCause::NoRoute)?.min(limit);
     let (stream, spare_slots) = match to {
         To::Group | To::All(_) if own::is_ours(message) => (Stream::Multicast, 0),
         // The host's multicasts must leave room for the token behind them.
         To::Group | To::All(_) | To::Data(_) => (Stream::Multicast, TOKEN_RESERVE),
-        To::Token(_) | To::Reply => (Stream::Unicast { to: address }, 0),
+        To::Token(_) | To::Reply => {
+            let to = path.ip_of(to).ok_or(DropCause::NoRoute)?;
+            (Stream::Unicast { to }, 0)
+        }
     };
     let result = framing.pack(message, stream, mtu, |n| path.reserve(to, n + spare_slots));
     if result == Err(DropCause::Oversize) {

@@ -63,6 +63,7 @@ impl<W: Worker> Ring<W> {
         self.queue_multicast(index, delivery);
     }
 
+    #[inline]
     fn queue_multicast(&mut self, index: usize, delivery: Delivery<Lease<W>>) {
         let ring_path = &mut self.routing.paths[index];
         if delivery.slot_of().is_some() || ring_path.framing.can_spare_buffer() {

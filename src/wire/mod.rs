@@ -14,7 +14,7 @@ pub mod signal;
 pub mod totem;
 pub mod tunnel;
 
-use std::net::{IpAddr, Ipv6Addr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 /// The smallest MTU of any port.
 pub(crate) const MTU_MIN: u16 = 256;
@@ -32,6 +32,18 @@ pub fn address_bytes(address: IpAddr) -> [u8; 16] {
     }
 }
 
+/// Gives the result of `Ipv6Addr::to_canonical`, which is slower as it works byte by byte.
+#[inline]
+pub(crate) fn address_of(bits: u128) -> IpAddr {
+    if bits >> 32 == 0xFFFF {
+        Ipv4Addr::from_bits(bits as u32).into()
+    } else {
+        Ipv6Addr::from_bits(bits).into()
+    }
+}
+
 fn address_field(bytes: &[u8], offset: usize) -> Option<IpAddr> {
-    Some(Ipv6Addr::from(field::<16>(bytes, offset)?).to_canonical())
+    field(bytes, offset)
+        .map(u128::from_be_bytes)
+        .map(address_of)
 }

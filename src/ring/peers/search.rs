@@ -68,11 +68,15 @@ impl Search {
         self.back_off(RETRY_INTERVAL * u32::from(!has_waited), max_backoff, now);
     }
 
+    /// The pause after the next attempt. A peer that starts asks us, so a long one delays only the end
+    /// of a partition.
+    pub fn backoff(&self, max_backoff: Duration) -> Duration {
+        max_backoff.min(RETRY_INTERVAL * 4_u32.pow(self.attempts.min(8).into()))
+    }
+
     fn back_off(&mut self, pause: Duration, max_backoff: Duration, now: Time) {
-        // A peer that starts asks us, so a long backoff delays only the end of a partition.
-        let backoff = RETRY_INTERVAL * 4_u32.pow(self.attempts.min(8).into());
+        (self.not_before, self.not_before_ahead) = (now + pause, now + self.backoff(max_backoff));
         self.attempts = self.attempts.saturating_add(1);
-        (self.not_before, self.not_before_ahead) = (now + pause, now + backoff.min(max_backoff));
     }
 
     /// Whether the last attempt found no address or no route, and so sent no request.
