@@ -98,6 +98,7 @@ impl<W: Worker> Path<W> {
         let gid = sender
             .has_grh
             .then(|| grh::source_gid(&datagram.origin.grh, ethernet));
+        let last = last.filter(|it| it.route.is_global || !sender.has_grh);
         let mut remote = self.remote(gid, sender.qpn, last)?;
         if !ethernet {
             (remote.route.dlid, remote.route.source_path_bits) = (sender.lid, sender.path_bits);
@@ -115,9 +116,7 @@ impl<W: Worker> Path<W> {
     }
 
     fn remote(&self, gid: Option<Gid>, qpn: u32, last: Option<Remote>) -> Option<Remote> {
-        let last = last
-            .map(|it| it.route)
-            .filter(|it| it.is_global || gid.is_none());
+        let last = last.map(|it| it.route);
         let route = Route {
             dgid: gid.unwrap_or_default(),
             is_global: gid.is_some(),

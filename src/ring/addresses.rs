@@ -42,7 +42,7 @@ pub(super) fn leads_to(route: &Route, address: FabricAddress) -> bool {
         let (ours, theirs) = (it.remote.route, address.remote.route);
         let has_same_gid = !(ours.is_global && theirs.is_global) || ours.dgid == theirs.dgid;
         (it.remote.qpn, it.data_qpn) == (address.remote.qpn, address.data_qpn)
-            && ours.dlid == theirs.dlid
+            && (ours.dlid, it.remote.qkey) == (theirs.dlid, address.remote.qkey)
             && has_same_gid
     })
 }

@@ -8,7 +8,7 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use super::addresses;
-use super::peers::{LADDER, MISSED_ROUNDS, Peer, Software};
+use super::peers::{LADDER, Peer, Round, Software};
 use super::plan::Relay;
 use super::state::{Ring, Schedule};
 use crate::config::Multicast;
@@ -47,34 +47,19 @@ impl<W: Worker> Ring<W> {
     fn send_round(&mut self, id: PeerId) -> Option<()> {
         let (now, pace) = (self.now, self.peers.pace());
         let (direct, relay) = self.ways_to(self.peers.get(id)?);
-        let patience = self.watchdog.token_timeout.max(pace.memory());
+        let (patience, relays) = (self.patience(), self.peers.tracked_count());
         let peer = self.peers.edit(id)?;
-        let (exchange, is_sent) = (
-            &mut peer.exchange,
-            direct.any().is_some() || relay.is_some(),
-        );
-        if exchange.is_answering && exchange.direct_misses() == 1 && !exchange.is_hurried() {
-            exchange.hurry(pace);
-        }
-        let (is_test, is_hurried) = (!exchange.is_silent(), exchange.is_hurried());
-        let (is_missing, last_sent_at) = (exchange.direct_misses() > 1, exchange.sent_at);
-        // A round with no way to go is as good as lost to a peer whose reports are in force.
-        exchange.next_round(is_sent || exchange.is_answering, pace, now);
-        exchange.was_relayed = relay.is_some();
-        exchange.relay_misses = exchange.relay_misses.saturating_add(1);
-        exchange.relay_tried = relay.map(|it| it.hop.peer).or(exchange.relay_tried);
-        if relay.is_none() || exchange.relay_misses > MISSED_ROUNDS + 1 {
-            exchange.relay = None;
-        }
-        let has_fallen_silent = is_test && exchange.is_answering && exchange.is_silent();
-        let is_lost = !is_test && now >= exchange.confirmed_at + patience;
-        let is_answering = exchange.is_answering;
-        for route in peer.routes.iter_mut().filter(|it| it.has_handle) {
-            if is_missing || is_answering && !is_hurried && route.sizes.unicast.is_none() {
-                route.search.renew();
-            }
-        }
-        if is_lost {
+        let is_sent = direct.any().is_some() || relay.is_some();
+        let Round {
+            is_test,
+            is_hurried,
+            last_sent_at,
+        } = peer
+            .exchange
+            .begin_round(is_sent, relay.map(|it| it.hop.peer), relays, pace, now);
+        let has_fallen_silent = is_test && peer.exchange.is_answering && peer.exchange.is_silent();
+        peer.doubt_routes(is_hurried);
+        if !is_test && now >= peer.exchange.confirmed_at + patience {
             peer.void_reports();
         }
         if has_fallen_silent {
@@ -129,10 +114,10 @@ impl<W: Worker> Ring<W> {
         if !(has_failed && may_answer) {
             return (self.direct_paths(peer), None);
         }
-        let confirmed = exchange.relay.and_then(|id| self.peers.get(id));
+        let known = [exchange.relay, exchange.relay_heard].map(|id| self.peers.get(id?));
         let live = self.peers.tracked().filter(|it| it.exchange.is_live());
         let untried = live.clone().filter(|it| Some(it.id) > exchange.relay_tried);
-        let mut relays = confirmed.into_iter().chain(untried).chain(live);
+        let mut relays = known.into_iter().flatten().chain(untried).chain(live);
         let relay = relays.find_map(|via| plan.relay_through(via, peer));
         (self.direct_paths(peer), relay)
     }
@@ -140,7 +125,7 @@ impl<W: Worker> Ring<W> {
     /// Makes sure that a beacon has gone out on the path after `since`. False if none can.
     fn beacon(&mut self, path: usize, since: Time) -> bool {
         let (plan, sent_at) = (&self.routing.plan, &mut self.schedule.beacon_sent_at[path]);
-        let may_beacon = plan.all_know_our_frames && plan.ports.groups.contains(path);
+        let may_beacon = plan.paths[path].has_beacons;
         let Some(us) = self.routing.identity.filter(|_| may_beacon) else {
             return false;
         };
@@ -258,18 +243,17 @@ impl<W: Worker> Ring<W> {
         if self.routing.paths.len() > 1 {
             self.peers.set_alternate(id, heartbeat.alternate);
         }
-        let relay = match heartbeat.role {
-            Role::Reply {
-                way: Way::Relay(via),
-                ..
-            } => self.peers.find(via).map(|it| it.id),
-            _ => None,
+        let relay_of = |way| match way {
+            Way::Relay(via) => self.peers.find(via).map(|it| it.id),
+            Way::Path(_) => None,
+        };
+        let (heard_through, relay) = match heartbeat.role {
+            Role::Reply { way: asked, .. } => (None, relay_of(asked)),
+            _ => (relay_of(way), None),
         };
         self.peers.observe(Some(id), |peer| {
             peer.on_heartbeat(heartbeat, pace, now);
-            if relay.is_some() {
-                (peer.exchange.relay, peer.exchange.relay_misses) = (relay, 0);
-            }
+            peer.exchange.on_relays(relay, heard_through);
             let (Way::Path(path), Some(datagram)) = (way, datagram) else {
                 return;
             };

@@ -4,8 +4,8 @@ use crate::config::TOKEN_RESERVE;
 use crate::framing::Framing;
 use crate::path::{Audience, Path, To, Worker};
 use crate::report::{DropCause, Notice};
-use crate::wire::own;
 use crate::wire::seal::Stream;
+use crate::wire::{own, relay};
 
 /// Stages the message for the path's next post, in datagrams of at most `limit` bytes. The caller must
 /// count a drop.
@@ -20,6 +20,7 @@ pub(super) fn stage<W: Worker>(
     let mtu = path.route(to).ok_or(DropCause::NoRoute)?.min(limit);
     let (stream, spare_slots) = match to {
         To::Group | To::All(_) if own::is_ours(message) => (Stream::Multicast, 0),
+        To::Data(_) if relay::holds_token(message) => (Stream::Multicast, 0),
         // The host's multicasts must leave room for the token behind them.
         To::Group | To::All(_) | To::Data(_) => (Stream::Multicast, TOKEN_RESERVE),
         To::Token(_) | To::Reply => {

@@ -52,6 +52,7 @@ pub(super) struct PathPlan {
     /// The peers that get a unicast copy of each message, and of each hello.
     pub copies: Vec<PeerId>,
     pub hello_copies: Vec<PeerId>,
+    pub has_beacons: bool,
     /// Whether the beacons test every size, since some peer may hear only the smaller ones.
     pub tests_all_sizes: bool,
 }
@@ -63,6 +64,7 @@ impl Default for PathPlan {
             limit: u16::MAX,
             copies: Vec::new(),
             hello_copies: Vec::new(),
+            has_beacons: false,
             tests_all_sizes: false,
         }
     }
@@ -77,6 +79,8 @@ pub(super) struct Plan {
     pub may_unicast: bool,
     /// Whether no node around may run upstream's transport, which logs every frame of ours.
     pub all_know_our_frames: bool,
+    /// Whether that holds even for the nodes that have been heard before, and may still listen.
+    may_beacon: bool,
     /// Whether some peer answers, and would make up for any multicast of its that we miss.
     pub has_contact: bool,
     pub paths: [PathPlan; PATHS],
@@ -90,7 +94,9 @@ impl Plan {
     pub fn update(&mut self, peers: &Peers, ports: Ports, mode: Multicast, now: Time) {
         let pace = peers.pace();
         let around = peers.tracked().filter(|it| {
-            (it.is_member || it.has_spoken(pace, now)) && it.is_running(pace, now) != Some(false)
+            (it.is_member || it.has_spoken(pace, now))
+                && it.is_running(pace, now) != Some(false)
+                && !it.is_kept_out()
         });
         let (mut has_old_peer, mut may_be_upstream) = (false, false);
         for peer in around.clone() {
@@ -106,8 +112,15 @@ impl Plan {
         self.has_old_peer = has_old_peer && mode != Multicast::No;
         self.may_unicast = !self.has_old_peer && mode != Multicast::Yes;
         self.all_know_our_frames = !may_be_upstream;
-        let mut willing = peers.tracked().filter(|it| it.takes_unicast_data());
-        self.has_contact = self.may_unicast && willing.any(|it| it.exchange.is_live());
+        let may_listen = |it: &Peer| it.may_run_upstream() && !it.is_kept_out();
+        self.may_beacon =
+            peers.all_are_ours || !may_be_upstream && !peers.tracked().any(may_listen);
+        // Without beacons, a new loss of multicast would not be found.
+        let is_covered = |it: &Peer| self.may_beacon || !self.hears_multicast(it, 0);
+        let mut willing = peers
+            .tracked()
+            .filter(|it| it.takes_unicast_data() && it.exchange.is_live());
+        self.has_contact = self.may_unicast && willing.any(is_covered);
 
         for path in 0..PATHS {
             self.update_path(peers, path, around.clone());
@@ -151,7 +164,7 @@ impl Plan {
                 continue;
             }
             plan.ceiling = route.ceiling(plan.ceiling);
-            plan.tests_all_sizes |= exchange.is_hurried() || !hears;
+            plan.tests_all_sizes |= exchange.is_hurried() || !hears || !peer.is_member;
             if let Some(size) = route.sizes.multicast.filter(|_| hears) {
                 plan.limit = plan.limit.min(size);
             }
@@ -163,6 +176,9 @@ impl Plan {
         }
         plan.limit = plan.limit.min(plan.ceiling);
         plan.tests_all_sizes |= plan.limit < plan.ceiling;
+        // A node of upstream's may be listening before it is heard, so there a beacon needs a reason.
+        plan.has_beacons =
+            has_group && self.may_beacon && (peers.all_are_ours || plan.tests_all_sizes);
         // Upstream's transport cannot put fragments together.
         if !self.all_know_our_frames {
             (plan.limit, plan.ceiling) = (mtu, mtu);

@@ -20,7 +20,7 @@ impl<W: Worker> Ring<W> {
         let (now, pace) = (self.now, self.peers.pace());
         self.schedule.next_review = Pace::next_tick(now + INTERVAL / 2, INTERVAL);
         self.peers.forget_strangers(now);
-        let patience = self.watchdog.token_timeout.max(pace.memory());
+        let patience = self.patience();
         let mut next = self.peers.tracked().next().map(|it| it.id);
         while let Some(peer) = next.and_then(|id| self.peers.get(id)) {
             let (id, state, all_are_ours) = (peer.id, self.state_of(peer), self.peers.all_are_ours);
@@ -187,11 +187,12 @@ impl<W: Worker> Ring<W> {
 
 /// Returns the line to log, if the peer's state has changed and lasted.
 fn note_state(peer: &mut Peer, state: PeerState, pace: Pace, now: Time) -> Option<Notice> {
-    let has_lasted = peer.reviewed.replace(state) == Some(state);
     // A node that has never been there is no news, unless it is known to be running.
     let is_absent = matches!(state, PeerState::Stopped | PeerState::Unreachable)
         && !(peer.is_listed && peer.is_running(pace, now) == Some(true));
-    if !has_lasted || peer.logged == Some(state) || peer.logged.is_none() && is_absent {
+    let news = Some(state).filter(|_| peer.logged.is_some() || !is_absent);
+    let has_lasted = std::mem::replace(&mut peer.reviewed, news) == Some(state);
+    if !has_lasted || news.is_none() || peer.logged == news {
         return None;
     }
     let is_expected = peer.logged.replace(state).is_none() && state == PeerState::Sound;

@@ -185,6 +185,11 @@ impl<W: Worker> Ring<W> {
         self.schedule.next_round = due.map(|due| due.max(self.schedule.next_batch));
     }
 
+    /// For how long a peer may be silent before it counts as unreachable.
+    pub fn patience(&self) -> Duration {
+        self.watchdog.token_timeout.max(self.peers.pace().memory())
+    }
+
     /// Has the routes to all peers tested at once.
     pub fn hurry(&mut self, doubts_multicast: bool) {
         let pace = self.peers.pace();

@@ -27,6 +27,12 @@ pub struct Relayed {
     pub(crate) is_forwarded: bool,
 }
 
+/// Whether the frame is a relayed token.
+pub(crate) fn holds_token(frame: &[u8]) -> bool {
+    frame.first() == Some(&(PeerKind::Relay as u8))
+        && frame.get(6).is_some_and(|flags| flags & TOKEN != 0)
+}
+
 impl Relayed {
     /// Writes the frame over the contents of `frame`.
     pub fn wrap(&self, port: u16, message: &[u8], frame: &mut Vec<u8>) {

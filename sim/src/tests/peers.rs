@@ -3,6 +3,7 @@
 use totemiba::ring::{Carrier, Reach};
 
 use super::prelude::*;
+use crate::fabric::Tapped;
 use crate::scale;
 
 #[test]
@@ -245,7 +246,7 @@ fn a_node_can_be_upgraded_and_rolled_back_in_a_running_ring() {
 }
 
 #[test]
-fn an_upstream_member_hears_no_beacon_of_ours() {
+fn an_upstream_node_hears_no_beacon_of_ours_and_the_others_still_count_as_reached() {
     let mut story = Story::busy(Setup {
         upstream: Some(3),
         ..Setup::new(Roce, 4)
@@ -253,6 +254,15 @@ fn an_upstream_member_hears_no_beacon_of_ours() {
     let sent = story.capture(|story| story.run(5000));
     assert!(sent.iter().any(|it| it.payload[0] == HEARTBEAT));
     assert!(sent.iter().all(|it| !it.multicast || it.payload[0] < 0x40));
+    assert_eq!(
+        [B, C].map(|id| story.route(A, id).carrier),
+        [Some(Carrier::Multicast); 2]
+    );
+    assert_eq!(story.log(A), [""; 0]);
+    let sent = story.capture(|story| story.suffer(&[Mute(story.port(C))], 10_000));
+    let is_signed_beacon =
+        |it: &&Tapped| it.payload[0] == Kind::Beacon as u8 && it.payload.len() > 16;
+    assert_eq!(sent.iter().filter(is_signed_beacon).count(), 0);
 }
 
 #[test]
@@ -330,4 +340,19 @@ fn tokens_data_and_heartbeats_share_one_class() {
                 .all(|it| (it.traffic_class, it.service_level) == expected)
         );
     }
+}
+
+#[test]
+fn an_older_node_that_was_looked_for_through_a_relay_is_not_asked_for_ever() {
+    let mut story = Story::new(Setup {
+        first_release: Nodes::only(3),
+        ..corosync_3(Setup::new(InfiniBand, 3))
+    });
+    story.start_all();
+    story.suffer(&[CableOut(story.port(C))], 5000);
+    story.until_whole(3000);
+    story.run(3000);
+    story.begin();
+    story.run(5000);
+    assert_eq!(story.calls(A, Call::Connect), []);
 }

@@ -4,6 +4,7 @@ use totemiba::ring::{Carrier, Reach};
 
 use super::prelude::*;
 use crate::fabric::{Fault, Filter, Flow};
+use crate::scale;
 
 /// Corosync 3's frames, which take several datagrams.
 fn large(setup: Setup) -> Setup {
@@ -348,4 +349,24 @@ fn a_node_that_the_fabric_has_forgotten_rejoins_although_copies_reach_it() {
         (story.status(B).counters.joins, story.route(A, B).carrier),
         (2, Some(Carrier::Multicast))
     );
+}
+
+#[test]
+fn the_one_node_that_can_relay_is_found_among_many_in_time() {
+    let mut story = Story::idle(scale::setup(16));
+    story.run(2000);
+    story.begin();
+    story.load(100);
+    for id in story.everyone().filter(|&id| id != B && id != 14) {
+        between(&story, id, B)
+            .into_iter()
+            .for_each(|fault| story.inject(fault));
+    }
+    story.run(4000);
+    assert_eq!(
+        story.peer(A, B).reach,
+        Reach::Relayed(story.setup.address(0, 15))
+    );
+    assert_ms(story.longest_gap(), ..2000);
+    story.assert_undisturbed();
 }

@@ -42,6 +42,14 @@ impl Pace {
     }
 }
 
+/// How one round is to be sent.
+pub(crate) struct Round {
+    /// Whether it tests sizes and multicast. A silent peer gets only a small ask.
+    pub is_test: bool,
+    pub is_hurried: bool,
+    pub last_sent_at: Time,
+}
+
 #[derive(Default)]
 pub(crate) struct Exchange {
     /// Our latest round, and the latest that the peer has heard.
@@ -57,7 +65,7 @@ pub(crate) struct Exchange {
     pub is_answering: bool,
     /// When the peer last answered a new round, or became known to take heartbeats.
     pub confirmed_at: Time,
-    pub sent_at: Time,
+    sent_at: Time,
     pub due: Time,
     hurried_rounds: u8,
     /// Whether the peer gets unicast copies until this hurry has tested our multicast.
@@ -68,7 +76,9 @@ pub(crate) struct Exchange {
     pub beacons: PathSet,
     /// The peer through which our asks get there, and how many in a row have not.
     pub relay: Option<PeerId>,
-    pub relay_misses: u8,
+    relay_misses: u8,
+    /// The relay through which the peer has asked since our last round, which is worth a try.
+    pub relay_heard: Option<PeerId>,
     /// Whether the last round also went through a relay.
     pub was_relayed: bool,
     /// The relay that was tried last.
@@ -104,8 +114,47 @@ impl Exchange {
         self.due = self.due.min(self.sent_at + pace.hurried);
     }
 
-    /// Call this for each round that is due. `is_sent` is whether it has any way to go.
-    pub fn next_round(&mut self, is_sent: bool, pace: Pace, now: Time) {
+    /// Call this for each round that is due. `is_sent` is whether it has any way to go, `relay` the
+    /// one that it also takes, and `relays` how many there are to try.
+    pub fn begin_round(
+        &mut self,
+        is_sent: bool,
+        relay: Option<PeerId>,
+        relays: usize,
+        pace: Pace,
+        now: Time,
+    ) -> Round {
+        let has_first_miss = self.direct_misses() == 1 || self.unanswered() == 1;
+        let is_searching = relay.is_some()
+            && self.is_silent()
+            && self.unanswered() as usize <= relays + usize::from(HURRIED_ROUNDS);
+        if self.is_answering && (has_first_miss && !self.is_hurried() || is_searching) {
+            self.hurry(pace);
+        }
+        let round = Round {
+            is_test: !self.is_silent(),
+            is_hurried: self.is_hurried(),
+            last_sent_at: self.sent_at,
+        };
+        (self.was_relayed, self.relay_heard) = (relay.is_some(), None);
+        self.relay_tried = relay.or(self.relay_tried);
+        self.relay_misses = self.relay_misses.saturating_add(1);
+        self.relay
+            .take_if(|_| relay.is_none() || self.relay_misses > MISSED_ROUNDS + 1);
+        // A round with no way to go is as good as lost to a peer whose reports are in force.
+        self.advance(is_sent || self.is_answering, pace, now);
+        round
+    }
+
+    /// `confirmed` has brought our ask to the peer, and `heard` has brought the peer's to us.
+    pub fn on_relays(&mut self, confirmed: Option<PeerId>, heard: Option<PeerId>) {
+        self.relay_heard = heard.or(self.relay_heard);
+        if confirmed.is_some() {
+            (self.relay, self.relay_misses) = (confirmed, 0);
+        }
+    }
+
+    fn advance(&mut self, is_sent: bool, pace: Pace, now: Time) {
         if is_sent {
             (self.round, self.sent_at) = (self.round.wrapping_add(1), now);
         }

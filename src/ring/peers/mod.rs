@@ -19,11 +19,11 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 pub(super) use self::candidate::{Candidate, Reachability};
-pub(super) use self::exchange::Pace;
+pub(super) use self::exchange::{Pace, Round};
 pub(super) use self::nodelist::Nodelist;
 pub(super) use self::peer::{Peer, Software};
 pub(super) use self::probes::ProbeRecord;
-pub(super) use self::route::{LADDER, MISSED_ROUNDS, Route};
+pub(super) use self::route::{LADDER, Route};
 use crate::fabric::{SourceAddress, Traffic};
 use crate::path::PeerId;
 use crate::time::Time;

@@ -40,6 +40,8 @@ pub(crate) struct Peer {
     pub is_listed: bool,
     pub is_member: bool,
     pub software: Software,
+    /// Whether the last software that was known there was totemiba.
+    ran_totemiba: bool,
     pub exchange: Exchange,
     /// The last sign that corosync runs there, and the last membership message among them.
     pub heard_at: Option<Time>,
@@ -63,6 +65,7 @@ impl Peer {
             is_listed: false,
             is_member: false,
             software: Software::Unknown,
+            ran_totemiba: false,
             exchange: Exchange::default(),
             heard_at: None,
             spoke_at: None,
@@ -87,6 +90,11 @@ impl Peer {
     /// Probes show that the peer runs totemiba, whatever a SIDR reply has said.
     pub fn runs_totemiba(&self) -> bool {
         matches!(self.software, Software::FirstRelease | Software::Current) || self.probes.is_some()
+    }
+
+    /// Whether a node has been heard here that is not known to have stopped, or to run totemiba.
+    pub fn may_run_upstream(&self) -> bool {
+        self.heard_at.is_some() && self.stopped_at.is_none() && !self.ran_totemiba
     }
 
     /// Whether the peer answers, and is willing to take data by unicast and to relay.
@@ -135,12 +143,34 @@ impl Peer {
         }
     }
 
+    /// Has the routes resolved again that the peer's answers no longer confirm.
+    pub fn doubt_routes(&mut self, is_hurried: bool) {
+        let exchange = &self.exchange;
+        let has_verdict = exchange.is_answering && !is_hurried;
+        let has_failed = |route: &Route| {
+            exchange.direct_misses() > 2 || has_verdict && route.sizes.unicast.is_none()
+        };
+        for route in &mut self.routes {
+            if self.software == Software::Current && route.has_handle && has_failed(route) {
+                route.search.renew();
+            }
+        }
+    }
+
+    /// Whether the misconfiguration check keeps the peer out.
+    pub fn is_kept_out(&self) -> bool {
+        self.candidate.as_ref().is_some_and(Candidate::is_refusing)
+    }
+
     pub fn set_software(&mut self, software: Software, now: Time) {
         self.stopped_at = None;
-        match std::mem::replace(&mut self.software, software) {
-            old if old == software => {}
-            Software::Current => self.end_exchange(),
-            _ => self.exchange.confirmed_at = now,
+        if software != Software::Unknown {
+            self.ran_totemiba = software != Software::Upstream;
+        }
+        match (std::mem::replace(&mut self.software, software), software) {
+            (old, new) if old == new => {}
+            (_, Software::Current) => self.exchange.confirmed_at = now,
+            _ => self.end_exchange(),
         }
     }
 

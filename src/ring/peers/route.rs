@@ -13,7 +13,7 @@ use crate::wire::heartbeat::Sizes;
 /// the smallest holds any heartbeat.
 pub(crate) const LADDER: [u16; 4] = [512, 1024, 2048, 4096];
 /// How many rounds in a row may be lost before that counts as a failure.
-pub(crate) const MISSED_ROUNDS: u8 = 3;
+pub(super) const MISSED_ROUNDS: u8 = 3;
 
 #[derive(Default)]
 pub(crate) struct Route {
@@ -75,8 +75,16 @@ impl Route {
 /// For each kind of traffic and each size, how many more of the peer's rounds may come without it.
 ///
 /// Only the peer's rounds count, never time. So a peer that is busy or dead loses no route.
-#[derive(Default)]
 pub(crate) struct Arrivals([[u8; LADDER.len()]; 2]);
+
+/// Multicast is taken to work until it has been tested, which beside older nodes it never is.
+impl Default for Arrivals {
+    fn default() -> Self {
+        let mut credits = [[0; LADDER.len()]; 2];
+        credits[Traffic::Multicast as usize].fill(MISSED_ROUNDS + 1);
+        Self(credits)
+    }
+}
 
 impl Arrivals {
     pub fn on_datagram(&mut self, traffic: Traffic, len: usize) {
@@ -111,7 +119,9 @@ mod tests {
         let mut arrivals = Arrivals::default();
         arrivals.on_datagram(Traffic::Unicast, 4096);
         let after_each_round = [0; 5].map(|_| {
-            arrivals.on_round(Traffic::Unicast);
+            Traffic::BOTH
+                .into_iter()
+                .for_each(|it| arrivals.on_round(it));
             arrivals.on_datagram(Traffic::Unicast, 1500);
             arrivals.sizes().unicast
         });
