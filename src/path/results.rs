@@ -129,7 +129,7 @@ impl<F: Fabric> Endpoint<F> {
         match (order, ah) {
             (Some(Order { peer, ip, address }), Ok(ah)) => {
                 let old = self.sends.destinations.get(To::Token(peer));
-                let moved = old.is_none_or(|old| old.address.remote != address.remote);
+                let moved = old.is_none_or(|old| !old.address.is_same_place(address));
                 let destination = Some(Destination { ah, address, ip });
                 self.sends
                     .redirect(jobs, |it| it.set(To::Token(peer), destination));

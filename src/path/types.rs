@@ -38,6 +38,23 @@ pub(crate) struct FabricAddress {
     pub data_qpn: Option<u32>,
 }
 
+impl FabricAddress {
+    /// Whether both name the same port and queue pairs. Two ways there can differ in the rest.
+    pub fn is_same_place(self, other: Self) -> bool {
+        let (ours, theirs) = (self.remote.route, other.remote.route);
+        let has_same_gid = !(ours.is_global && theirs.is_global) || ours.dgid == theirs.dgid;
+        let numbers = |it: Self| {
+            (
+                it.remote.route.dlid,
+                it.remote.qpn,
+                it.remote.qkey,
+                it.data_qpn,
+            )
+        };
+        has_same_gid && numbers(self) == numbers(other)
+    }
+}
+
 impl From<Remote> for FabricAddress {
     fn from(remote: Remote) -> Self {
         let data_qpn = None;

@@ -350,8 +350,8 @@ impl fmt::Display for Notice {
             ),
             Self::GroupUnsupported { group, error } => write!(
                 f,
-                "this port cannot have multicast group {group} ({error}), so data must go by \
-                 unicast. That needs a nodelist, and on plaintext 1.4 and 2.x iba_multicast: no"
+                "this port cannot have multicast group {group} ({error}); sending data by unicast \
+                 to the listed nodes. Set iba_multicast: no, which plaintext 1.4 and 2.x need"
             ),
             Self::Joined { group } => write!(f, "joined multicast group {group}"),
             Self::PinLost(cause) => write!(

@@ -38,13 +38,7 @@ pub(super) fn clear<W: Worker>(path: &mut Path<W>, index: usize, peer: &mut Peer
 
 /// Whether the route's handle leads to the same port and queue pairs as `address`.
 pub(super) fn leads_to(route: &Route, address: FabricAddress) -> bool {
-    route.fabric.filter(|_| route.has_handle).is_some_and(|it| {
-        let (ours, theirs) = (it.remote.route, address.remote.route);
-        let has_same_gid = !(ours.is_global && theirs.is_global) || ours.dgid == theirs.dgid;
-        (it.remote.qpn, it.data_qpn) == (address.remote.qpn, address.data_qpn)
-            && (ours.dlid, it.remote.qkey) == (theirs.dlid, address.remote.qkey)
-            && has_same_gid
-    })
+    route.has_handle && route.fabric.is_some_and(|it| it.is_same_place(address))
 }
 
 /// Takes the source of the peer's heartbeat as its address, if the route leads elsewhere.

@@ -92,7 +92,7 @@ impl<W: Worker> Routing<W> {
         }
         let (ports, last_detour) = (self.ports(), self.plan.detour);
         self.plan.update(peers, ports, mode, now);
-        let (target, mut has_new_way) = (peers.target.and_then(|id| peers.get(id)), false);
+        let (target, mut has_shrunk) = (peers.target.and_then(|id| peers.get(id)), false);
         for (index, it) in self.paths.iter_mut().enumerate() {
             let plan = &self.plan.paths[index];
             it.path.set_audience(Audience::Messages, &plan.copies);
@@ -102,16 +102,17 @@ impl<W: Worker> Routing<W> {
             let way = target.map(|it| (it.id, it.routes[index].unicast_limit(u16::MAX)));
             let last = std::mem::replace(&mut it.target.peer, way);
             // The last token may have been lost for its size.
-            has_new_way |= last
+            has_shrunk |= last
                 .zip(way)
                 .is_some_and(|(last, new)| new.1 < last.1 && usize::from(new.1) < self.token.len());
         }
         if let Some(failover) = &mut self.failover {
             failover.set_narrow_path(self.plan.narrow_path());
         }
-        has_new_way |= self.plan.detour.is_some() && self.plan.detour != last_detour;
-        if has_new_way && !self.token.is_empty() {
-            self.route_token(false, false);
+        match self.token.is_empty() {
+            false if has_shrunk => _ = self.route_token(false, false),
+            false if self.plan.detour != last_detour => _ = self.take_detour(None),
+            _ => {}
         }
     }
 
@@ -211,17 +212,21 @@ impl<W: Worker> Routing<W> {
                 it.target.forget_token();
             }
         }
-        match (self.plan.detour, route.and_then(|it| it.tunnel)) {
-            (Some(Detour::Relay(relay)), _) => {
+        self.take_detour(route.and_then(|it| it.tunnel)) | taken
+    }
+
+    /// Sends the token by the plan's detour, or else in a tunnel to `tunnel`.
+    fn take_detour(&mut self, tunnel: Option<NodeKey>) -> bool {
+        match self.plan.detour {
+            Some(Detour::Relay(relay)) => {
                 let token = std::mem::take(&mut self.token);
-                taken |= self.send_through(relay, true, &token);
+                let taken = self.send_through(relay, true, &token);
                 self.token = token;
+                taken
             }
-            (Some(Detour::Tunnel(target)), _) => taken |= self.tunnel_token(target.into()),
-            (None, Some(target)) => taken |= self.tunnel_token(target),
-            (None, None) => {}
+            Some(Detour::Tunnel(target)) => self.tunnel_token(target.into()),
+            None => tunnel.is_some_and(|target| self.tunnel_token(target)),
         }
-        taken
     }
 
     fn tunnel_token(&mut self, target: NodeKey) -> bool {

@@ -384,6 +384,12 @@ impl World {
             is_global: !infiniband || self.traits(to).always_grh,
             port: self.ports[from].number,
             traffic_class: self.default_traffic_class,
+            // RoCE derives the label from the ports of each id.
+            flow_label: if infiniband {
+                0
+            } else {
+                self.now.subsec_micros()
+            },
             ..Route::default()
         }
     }

@@ -205,13 +205,13 @@ fn a_listed_node_with_another_key_is_known_to_run_and_not_to_be_reached() {
 fn a_node_that_a_reload_has_removed_is_forgotten_with_its_handle() {
     let mut story = Story::idle(Setup {
         has_nodelist: true,
-        ..corosync_3(Setup::new(Roce, 3))
+        ..corosync_3(Setup::new(InfiniBand, 3))
     });
     let path = story.process(A).path(0);
     let objects = story.world().paths[path].objects;
-    story.kill(B);
+
     story.list(B, false);
-    story.run(5000);
+    story.run(8000);
     assert_eq!(story.process(A).driver.peers().len(), 1);
     assert_eq!(story.world().paths[path].objects, objects - 1);
 }

@@ -113,7 +113,7 @@ fn only_a_repeat_that_is_not_prompt_casts_doubt_on_the_target() {
 
 #[test]
 fn a_token_that_was_not_in_doubt_is_not_sent_again_to_the_same_place() {
-    let mut story = resolved(Setup::new(InfiniBand, 2));
+    let mut story = resolved(Setup::new(Roce, 2));
     story.cause(FalseAlarm(story.port(A), PortChange::Active));
     story.run(50);
     assert_eq!(
