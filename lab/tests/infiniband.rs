@@ -1,10 +1,14 @@
 //! Rings on InfiniBand: LIDs, P_Keys and groups come from OpenSM, through the kernel's own stack.
 
 use anyhow::Result;
-use totemiba_lab::{Cluster, Config, Lab, Load, Node, OpenSm, Transport};
+use totemiba_lab::{Adapter, Cluster, Config, Lab, Load, Node, OpenSm, Speed, Transport};
+
+use crate::ctl::tool;
+use crate::peer_status::expect_routes;
 
 const ALL: &[u8] = &[1, 2, 3];
 const PAIR: &[u8] = &[1, 2];
+const JOINED: &str = "joined multicast group";
 
 fn iba() -> Config {
     Config::new(Transport::Iba)
@@ -79,10 +83,44 @@ fn a_ring_keeps_to_its_partition_and_takes_in_a_port_that_is_added_to_it() -> Re
     expect_a_working_ring(&cluster, PAIR)?;
     expect_group(&lab, "ff12:4001:8077::f4d:1")?;
     cluster.node(3).expect_log("10.77.0.3")?;
-    assert_eq!(cluster.node(3).times_logged("joined multicast group")?, 0);
+    assert_eq!(cluster.node(3).times_logged(JOINED)?, 0);
 
     subnet.replace_master(1, 1, partition_of(ALL))?;
     expect_a_working_ring(&cluster, ALL)
+}
+
+#[test]
+fn ports_that_are_too_slow_or_too_small_for_the_group_are_members_by_unicast() -> Result<()> {
+    const FOUR: &[u8] = &[1, 2, 3, 4];
+    let slow = Adapter {
+        speed: Speed::Ddr,
+        ..Adapter::default()
+    };
+    let small = Adapter {
+        mtu: Some(2048),
+        ..Adapter::default()
+    };
+    let lab = Lab::named("refused-ports").infiniband().guests(4);
+    let lab = tool::boot(lab.adapter(3, slow).adapter(4, small))?;
+    let transport = Transport::from_env()?;
+    let cluster = Cluster::new(&lab, Config::new(transport))?;
+    // The first to join fix the group's rate and MTU.
+    cluster.ask(PAIR, Node::start)?;
+    cluster.expect_ring(PAIR)?;
+    if transport == Transport::Iba {
+        cluster.ask(PAIR, |node| node.expect_log(JOINED))?;
+    }
+
+    cluster.ask(&[3, 4], Node::start)?;
+
+    expect_a_working_ring(&cluster, FOUR)?;
+    let carriers = [(2, "multicast"), (3, "unicast"), (4, "unicast")];
+    expect_routes(&cluster, 1, "carrier", &carriers)?;
+    expect_routes(&cluster, 3, "carrier", &[(1, "unicast"), (4, "unicast")])?;
+    expect_routes(&cluster, 1, "datagram_limit", &[(3, 4096), (4, 2048)])?;
+    let joins = cluster.ask(&[3, 4], |node| node.times_logged(JOINED))?;
+    assert_eq!(joins, [0, 0]);
+    Ok(())
 }
 
 #[test]

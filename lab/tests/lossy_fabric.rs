@@ -1,51 +1,56 @@
 //! The fabric drops frames, and no event says so.
 
-use std::time::Duration;
-
 use anyhow::Result;
-use totemiba_lab::{Cluster, Config, Counter, Fault, Lab, Load, Transport, figure};
+use totemiba_lab::{Cluster, Config, Counter, Fault, Lab, Load, Transport};
 
-const ALL: &[u8] = &[1, 2, 3];
+use crate::trials::{ALL, Trials};
 
-/// Returns how often node 3 has blamed the switches for its missing multicast.
-fn others_go_on_without_node_3(lab: &Lab, fault: Fault, figure_name: &str) -> Result<usize> {
-    let cluster = Cluster::form(lab, Config::new(Transport::from_env()?))?;
-    cluster.start_steady_load(ALL)?;
-
-    let cost = cluster.cost(&[1, 2], || {
-        lab.inject(fault)?;
-        cluster.expect_ring(&[1, 2]).map(drop)
-    })?;
-    figure::time(figure_name, cost.longest_gap)?;
-    lab.expect_drops(0)?;
-    // Node 3 can still send, and must not draw the others into more membership rounds.
-    cost.counts.expect_each(Counter::Memberships, 1..=1)?;
-    cost.counts.expect_each(Counter::LostCommitTokens, 0..=0)?;
-    let pair = cluster.expect_ring(&[1, 2])?;
-    lab.endure(Duration::from_secs(10));
-    cluster.expect_unchanged(&pair)?;
-
-    lab.heal()?;
-    cluster.expect_ring(ALL)?;
-    cluster.expect_delivery(ALL, ALL, 10)?;
-    cluster.node(3).times_logged("Check IGMP snooping")
-}
+const BLAME: &str = "Check IGMP snooping";
 
 #[test]
-fn a_node_that_hears_nothing_does_not_stall_the_others() -> Result<()> {
-    let lab = Lab::named("deaf-node").guests(3).boot()?;
-    let fault = Fault::on_fabric(0).to(3);
-    let name = "One node hears nothing: the others' longest gap";
-    assert_eq!(others_go_on_without_node_3(&lab, fault, name)?, 0);
+fn a_deaf_or_mute_node_is_left_behind() -> Result<()> {
+    let lab = Lab::named("deaf-or-mute-node").guests(3).boot()?;
+    let cluster = Cluster::form(&lab, Config::new(Transport::from_env()?))?;
+    let mut trials = Trials::under(Load::steady(), &lab, &cluster)?;
+    let fabric = Fault::on_fabric(0);
+
+    trials.leave_node_3_behind("One node hears nothing", fabric.to(3), None)?;
+    trials.leave_node_3_behind("Nobody hears one node", fabric.from(3), None)?;
+
+    trials.finish()?;
+    assert_eq!(cluster.node(3).times_logged(BLAME)?, 0);
     Ok(())
 }
 
 #[test]
-fn a_node_that_hears_no_multicast_says_so_and_stands_aside() -> Result<()> {
+fn a_deaf_or_mute_node_is_left_behind_without_multicast() -> Result<()> {
+    let lab = Lab::named("deaf-or-mute-node-unicast").guests(3).boot()?;
+    let fabric = Fault::on_fabric(0);
+    lab.inject(fabric.multicast_only())?;
+    let cluster = Cluster::form(&lab, Config::new(Transport::from_env()?))?;
+    let mut trials = Trials::under(Load::steady(), &lab, &cluster)?;
+
+    for (name, fault) in [
+        ("Without multicast, one node hears nothing", fabric.to(3)),
+        ("Without multicast, nobody hears one node", fabric.from(3)),
+    ] {
+        trials.leave_node_3_behind(name, fault, Some(fabric.multicast_only()))?;
+    }
+    trials.finish()
+}
+
+#[test]
+fn a_node_that_is_held_to_multicast_and_hears_none_says_so_and_stands_aside() -> Result<()> {
     let lab = Lab::named("multicast-deaf-node").guests(3).boot()?;
-    let fault = Fault::on_fabric(0).to(3).multicast_only();
-    let name = "One node hears no multicast: the others' longest gap";
-    assert_eq!(others_go_on_without_node_3(&lab, fault, name)?, 1);
+    let config = Config::new(Transport::Iba).set("totem.iba_multicast", "yes");
+    let cluster = Cluster::form(&lab, config)?;
+    let mut trials = Trials::under(Load::steady(), &lab, &cluster)?;
+
+    let name = "One node hears no multicast, with iba_multicast: yes";
+    trials.leave_node_3_behind(name, Fault::on_fabric(0).to(3).multicast_only(), None)?;
+
+    trials.finish()?;
+    assert_eq!(cluster.node(3).times_logged(BLAME)?, 1);
     Ok(())
 }
 

@@ -9,7 +9,8 @@ use totemiba_lab::{
     figure,
 };
 
-const ALL: &[u8] = &[1, 2, 3];
+use crate::trials::{ALL, NEW_RING, TOKEN_TIMEOUT, Trials};
+
 const PAIR: &[u8] = &[1, 2];
 const MANAGER: u8 = 4;
 const SHORT: Duration = Duration::from_secs(2);
@@ -37,6 +38,11 @@ fn boot_with_manager_apart(name: &str) -> Result<Lab> {
 
 fn config() -> Result<Config> {
     Ok(Config::new(Transport::from_env()?))
+}
+
+/// With this setting, a ring without multicast stalls and waits for it.
+fn held_to_multicast() -> Config {
+    Config::new(Transport::Iba).set("totem.iba_multicast", "yes")
 }
 
 fn loaded_ring(lab: &Lab, config: Config) -> Result<(Cluster<'_>, Ring)> {
@@ -237,15 +243,15 @@ fn lost_joins_go_unnoticed_while_the_switch_forwards() -> Result<()> {
 }
 
 #[test]
-fn a_blackout_of_all_nodes_under_load_changes_no_membership() -> Result<()> {
+fn a_ring_that_is_held_to_multicast_waits_out_a_blackout_under_load() -> Result<()> {
     let lab = boot_with_manager_apart("blackout")?;
-    let (cluster, ring) = loaded_ring(&lab, config()?)?;
+    let (cluster, ring) = loaded_ring(&lab, held_to_multicast())?;
     let mut usage = Vec::new();
 
     for length in [SHORT, LONG] {
         let before = cluster.node(2).membership_changes()?;
         black_out_under_load(&lab, &cluster, ALL, length)?;
-        let name = |figure| format!("Blackout of {length:?}: {figure}");
+        let name = |figure| format!("Blackout of {length:?}, with iba_multicast: yes: {figure}");
         let delay = cluster.longest_gap(ALL, || lab.heal())?;
         figure::time(&name("longest gap once joins work"), delay)?;
         let changes = cluster.node(2).membership_changes()? - before;
@@ -256,21 +262,20 @@ fn a_blackout_of_all_nodes_under_load_changes_no_membership() -> Result<()> {
     // Totem keeps what is in flight in either outage. A leak would grow with its length.
     let (before, after) = (usage[0], usage[1]);
     figure::record(
-        "Blackout of 16s: memory growth",
+        "Blackout of 16s, with iba_multicast: yes: memory growth",
         after.growth_kib_since(&before),
         "KiB",
     )?;
     expect_no_harm(&cluster, ALL, &ring)?;
-    if Transport::from_env()? == Transport::Iba {
-        assert!(cluster.node(2).times_logged(NO_MULTICAST)? > 0);
-    }
+    assert!(cluster.node(2).times_logged(NO_MULTICAST)? > 0);
     after.expect_flat_since(&before)
 }
 
 #[test]
-fn a_blackout_changes_no_membership_when_idle_with_one_sender_or_with_two_nodes() -> Result<()> {
+fn a_ring_that_is_held_to_multicast_waits_out_a_blackout_idle_with_one_sender_or_as_a_pair()
+-> Result<()> {
     let lab = boot_with_manager_apart("blackout-quiet")?;
-    let (cluster, ring) = loaded_ring(&lab, Config::new(Transport::Iba))?;
+    let (cluster, ring) = loaded_ring(&lab, held_to_multicast())?;
     let blackout = |members| {
         black_out_under_load(&lab, &cluster, members, LONG)?;
         lab.heal()
@@ -300,38 +305,65 @@ fn a_blackout_changes_no_membership_when_idle_with_one_sender_or_with_two_nodes(
 }
 
 #[test]
-fn two_nodes_go_on_without_a_third_that_cannot_rejoin() -> Result<()> {
-    let lab = three_guests("blackout-of-one").boot()?;
+fn delivery_goes_on_when_one_node_or_all_cannot_rejoin() -> Result<()> {
+    let lab = boot_with_manager_apart("cannot-rejoin")?;
     let (cluster, _) = loaded_ring(&lab, config()?)?;
+    let mut trials = Trials::under(Load::steady(), &lab, &cluster)?;
     let before = cluster.node(3).usage()?;
 
-    let start = Instant::now();
-    let cost = cluster.cost(PAIR, || {
-        // OpenSM makes the group anew, of the two whose joins reach it.
-        lab.inject(Fault::on_fabric(0).from(3).administration_only())?;
-        lab.subnet(0).restart_master(1)?;
-        cluster.expect_ring(PAIR).map(drop)
-    })?;
-    figure::time(
-        "Blackout of one node of three: the others' longest gap",
-        cost.longest_gap,
+    trials.ride_out(
+        "One node's joins are lost",
+        TOKEN_TIMEOUT,
+        || {
+            // OpenSM makes the group anew, of the two whose joins reach it.
+            lab.inject(Fault::on_fabric(0).from(3).administration_only())?;
+            lab.subnet(0).restart_master(MANAGER)
+        },
+        || Ok(()),
     )?;
-    lab.expect_drops(0)?;
-    cost.counts.expect_each(Counter::Memberships, 1..=1)?;
-    let pair = cluster.expect_ring(PAIR)?;
-    lab.endure(LONG.saturating_sub(start.elapsed()));
-    cluster.expect_unchanged(&pair)?;
+    lab.subnet(0).expect_ipoib(ALL)?;
+    trials.ride_out(
+        "Blackout",
+        TOKEN_TIMEOUT,
+        || black_out(&lab, Duration::ZERO),
+        || Ok(()),
+    )?;
 
+    trials.finish()?;
+    cluster.node(3).usage()?.expect_flat_since(&before)
+}
+
+#[test]
+fn the_survivors_form_a_ring_when_the_node_with_the_only_manager_dies() -> Result<()> {
+    const SURVIVORS: &[u8] = &[2, 3];
+    let lab = three_guests("manager-dies").boot()?;
+    let cluster = Cluster::new(&lab, config()?)?;
+    // In this order, node 3 has passed tokens only to node 1, and will have to pass them to node 2.
+    for number in 1..=3 {
+        cluster.node(number).start()?;
+        cluster.expect_ring(&ALL[..number.into()])?;
+    }
+    cluster.start_steady_load(ALL)?;
+    let rings = cluster.node(2).rings()?;
+    assert!(rings.iter().all(|ring| ring.members != [2, 3]), "{rings:?}");
+
+    let cost = cluster.cost(SURVIVORS, || {
+        lab.guest(1).halt()?;
+        lab.guest(1).port(0).pull_cable()?;
+        cluster.expect_ring(SURVIVORS).map(drop)
+    })?;
+    let gap = cost.longest_gap;
+    figure::time("The only manager's node dies: the others' longest gap", gap)?;
+    assert!(gap < NEW_RING, "nothing was delivered for {gap:?}");
+    cost.counts.expect_each(Counter::Memberships, 1..=1)?;
+
+    // Their routes outlast a time in which they do not work.
+    lab.isolate(3, 0)?;
+    cluster.expect_ring(&[2])?;
+    cluster.expect_ring(&[3])?;
     lab.heal()?;
-    cluster.expect_ring(ALL)?;
-    cluster.expect_delivery(ALL, ALL, 10)?;
-    let after = cluster.node(3).usage()?;
-    figure::record(
-        "Blackout of one node: its memory growth",
-        after.growth_kib_since(&before),
-        "KiB",
-    )?;
-    after.expect_flat_since(&before)
+    let ring = cluster.expect_ring(SURVIVORS)?;
+    expect_no_harm(&cluster, SURVIVORS, &ring)
 }
 
 fn restart_forty_times(name: &str, config: Config) -> Result<()> {

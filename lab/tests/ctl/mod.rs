@@ -6,4 +6,4 @@ mod infiniband;
 mod no_datagrams;
 mod ping;
 mod status;
-mod tool;
+pub mod tool;

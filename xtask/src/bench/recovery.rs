@@ -10,21 +10,33 @@ use super::{Hosts, Results};
 use crate::scenarios;
 
 /// Parts of scenarios' names. These measure any transport.
-const EITHER_LAYER: &[&str] = &["hears_nothing", "gives_up_quorum", "another_mcastport"];
+const EITHER_LAYER: &[&str] = &[
+    "deaf_or_mute",
+    "its_multicast_or_its_unicast",
+    "third_node_relays",
+    "drops_large_frames",
+    "gives_up_quorum",
+    "another_mcastport",
+];
 const SUBNET_MANAGER: &[&str] = &[
     "forty_restarts_change",
     "absent_manager",
     "swap_lids",
     "lost_joins",
-    "blackout_of_all",
+    "only_manager_dies",
     "cannot_rejoin",
 ];
 const RELOAD: &[&str] = &["reload_unlists"];
 
 /// These ask for our own settings or log messages before they measure anything.
-const OURS_ON_INFINIBAND: &[&str] = &["without_the_pin", "hears_no_multicast", "blocks_for_5_s"];
+const OURS_ON_INFINIBAND: &[&str] = &[
+    "without_the_pin",
+    "stands_aside",
+    "blackout_under_load",
+    "blocks_for_5_s",
+];
 const OURS_ON_ROCE: &[&str] = &[
-    "hears_no_multicast",
+    "stands_aside",
     "piece_that_it_lacks",
     "splits_and_merges",
     "device_is_deleted",
