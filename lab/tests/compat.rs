@@ -172,6 +172,24 @@ fn secauth_alone_warns_and_our_setting_protects() -> Result<()> {
     expect_a_working_ring(&cluster, BOTH)
 }
 
+/// Plaintext nodes cannot tell a peer of ours from upstream's, so the setting must say so.
+#[test]
+fn a_plaintext_ring_needs_no_multicast_once_told_so() -> Result<()> {
+    let (ours, all) = (ours()?, &[1, 2, 3]);
+    let lab = boot("unicast", &ours, 3, 1)?;
+    lab.inject(Fault::on_fabric(0).multicast_only())?;
+    let cluster = Cluster::of(&lab, &ours);
+    cluster.ask(all, |node| node.set_ours("iba_multicast", "no"))?;
+
+    cluster.start_all()?;
+    expect_a_working_ring(&cluster, all)?;
+
+    cluster.node(3).stop()?;
+    expect_a_working_ring(&cluster, BOTH)?;
+    cluster.node(3).start()?;
+    expect_a_working_ring(&cluster, all)
+}
+
 /// Node 2 loses all of one fabric's traffic, and the ring does not notice.
 fn expect_to_outlive(lab: &Lab, cluster: &Cluster, fault: Fault, sign: &str) -> Result<()> {
     cluster.start_steady_load(BOTH)?;
