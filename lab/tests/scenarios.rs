@@ -19,5 +19,8 @@ mod peers;
 mod preload_itself;
 mod protection;
 mod ring;
+mod routed;
 mod subnet_manager;
+mod traffic_class;
 mod trials;
+mod upgrade;
