@@ -5,6 +5,8 @@ use std::fs;
 use std::net::Ipv4Addr;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU8, Ordering};
+use std::thread;
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
@@ -115,6 +117,8 @@ impl Plan<'_> {
             node.say(&format!("connect {peer_qpn}"))?;
             node.hear()?;
         }
+        // Nodes that have just met test their route with a burst of heartbeats.
+        thread::sleep(Duration::from_secs(2));
         Ok(TableRing { nodes })
     }
 

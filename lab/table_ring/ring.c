@@ -29,7 +29,7 @@ void *context;
 
 static const struct layout *layout;
 static uint8_t token[70], frame[FRAME_BYTES];
-static uint32_t rotations, rotations_left, frames_received;
+static uint32_t rotations, rotations_left, frames_received, last_rotation;
 
 static uint32_t get(const uint8_t *message, unsigned int offset)
 {
@@ -79,6 +79,10 @@ void on_message(const void *bytes, unsigned int length)
 		}
 		return;
 	}
+	/* A transport may repeat a token, and Totem drops the copy. */
+	if (get(message, layout->rotation) <= last_rotation)
+		return;
+	last_rotation = get(message, layout->rotation);
 	totemiba_recv_flush(context);
 	if (options.node_id != 1 || --rotations_left > 0)
 		visit(get(message, layout->backlog));

@@ -30,13 +30,13 @@ fn a_visit_is_one_post_and_allocates_and_drops_nothing_even_at_ten_times_the_win
 
         let run = ring.count(frames, ROTATIONS)?;
 
-        assert_eq!(
-            (run.posts, run.allocations, run.registrations),
-            (ROTATIONS, 0, 0)
-        );
+        println!("corosync {major}, {factor} times the window: {run:?}");
+        // Each second, a node posts a heartbeat and the reply to its peer's.
+        let heartbeats = 2 * run.seconds.ceil() as u32;
+        assert!((ROTATIONS..=ROTATIONS + heartbeats).contains(&run.posts));
+        assert_eq!((run.allocations, run.registrations), (0, 0));
         assert_eq!(run.frames_received, ROTATIONS * frames);
         assert_eq!(run.pinned_kib, warm_up.pinned_kib);
-        println!("corosync {major}, {factor} times the window: {run:?}");
         assert!(
             (ROTATIONS..=system_calls).contains(&run.system_calls),
             "{run:?}"
