@@ -5,9 +5,10 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 use totemiba_lab::capture::{self, Datagram};
-use totemiba_lab::{Cluster, Config, Fault, Lab, Load, Node, Transport};
+use totemiba_lab::{Cluster, Config, Fault, Lab, LinkLayer, Load, Node, Transport};
 
 const ALL: &[u8] = &[1, 2, 3];
+const DEFAULT_DSCP: u8 = 26;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Sort {
@@ -68,10 +69,11 @@ fn dscp(datagram: &Datagram) -> Option<u8> {
     datagram.traffic_class.map(|class| class >> 2)
 }
 
-#[test]
-fn on_roce_every_datagram_has_the_dscp_of_the_setting_or_else_of_rdma_cm() -> Result<()> {
-    const DEFAULT_DSCP: u8 = 26;
-    let lab = Lab::named("traffic-class").guests(3).boot()?;
+fn roce_with_a_default_class(name: &str) -> Result<Lab> {
+    let lab = Lab::named(name)
+        .link_layer(LinkLayer::Roce)
+        .guests(3)
+        .boot()?;
     for guest in lab.guests() {
         // The value stays with the device. The directory would outlive the lab, and pin rdma_cm.
         guest.run(&format!(
@@ -80,12 +82,17 @@ fn on_roce_every_datagram_has_the_dscp_of_the_setting_or_else_of_rdma_cm() -> Re
             DEFAULT_DSCP << 2
         ))?;
     }
+    Ok(lab)
+}
+
+#[test]
+fn on_roce_every_datagram_has_the_dscp_of_the_setting() -> Result<()> {
+    let lab = roce_with_a_default_class("dscp")?;
     let capture = tap_node_1(&lab)?;
     let unset = Config::new(Transport::Iba);
     let hosts = unset.clone().set("totem.ip_dscp", 34);
 
     for (config, wanted) in [
-        (unset.clone(), DEFAULT_DSCP),
         (hosts.clone(), 34),
         (hosts.set("totem.iba_dscp", 46), 46),
         (unset.set("totem.iba_dscp", 0), 0),
