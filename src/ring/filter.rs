@@ -112,10 +112,7 @@ impl<W: Worker> Ring<W> {
 
     /// Queues the messages that screening has held, and that the host may now have.
     pub fn release_screened(&mut self) {
-        while let Some((time, from)) = self.peers.next_release(self.now)
-            && time <= self.now
-            && let Some(held) = self.peers.candidate(from).and_then(|it| it.held.take())
-        {
+        while let Some((from, held)) = self.peers.take_released(self.now) {
             let (path, kind) = (Some(0), self.config.dialect.kind(&held));
             if let Some(message) = self.routing.paths[0].copy(&held) {
                 self.inbox.multicasts.push_back(Delivery {

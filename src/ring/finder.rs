@@ -226,6 +226,9 @@ impl Finder {
         };
         peer.set_software(software, now);
         peer.heard_at = Some(now);
+        if self.index == 0 {
+            peer.end_screening();
+        }
         let (met_upstream, route) = (!peer.runs_totemiba(), &mut peer.routes[self.index]);
         let address = FabricAddress {
             remote: answer.remote,
@@ -250,6 +253,7 @@ impl Finder {
         } else {
             addresses::set(path, self.index, peer, address, is_target);
         }
+        peers.expect_release(Some(now));
         if is_target && self.index == 0 {
             peers.met_upstream = met_upstream;
         }

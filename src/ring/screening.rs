@@ -46,6 +46,8 @@ pub(super) struct Screening {
     all_peers_are_ours: bool,
     /// The candidate that is being resolved.
     asked: Option<IpAddr>,
+    /// False while no candidate needs a request, which spares each turn a look at them all.
+    has_requests: bool,
     /// Until this time, a commit token of ours may be on its way to an upstream node.
     committing_until: Time,
 }
@@ -61,7 +63,7 @@ impl Screening {
 
     /// Returns whether the host may have the message now. If not, the sender's candidate holds it.
     pub fn admit(
-        &self,
+        &mut self,
         peers: &mut Peers,
         arrival: &Arrival<'_>,
         drops: &mut Drops,
@@ -86,6 +88,7 @@ impl Screening {
             is_suspect |= now >= first + allowance;
         }
         candidate.needs_request |= is_suspect && now >= candidate.not_before;
+        self.has_requests |= candidate.needs_request;
         if candidate.is_admitted(now) {
             return true;
         }
@@ -93,6 +96,8 @@ impl Screening {
         let lost = usize::from(copy.is_none()) + usize::from(candidate.held.is_some());
         drops.add(DropCause::Foreign, lost);
         candidate.held = copy;
+        let release_time = candidate.release_time();
+        peers.expect_release(release_time);
         false
     }
 
@@ -148,8 +153,10 @@ impl Screening {
 
     /// When the next request, or the next step of one, is due.
     pub fn deadline<W: Worker>(&self, path: &Path<W>, peers: &Peers) -> Option<Time> {
-        let start = next_request(peers).map(|(time, _)| time);
-        path.resolution(Purpose::Check).deadline(start, true)
+        match path.resolution(Purpose::Check) {
+            Resolution::Idle if self.has_requests => next_request(peers).map(|(time, _)| time),
+            resolution => resolution.deadline(None, true),
+        }
     }
 
     /// When the last node that is kept out will be asked again, or let in unasked.
@@ -160,8 +167,10 @@ impl Screening {
     }
 
     pub fn tick<W: Worker>(&mut self, path: &mut Path<W>, peers: &mut Peers) {
-        let now = path.now();
-        if !is_due(self.deadline(path, peers), now) {
+        let (now, deadline) = (path.now(), self.deadline(path, peers));
+        self.has_requests &=
+            deadline.is_some() || path.resolution(Purpose::Check) != Resolution::Idle;
+        if !is_due(deadline, now) {
             return;
         }
         if path.resolution(Purpose::Check) == Resolution::Idle {
@@ -232,6 +241,7 @@ impl Screening {
             (Err(_), _) => (Reachability::Unknown, self.token_timeout),
         };
         (candidate.state, candidate.not_before) = (state, now + backoff);
+        peers.expect_release(Some(now));
     }
 
     /// The candidate that is being resolved.

@@ -187,7 +187,7 @@ impl<W: Worker> Ring<W> {
             self.next_review(),
             self.routing.deadline(),
             self.screening.deadline(path_0, peers),
-            self.peers.next_release(self.now).map(|(time, _)| time),
+            self.peers.release_deadline(),
             self.watchdog.deadline(token.is_some()),
             self.moderation.deadline(self.now),
         ])

@@ -26,7 +26,7 @@ pub(super) use self::probes::ProbeRecord;
 pub(super) use self::route::{LADDER, Route};
 use crate::fabric::{SourceAddress, Traffic};
 use crate::path::PeerId;
-use crate::time::Time;
+use crate::time::{Time, earliest};
 use crate::wire::path_set::PATHS;
 use crate::wire::probe::{NodeKey, Probe, Reception};
 use crate::wire::totem::NODES_MAX;
@@ -57,6 +57,8 @@ pub(super) struct Peers {
     tracked_count: usize,
     probing_count: usize,
     candidates: Vec<PeerId>,
+    /// No held message is due before this time. `None` if no message is held.
+    release_not_before: Option<Time>,
     /// This node's own address on path 0, once the host has been started.
     pub us: Option<IpAddr>,
     /// Whether the configuration rules out peers that run upstream's transport.
@@ -314,12 +316,26 @@ impl Peers {
         }
     }
 
-    /// When the next message that screening holds may go to the host, and whose it is.
+    /// Call this when a candidate may have a message for the host at `time`.
+    pub fn expect_release(&mut self, time: Option<Time>) {
+        self.release_not_before = earliest([self.release_not_before, time]);
+    }
+
+    pub fn release_deadline(&self) -> Option<Time> {
+        self.release_not_before
+    }
+
+    /// Takes a message that screening has held and that the host may now have, with its sender.
     #[inline]
-    pub fn next_release(&self, now: Time) -> Option<(Time, IpAddr)> {
+    pub fn take_released(&mut self, now: Time) -> Option<(IpAddr, Vec<u8>)> {
+        self.release_not_before.filter(|&time| now >= time)?;
         let holding = self.candidates().filter(|it| it.held.is_some());
-        let releases = holding.filter_map(|it| Some((it.release_time()?.max(now), it.address)));
-        releases.min()
+        let next = holding
+            .filter_map(|it| Some((it.release_time()?.max(now), it.address)))
+            .min();
+        self.release_not_before = next.map(|(time, _)| time);
+        let (_, from) = next.filter(|&(time, _)| now >= time)?;
+        Some((from, self.candidate(from)?.held.take()?))
     }
 }
 

@@ -3,7 +3,7 @@
 use std::net::{IpAddr, Ipv4Addr};
 use std::time::Duration;
 
-use super::candidate::Candidate;
+use super::candidate::{Candidate, Reachability};
 use super::exchange::{Exchange, Pace};
 use super::probes::ProbeRecord;
 use super::route::Route;
@@ -154,6 +154,14 @@ impl Peer {
             if self.software == Software::Current && route.has_handle && has_failed(route) {
                 route.search.renew();
             }
+        }
+    }
+
+    /// Any answer on path 0 shows that the peer has our `mcastport`, so the check need not ask.
+    pub fn end_screening(&mut self) {
+        let awaited = self.candidate.as_mut();
+        if let Some(it) = awaited.filter(|it| matches!(it.state, Reachability::Awaited(_))) {
+            (it.state, it.needs_request) = (Reachability::Answered, false);
         }
     }
 
