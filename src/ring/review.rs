@@ -191,8 +191,19 @@ fn note_state(peer: &mut Peer, state: PeerState, pace: Pace, now: Time) -> Optio
     let is_absent = matches!(state, PeerState::Stopped | PeerState::Unreachable)
         && !(peer.is_listed && peer.is_running(pace, now) == Some(true));
     let news = Some(state).filter(|_| peer.logged.is_some() || !is_absent);
-    let has_lasted = std::mem::replace(&mut peer.reviewed, news) == Some(state);
-    if !has_lasted || news.is_none() || peer.logged == news {
+    let reviews = peer
+        .reviewed
+        .filter(|it| Some(it.0) == news)
+        .map_or(0, |it| it.1)
+        .saturating_add(1);
+    peer.reviewed = news.map(|state| (state, reviews));
+    // A node that is starting is heard well before it is reached.
+    let needed = if peer.logged.is_none() && state == PeerState::Unreachable {
+        4
+    } else {
+        2
+    };
+    if reviews < needed || peer.logged == news {
         return None;
     }
     let is_expected = peer.logged.replace(state).is_none() && state == PeerState::Sound;

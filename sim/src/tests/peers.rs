@@ -356,3 +356,14 @@ fn an_older_node_that_was_looked_for_through_a_relay_is_not_asked_for_ever() {
     story.run(5000);
     assert_eq!(story.calls(A, Call::Connect), []);
 }
+
+#[test]
+fn a_node_that_is_slow_to_start_is_not_logged_as_unreachable() {
+    let mut story = Story::new(corosync_3(Setup::new(InfiniBand, 2)));
+    story.start(A);
+    story.run(900);
+    story.start(B);
+    story.suffer(&[SendsStalled(story.port(B))], 2300);
+    story.run(6000);
+    assert!(story.is_whole() && story.logged(A, "10.0.0.2 cannot be reached") == 0);
+}

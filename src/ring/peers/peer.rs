@@ -48,9 +48,9 @@ pub(crate) struct Peer {
     pub spoke_at: Option<Time>,
     /// Since when the peer has said that it is leaving, or its kernel has refused our requests.
     pub stopped_at: Option<Time>,
-    /// The state that the log last gave, and the state at the last review.
+    /// The state that the log last gave, and the one that this many reviews in a row have found.
     pub logged: Option<PeerState>,
-    pub reviewed: Option<PeerState>,
+    pub reviewed: Option<(PeerState, u8)>,
 }
 
 impl Peer {
