@@ -3,6 +3,7 @@ use serde_json::{Value, json};
 use totemiba_lab::{Cluster, Config, Lab, Load, Node, OpenSm, Transport};
 
 use super::ping::{ping, summary};
+use super::status::{expect_peers, statistic};
 use super::tool::{self, items, says};
 
 const BOTH: &[u8] = &[1, 2];
@@ -48,5 +49,33 @@ fn check_ping_and_status_work_on_infiniband() -> Result<()> {
         json!([0, "softib0", "infiniband", 4096])
     );
     assert!(path["rejoins"].as_u64() > Some(0), "{path}");
-    cluster.expect_unchanged(&ring)
+    cluster.expect_unchanged(&ring)?;
+
+    // Without a group, and with a peer that takes only small datagrams.
+    let unicast = config.set("totem.iba_multicast", "no");
+    cluster.ask(BOTH, Node::stop)?;
+    node.write_config(&unicast)?;
+    cluster
+        .node(1)
+        .write_config(&unicast.set("totem.iba_mtu", 1024))?;
+    cluster.start_all()?;
+    let ring = expect_peers(&cluster, 2, "ok", json!([[1, "reachable", ["unicast"]]]))?;
+    let path = &ring["paths"][0];
+    assert_eq!(
+        json!([ring["multicast"], path["state"], path["unicast_data"]]),
+        json!(["no", "unicast", true])
+    );
+    let of_route = |name| statistic(node, &format!("node1.link0.{name}"));
+    assert_eq!(
+        [of_route("unicast")?, of_route("datagram_limit")?],
+        [1, 1024]
+    );
+    let nodes = node.run("corosync-cfgtool -n")?;
+    assert!(nodes.contains("enabled connected mtu: 1024"), "{nodes}");
+
+    cluster.node(1).stop()?;
+    cluster.expect_ring(&[2])?;
+    let ring = expect_peers(&cluster, 2, "ok", json!([[1, "unreachable", [null]]]))?;
+    assert_eq!(ring["peers"][0]["running"], false, "{ring}");
+    Ok(())
 }

@@ -34,7 +34,11 @@ fn an_adapter_without_datagrams_is_refused_once() -> Result<()> {
     for (kind, config) in [(IWARP, &config), (EFA, &unserved)] {
         node.write_config(config)?;
         expect_failure(node, &claiming(kind), "device", "iWARP and EFA")?;
-        //DAEMON
+        let launch = node.launch().env("LD_PRELOAD", &library);
+        node.start_with(launch.env("TRANSPORT_TYPE", kind))?;
+        let output = node.expect_exit()?;
+        let refusals = output.stdout.matches("has no datagram service").count();
+        assert!(!output.status.success() && refusals == 1, "{output:?}");
     }
     Ok(())
 }

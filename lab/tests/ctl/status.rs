@@ -34,6 +34,27 @@ fn expect_status(cluster: &Cluster, node: u8, expected: Value) -> Result<Value> 
     })
 }
 
+/// Waits for the health, and each peer's node id, state and carrier on each path.
+pub fn expect_peers(cluster: &Cluster, node: u8, health: &str, expected: Value) -> Result<Value> {
+    cluster.wait_until(&format!("{health}, with the peers {expected}"), || {
+        let (_, json) = tool::ask(cluster.node(node), STATUS)?;
+        let ring = &json["rings"][0];
+        let of_peer = |peer: &Value| {
+            let carriers: Value = items(&peer["paths"])
+                .iter()
+                .map(|path| path["carrier"].clone())
+                .collect();
+            json!([peer["nodeid"], peer["state"], carriers])
+        };
+        let peers: Value = items(&ring["peers"]).iter().map(of_peer).collect();
+        Ok(if ring["health"] == health && peers == expected {
+            Check::Done(ring.clone())
+        } else {
+            Check::Pending(json.to_string())
+        })
+    })
+}
+
 /// Waits until `corosync-cfgtool -sb` shows this for each link.
 fn expect_links(cluster: &Cluster, node: u8, expected: [&str; 2]) -> Result<()> {
     cluster.wait_until(&format!("the links {expected:?}"), || {
@@ -45,7 +66,7 @@ fn expect_links(cluster: &Cluster, node: u8, expected: [&str; 2]) -> Result<()> 
     })
 }
 
-fn statistic(node: &Node, name: &str) -> Result<u64> {
+pub fn statistic(node: &Node, name: &str) -> Result<u64> {
     let line = node.run(&format!("corosync-cmapctl -m stats -g stats.iba.{name}"))?;
     Ok(line
         .split_once("= ")
@@ -75,6 +96,22 @@ fn every_tool_shows_each_peer_on_each_path_through_a_failover() -> Result<()> {
         json!([two.pid()?, "off", "10.77.1.2", "rxe1", 4096])
     );
     expect_links(&cluster, 1, ["n33", "n33"])?;
+    let on_both = |node| json!([node, "reachable", ["multicast", "multicast"]]);
+    let peers = expect_peers(&cluster, 1, "ok", json!([on_both(2), on_both(3)]))?;
+    let (peer, route) = (&peers["peers"][0], &peers["peers"][0]["paths"][1]);
+    assert_eq!(
+        json!([
+            peer["member"],
+            peer["running"],
+            route["address"],
+            route["datagram_limit"]
+        ]),
+        json!([true, true, "10.77.1.2", 4096])
+    );
+    cluster.wait_until("a round trip to node 2", || {
+        let is_known = statistic(one, "node2.link1.round_trip_us")? > 0;
+        Ok(Check::that(is_known, || "it is 0".into()))
+    })?;
 
     lab.guest(2).port(0).pull_cable()?;
     let failed = json!([
@@ -87,6 +124,10 @@ fn every_tool_shows_each_peer_on_each_path_through_a_failover() -> Result<()> {
     assert!(after["paths"][0]["last_error"]["message"].is_string());
     expect_links(&cluster, 1, ["n13", "n33"])?;
     expect_links(&cluster, 2, ["1n1", "3n3"])?;
+    let on_path_1 = json!([2, "reachable", [null, "multicast"]]);
+    expect_peers(&cluster, 1, "degraded", json!([on_path_1, on_both(3)]))?;
+    let reachable = |link| statistic(one, &format!("node2.link{link}.reachable"));
+    assert_eq!([reachable(0)?, reachable(1)?], [0, 1]);
     let nodes = one.run("corosync-cfgtool -n")?;
     for line in [
         "0.1->10.77.0.2) enabled mtu: 4096",
@@ -95,8 +136,12 @@ fn every_tool_shows_each_peer_on_each_path_through_a_failover() -> Result<()> {
         assert!(nodes.contains(line), "{nodes}");
     }
     let metrics = two.run("totemiba-ctl status --prometheus || [ $? = 1 ]")?;
-    let line = r#"totemiba_path_active{group="239.77.0.1",ring="0",path="1"} 1"#;
-    assert!(metrics.lines().any(|each| each == line), "{metrics}");
+    for line in [
+        r#"totemiba_path_active{group="239.77.0.1",ring="0",path="1"} 1"#,
+        r#"totemiba_peer_path_reachable{group="239.77.0.1",ring="0",peer="10.77.0.1",path="0"} 0"#,
+    ] {
+        assert!(metrics.lines().any(|each| each == line), "{metrics}");
+    }
 
     assert_eq!(after["migrations"], statistic(two, "migrations")?);
     let listing = two.run("corosync-cmapctl -m stats stats.iba.")?;
@@ -117,7 +162,16 @@ fn every_tool_shows_each_peer_on_each_path_through_a_failover() -> Result<()> {
     lab.guest(2).port(0).plug_cable()?;
     expect_status(&cluster, 2, sound)?;
     cluster.node(3).kill()?;
-    expect_links(&cluster, 1, ["n31", "n31"])
+    expect_links(&cluster, 1, ["n31", "n31"])?;
+    let lost = |node| json!([node, "unreachable", [null, null]]);
+    expect_peers(&cluster, 1, "ok", json!([on_both(2), lost(3)]))?;
+    let text = one.run("totemiba-ctl status")?;
+    assert!(text.contains("unreachable node 3 at 10.77.0.3"), "{text}");
+
+    // The last node cannot tell whether it is the one that is cut off.
+    two.kill()?;
+    cluster.expect_ring(&[1])?;
+    expect_peers(&cluster, 1, "degraded", json!([lost(2), lost(3)])).map(drop)
 }
 
 #[test]
