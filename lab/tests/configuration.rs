@@ -114,7 +114,7 @@ fn an_address_that_the_fabric_cannot_serve_is_explained() -> Result<()> {
         ),
         (
             at("fd77::1").set("totem.ip_version", "ipv6"),
-            "RoCEv2 has no IPv6 multicast: use IPv4",
+            "this port cannot have multicast group",
         ),
     ] {
         node.write_config(&config)?;
