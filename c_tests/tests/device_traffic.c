@@ -80,10 +80,14 @@ TEST(a_node_outside_the_hosts_member_list_is_not_heard)
 #define VISITS 100
 #define IDS_PER_VISIT 10
 
+static uint32_t next_token;
+
+/* Like Totem, this ignores a repeated token. The transport repeats one that may be lost. */
 static void pass_token(struct node *node, struct frame frame)
 {
-	if (frame.type != TOKEN || frame.id == VISITS * IDS_PER_VISIT)
+	if (frame.type != TOKEN || frame.id < next_token || frame.id == VISITS * IDS_PER_VISIT)
 		return;
+	next_token = frame.id + IDS_PER_VISIT;
 	assert_int_equal(totemiba_recv_flush(node->rings[0]), 0);
 	for (uint32_t i = 1; i < IDS_PER_VISIT; i++)
 		assert_int_equal(send_batched(node->rings[0], frame.id + i), 0);
@@ -91,13 +95,15 @@ static void pass_token(struct node *node, struct frame frame)
 	assert_int_equal(send_token(node->rings[0], frame.id + IDS_PER_VISIT), 0);
 }
 
-static void assert_each_frame_came_once(const struct node *node)
+static void assert_data_came_once_and_every_token(const struct node *node)
 {
 	bool seen[VISITS * IDS_PER_VISIT + 1] = { false };
 
 	for (int i = 0; i < node->delivery_count; i++) {
-		assert_false(seen[node->deliveries[i].frame.id]);
-		seen[node->deliveries[i].frame.id] = true;
+		struct frame frame = node->deliveries[i].frame;
+
+		assert_true(frame.type == TOKEN || !seen[frame.id]);
+		seen[frame.id] = true;
 	}
 	for (uint32_t id = 0; id <= VISITS * IDS_PER_VISIT; id++) {
 		bool is_token = id % IDS_PER_VISIT == 0;
@@ -109,14 +115,15 @@ static void assert_each_frame_came_once(const struct node *node)
 
 TEST(the_token_circles_with_a_burst_at_each_visit)
 {
-	const int data_count = VISITS * (IDS_PER_VISIT - 1);
+	const uint32_t last = VISITS * IDS_PER_VISIT;
 
 	start_pair();
 	one->on_frame = two->on_frame = pass_token;
 	assert_int_equal(send_token(one->rings[0], 0), 0);
-	RUN_UNTIL(one->delivery_count + two->delivery_count >= 2 * data_count + VISITS + 1);
-	assert_each_frame_came_once(one);
-	assert_each_frame_came_once(two);
+	RUN_UNTIL(has_delivered(two, last) && has_delivered(two, last - 1) &&
+		  has_delivered(one, last - 1));
+	assert_data_came_once_and_every_token(one);
+	assert_data_came_once_and_every_token(two);
 }
 
 static void flush_until_data_arrives(struct node *node, struct frame frame)
