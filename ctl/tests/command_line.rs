@@ -153,6 +153,15 @@ fn only_a_peer_that_should_be_reached_degrades_the_ring() {
 }
 
 #[test]
+fn a_path_need_not_be_armed_while_there_is_no_peer_to_arm_it() {
+    for (peer, health) in [(STOPPED, "ok"), (REACHED, "degraded"), (SILENT, "degraded")] {
+        let mut ring = with_peers(&[peer]);
+        ring["paths"][0]["failover"] = json!({ "state": "rearming", "state_seconds": 1.5 });
+        assert_health("alone", ring, health);
+    }
+}
+
+#[test]
 fn a_path_without_its_group_can_still_carry_data_by_unicast() {
     for (state, unicast_data, health) in [
         ("unicast", true, "ok"),

@@ -96,9 +96,12 @@ impl Ring {
     fn judge(&self) -> Health {
         let peers = self.peers();
         let misses_a_peer = peers.iter().any(Peer::is_behind_a_fault) || peer::are_all_lost(peers);
+        // A path is armed by the peers' probes, so a lone node's cannot be.
+        let is_alone = self.peers.is_some() && peers.iter().all(Peer::is_unreachable);
+        let is_sound = |path: &Path| path.is_settled() && (path.is_armed() || is_alone);
         if self.cut_off || !self.paths.iter().any(Path::can_send) {
             Health::Down
-        } else if misses_a_peer || !self.paths.iter().all(Path::is_sound) {
+        } else if misses_a_peer || !self.paths.iter().all(is_sound) {
             Health::Degraded
         } else {
             Health::Ok
@@ -112,8 +115,11 @@ impl Path {
             || ["joined", "rejoining", "unicast"].contains(&self.state.as_str())
     }
 
-    fn is_sound(&self) -> bool {
+    fn is_settled(&self) -> bool {
         ["joined", "unicast"].contains(&self.state.as_str())
-            && self.failover.iter().all(|now| now.state == "armed")
+    }
+
+    fn is_armed(&self) -> bool {
+        self.failover.iter().all(|now| now.state == "armed")
     }
 }

@@ -168,10 +168,9 @@ fn every_tool_shows_each_peer_on_each_path_through_a_failover() -> Result<()> {
     let text = one.run("totemiba-ctl status")?;
     assert!(text.contains("unreachable node 3 at 10.77.0.3"), "{text}");
 
-    // The last node cannot tell whether it is the one that is cut off.
-    two.kill()?;
+    two.stop()?;
     cluster.expect_ring(&[1])?;
-    expect_peers(&cluster, 1, "degraded", json!([lost(2), lost(3)])).map(drop)
+    expect_peers(&cluster, 1, "ok", json!([lost(2), lost(3)])).map(drop)
 }
 
 #[test]
