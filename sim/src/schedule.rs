@@ -351,8 +351,10 @@ impl Generator<'_> {
             41 => lasting(Fault::DeafToUnicast(it)),
             42 => lasting(Fault::OneWay(it, other)),
             43 => lasting(Fault::SwitchDead(subnet)),
-            // In plaintext a forged reply costs a membership, as it passes for an upstream node's.
-            44 if setup.protection >= Protection::Send || setup.family == Family::V3 => {
+            // On other old hosts a forged reply can cost a membership, as it passes for an upstream node's.
+            44 if setup.protection >= Protection::Send && setup.multicast != Multicast::No
+                || setup.family == Family::V3 =>
+            {
                 provoked(Fault::SidrForged(it), provocation)
             }
             47 => provoked(Fault::SidrDead(it), provocation),

@@ -68,10 +68,14 @@ impl Config {
     /// Whether all peers run totemiba. Upstream's transport has no corosync 3, no sealed frames and no
     /// IPv6, and needs multicast.
     pub(crate) fn has_only_our_peers(&self, options: Options) -> bool {
-        self.dialect == Dialect::V3
+        !self.has_upstream_transport()
             || self.protection.seals()
-            || self.group.is_ipv6()
             || options.multicast == Multicast::No
+    }
+
+    /// Whether a listed node can run upstream's transport at all, if only in another ring.
+    pub(crate) fn has_upstream_transport(&self) -> bool {
+        self.dialect != Dialect::V3 && self.group.is_ipv4()
     }
 }
 

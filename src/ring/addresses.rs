@@ -123,7 +123,7 @@ pub(super) fn on_asked(
         true => peers.meet(address, now),
         false => Some(peers.find(address)?.id),
     });
-    let (pace, may_be_upstream) = (peers.pace(), !peers.all_are_ours);
+    let (pace, may_be_upstream) = (peers.pace(), peers.upstream_exists);
     let Some(peer) = id.and_then(|id| peers.edit(id)) else {
         return;
     };

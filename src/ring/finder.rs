@@ -41,7 +41,14 @@ fn needs_resolution(route: &Route) -> bool {
 
 /// Whether a request cannot harm the peer.
 fn may_ask_early(peers: &Peers, peer: &Peer) -> bool {
-    peers.all_are_ours || peer.software == Software::Current
+    match peer.software {
+        Software::Current => true,
+        Software::FirstRelease => peers.all_are_ours,
+        Software::Unknown => {
+            peers.may_ask_unknown || peers.hears_only_ours && peer.spoke_at.is_some()
+        }
+        Software::Upstream => false,
+    }
 }
 
 /// Whether the peer is to be resolved ahead of need. Only a place in the ring confirms an answer
@@ -211,6 +218,7 @@ impl Finder {
     ) {
         let (now, pace, max_backoff) = (path.now(), peers.pace(), max_backoff(peers));
         let (all_are_ours, is_target) = (peers.all_are_ours, peers.target == Some(id));
+        let (upstream_exists, hears_only_ours) = (peers.upstream_exists, peers.hears_only_ours);
         let has_answered = is_target && std::mem::replace(&mut self.target_has_answered, true);
         let Some(peer) = peers.edit(id) else { return };
         // Anyone can answer a request, so an answer overrides nothing that heartbeats confirm. A
@@ -221,7 +229,10 @@ impl Finder {
             _ if is_live => peer.software,
             (Some(_), None) => Software::FirstRelease,
             (None, None) if peer.runs_totemiba() && (all_are_ours || has_answered) => peer.software,
-            (None, None) if all_are_ours => Software::FirstRelease,
+            (None, None) if all_are_ours && (is_target || !upstream_exists) => {
+                Software::FirstRelease
+            }
+            (None, None) if hears_only_ours && peer.spoke_at.is_some() => Software::FirstRelease,
             (None, None) => Software::Upstream,
         };
         peer.set_software(software, now);

@@ -6,9 +6,10 @@ use std::time::Duration;
 use super::peers::{Pace, Peer, Software};
 use super::state::Ring;
 use super::watchdog::Rejoins;
+use crate::config::Multicast;
 use crate::path::Worker;
 use crate::report::peer::{Carrier, PeerStatus, Reach, RouteStatus};
-use crate::report::{Carriage, Notice, PeerState};
+use crate::report::{Carriage, DropCause, Notice, PeerState};
 use crate::time::Time;
 use crate::wire::path_set::PathSet;
 
@@ -20,6 +21,7 @@ impl<W: Worker> Ring<W> {
         let (now, pace) = (self.now, self.peers.pace());
         self.schedule.next_review = Pace::next_tick(now + INTERVAL / 2, INTERVAL);
         self.peers.forget_strangers(now);
+        self.review_plaintext();
         let patience = self.patience();
         let mut next = self.peers.tracked().next().map(|it| it.id);
         while let Some(peer) = next.and_then(|id| self.peers.get(id)) {
@@ -38,6 +40,25 @@ impl<W: Worker> Ring<W> {
             }
         }
         (0..self.routing.paths.len()).for_each(|path| self.review_group(path));
+    }
+
+    /// A node that requires protection cannot tell who sends plaintext. It may be upstream's
+    /// transport in a ring of its own, so while any is heard, unknown nodes are not asked.
+    fn review_plaintext(&mut self) {
+        if self.peers.upstream_exists
+            && self.peers.hears_only_ours
+            && self.options.multicast != Multicast::No
+        {
+            let refused = Some(
+                self.routing.paths[0]
+                    .path
+                    .counters
+                    .drops
+                    .of(DropCause::Plaintext),
+            );
+            let before = std::mem::replace(&mut self.schedule.plaintext_refused, refused);
+            self.peers.may_ask_unknown = refused == before;
+        }
     }
 
     /// A subnet manager or a switch can forget a member silently. Copies then hide that from the

@@ -15,7 +15,9 @@ use super::screening::Screening;
 use super::target::Target;
 use super::token_filter::TokenFilter;
 use super::watchdog::{Rejoins, Watchdog};
-use crate::config::{Alternate, Config, FailoverConfig, Options, PathConfig, Sizes, TOKEN_RESERVE};
+use crate::config::{
+    Alternate, Config, FailoverConfig, Multicast, Options, PathConfig, Sizes, TOKEN_RESERVE,
+};
 use crate::fabric::SourceAddress;
 use crate::framing::{Framing, Pool, SessionSource};
 use crate::path::{Lease, Path, Worker};
@@ -71,6 +73,8 @@ pub(super) struct Schedule {
     /// The earliest time for the next batch of rounds.
     pub next_batch: Time,
     pub next_review: Time,
+    /// How many plaintext frames had been refused at the last review, if there has been one.
+    pub plaintext_refused: Option<u64>,
     pub beacon_sent_at: [Time; PATHS],
     pub rejoins: [Rejoins; PATHS],
     pub frame: Vec<u8>,
@@ -112,6 +116,12 @@ impl<W: Worker> Ring<W> {
         let copies = MAX_COPIES.min((config.max_messages as usize).saturating_add(SPARE_COPIES));
         let mut peers = Peers::default();
         (peers.all_are_ours, peers.has_changed) = (config.has_only_our_peers(options), true);
+        peers.upstream_exists = config.has_upstream_transport();
+        peers.hears_only_ours = config.protection == Protection::Require;
+        // With `require`, the reviews first listen for plaintext.
+        peers.may_ask_unknown = peers.all_are_ours
+            && !(peers.upstream_exists && peers.hears_only_ours)
+            || options.multicast == Multicast::No;
         let mut ring = Self {
             options,
             sessions: seed.map(|seed| SessionSource::new(seed, config.ring_number)),

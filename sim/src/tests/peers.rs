@@ -367,3 +367,34 @@ fn a_node_that_is_slow_to_start_is_not_logged_as_unreachable() {
     story.run(6000);
     assert!(story.is_whole() && story.logged(A, "10.0.0.2 cannot be reached") == 0);
 }
+
+#[test]
+fn a_node_that_is_configured_too_early_leaves_an_upstream_nodes_ring_alone() {
+    for (protection, multicast, requests) in [
+        (Protection::Require, Multicast::Auto, 0),
+        (Protection::Off, Multicast::No, 1),
+    ] {
+        let mut story = Story::new(Setup {
+            upstream: Some(1),
+            has_nodelist: true,
+            ..Setup::new(Roce, 3)
+        });
+        (
+            story.members[C].config.protection,
+            story.members[C].options.multicast,
+        ) = (protection, multicast);
+        [A, B].into_iter().for_each(|id| story.start(id));
+        story.until(2000, |it| it.has_ring(A, &[1, 2]));
+        story.run(100);
+        story.begin();
+        story.start(C);
+        // The simulator lets a node that has formed a ring ask one that is outside it.
+        let path = story.process(C).path(0);
+        story.world().paths[path].members = vec![story.setup.address(0, 3)];
+        story.run(20_000);
+        let accepted = story.calls(A, Call::Accept).len();
+        // After a request, the predecessor resolves the node again for the next membership.
+        assert_eq!(accepted, 2 * requests);
+        assert!(story.has_ring(A, &[1, 2]));
+    }
+}

@@ -43,7 +43,11 @@ fn a_fabric_without_multicast_carries_a_ring_with_no_setting() {
         let mut story = Story::new(setup);
         story.inject(Dropped(dropped(Flow::Multicast, 0)));
         story.start_all();
-        story.until_whole(1000);
+        story.until_whole(if setup.family == Family::V3 {
+            1000
+        } else {
+            2000
+        });
         story.until(3000, Story::is_armed);
         story.run(2500);
         assert_eq!(story.route(A, B).carrier, Some(Carrier::Unicast));

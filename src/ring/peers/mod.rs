@@ -63,6 +63,12 @@ pub(super) struct Peers {
     pub us: Option<IpAddr>,
     /// Whether the configuration rules out peers that run upstream's transport.
     pub all_are_ours: bool,
+    /// Whether a listed node may still run it, as when this node has been configured too early.
+    pub upstream_exists: bool,
+    /// Whether every message that reaches the ring is sealed, and so comes from one of ours.
+    pub hears_only_ours: bool,
+    /// Whether a node that nothing is known of may be sent a SIDR request.
+    pub may_ask_unknown: bool,
     /// Whether the last target that answered runs upstream's transport.
     pub met_upstream: bool,
     /// The token's target, unless that is this node or is not known.

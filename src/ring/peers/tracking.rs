@@ -117,7 +117,12 @@ impl Peers {
             .and_then(|id| self.get(id))
             .is_some_and(|it| !it.has_spoken(pace, now));
         self.has_changed |= was_quiet;
+        let is_ours = self.hears_only_ours;
         self.observe(id, |peer| {
+            if is_ours && peer.software == Software::Upstream {
+                peer.set_software(Software::Unknown, now);
+                peer.routes.iter_mut().for_each(|it| it.search.renew());
+            }
             (peer.node_id, peer.spoke_at) = (Some(node.id), Some(now));
             peer.on_heard(pace, now);
         });
