@@ -168,8 +168,16 @@ fn every_tool_shows_each_peer_on_each_path_through_a_failover() -> Result<()> {
     let text = one.run("totemiba-ctl status")?;
     assert!(text.contains("unreachable node 3 at 10.77.0.3"), "{text}");
 
-    two.stop()?;
+    // A node cannot tell whether it is the one that is cut off, until the other is seen to stop.
+    (0..2).try_for_each(|fabric| lab.isolate(1, fabric))?;
     cluster.expect_ring(&[1])?;
+    cluster.wait_until("node 1 to miss node 2", || {
+        let text = one.run("totemiba-ctl status || [ $? = 1 ]")?;
+        let is_so = text.contains("this node may be cut off") && !text.contains(": ok");
+        Ok(Check::that(is_so, || text.clone()))
+    })?;
+    two.stop()?;
+    lab.heal()?;
     expect_peers(&cluster, 1, "ok", json!([lost(2), lost(3)])).map(drop)
 }
 
