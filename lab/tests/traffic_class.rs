@@ -39,7 +39,11 @@ fn tap_node_1(lab: &Lab) -> Result<PathBuf> {
 /// All that is captured in the life of a ring.
 fn life_of_a_ring(lab: &Lab, capture: &Path, config: Config) -> Result<Vec<Datagram>> {
     let earlier = capture::datagrams(capture)?.len();
-    let cluster = Cluster::form(lab, config)?;
+    load_and_stop(&Cluster::form(lab, config)?, capture, earlier)
+}
+
+/// Returns all that is captured after the first `earlier` datagrams.
+fn load_and_stop(cluster: &Cluster, capture: &Path, earlier: usize) -> Result<Vec<Datagram>> {
     cluster.exchange(ALL, Load::messages(30).sizes(1..=20_000))?;
     cluster.ask(ALL, Node::stop)?;
 
@@ -99,6 +103,20 @@ fn on_roce_every_datagram_has_the_dscp_of_the_setting() -> Result<()> {
     ] {
         assert_all(&life_of_a_ring(&lab, &capture, config)?, dscp, wanted);
     }
+    Ok(())
+}
+
+#[test]
+fn on_roce_with_no_setting_every_datagram_of_a_ring_has_the_class_of_rdma_cm() -> Result<()> {
+    let lab = roce_with_a_default_class("default-class")?;
+    let capture = tap_node_1(&lab)?;
+    let cluster = Cluster::form(&lab, Config::new(Transport::Iba))?;
+    // A node learns the class from its first route, so its multicasts have none while it is alone.
+    let while_forming = capture::datagrams(&capture)?.len();
+
+    let datagrams = load_and_stop(&cluster, &capture, while_forming)?;
+
+    assert_all(&datagrams, dscp, DEFAULT_DSCP);
     Ok(())
 }
 
