@@ -311,7 +311,7 @@ impl fmt::Display for Notice {
             ),
             Self::NoDatagrams { local } => write!(
                 f,
-                "the adapter of {local} has no datagram service, as iWARP and EFA have none; not \
+                "the adapter of {local} has no datagram service (iWARP and EFA have none); not \
                  using it. Use an InfiniBand or RoCE adapter, or another transport"
             ),
             Self::Rebuilding(fault) => write!(f, "{fault}; opening the port again"),
@@ -350,8 +350,8 @@ impl fmt::Display for Notice {
             ),
             Self::GroupUnsupported { group, error } => write!(
                 f,
-                "this port cannot have multicast group {group} ({error}); sending data by unicast \
-                 to the listed nodes. Set iba_multicast: no, which plaintext 1.4 and 2.x need"
+                "this port cannot have multicast group {group} ({error}), so only unicast can carry \
+                 data. List the nodes in the nodelist, and set iba_multicast: no"
             ),
             Self::Joined { group } => write!(f, "joined multicast group {group}"),
             Self::PinLost(cause) => write!(

@@ -97,8 +97,8 @@ impl fmt::Display for PeerState {
                  routes between the nodes"
             ),
             Self::Unreachable => f.write_str(
-                "cannot be reached. Check that corosync runs there with the same settings, and \
-                 the fabric between the nodes",
+                "cannot be reached. Check the fabric, and that corosync runs there with the same \
+                 settings",
             ),
             Self::Stopped => f.write_str("has stopped"),
         }
