@@ -75,8 +75,13 @@ impl Plan<'_> {
             quote(&profile)
         ))?;
         ring.run(frames, 3)?;
-        ring.run(frames, ROTATIONS)?;
-        let instructions = own_instructions(&fs::read_to_string(profile.with_extension("2"))?);
+        // Under callgrind a node can miss a heartbeat, and is then sent a burst of them.
+        let mut instructions = u64::MAX;
+        for dump in ["2", "3", "4"] {
+            ring.run(frames, ROTATIONS)?;
+            let text = fs::read_to_string(profile.with_extension(dump))?;
+            instructions = instructions.min(own_instructions(&text));
+        }
         ensure!(
             instructions > 0,
             "the profile has nothing of {SHARED_ARCHIVE}"
