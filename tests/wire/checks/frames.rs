@@ -72,7 +72,7 @@ pub fn heartbeat(input: &[u8]) -> bool {
     as_kind(&on_a_path, 0x48, |frame| {
         let ((heartbeat, nodes), mut again) = (Heartbeat::decode(frame, PORT)?, Vec::new());
         let nodes = Vec::from_iter(nodes);
-        assert_eq!(nodes.len(), frame[85].into());
+        assert_eq!(nodes.len(), usize::from(frame[85]));
         heartbeat.encode(PORT, &nodes, &mut again);
         assert_eq!(again[7..64], frame[7..64]);
         assert_eq!(again[104..], frame[104..again.len()]);
