@@ -248,6 +248,7 @@ impl World {
                 if !ports.is_empty() && ports.iter().all(|port| self.is_infiniband(*port)) {
                     self.evict_all(subnet);
                     self.rotate_lids(subnet, by);
+                    self.has_moved_lids = true;
                     ports
                         .into_iter()
                         .for_each(|it| self.reregister(it, PortChange::Lid));

@@ -236,7 +236,8 @@ impl World {
     fn hide_introduction(&self, path: PathId, mut private_data: Vec<u8>) -> Vec<u8> {
         let machine = &self.machines[self.paths[path].machine];
         if machine.upstream || machine.first_release {
-            private_data[GREETING_BYTES..].fill(0);
+            // Upstream does not adapt to a peer's MTU, the greeting's last two bytes.
+            private_data[GREETING_BYTES - 2 * usize::from(machine.upstream)..].fill(0);
         }
         private_data
     }

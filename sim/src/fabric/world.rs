@@ -107,6 +107,8 @@ pub struct World {
     pub tap: Option<Vec<Tapped>>,
     /// rdma_cm's `default_roce_tos`, which resolved routes get and groups do not.
     pub default_traffic_class: u8,
+    /// Whether LIDs have changed hands, so that a handle may lead to its own port.
+    pub has_moved_lids: bool,
 }
 
 impl World {
@@ -139,6 +141,7 @@ impl World {
             delivering: Vec::new(),
             tap: None,
             default_traffic_class: 0,
+            has_moved_lids: false,
         }
     }
 

@@ -47,14 +47,16 @@ impl SimHost {
     }
 
     fn check_delivery(&self, buffer: &[u8], len: usize, from: IpAddr, message: Option<&Message>) {
+        let may_return = self.has_alternate || self.fabric.world().has_moved_lids;
         let mut rules = self.rules.borrow_mut();
         self.judge(rules.on_delivery(self.setup.family, buffer.len(), message));
         match message {
             Some(message) if message.body.is_token() => {
                 self.ledger.borrow_mut().unanswered[message.sender as usize] = None;
             }
-            // A relay between the paths also returns a multicast to its sender.
-            Some(_) if self.has_alternate && from != self.setup.address(self.ring, self.node) => (),
+            // A multicast can return to its sender by a relay between the paths, or as a copy to a
+            // LID that has become its own.
+            Some(_) if may_return && from != self.setup.address(self.ring, self.node) => (),
 
             Some(message) if message.sender == self.node => {
                 self.judge(rules.on_own(&buffer[..len]))
