@@ -97,10 +97,10 @@ pub(super) fn prepare_target<W: Worker>(path: &mut Path<W>, index: usize, peer: 
     if peer.software == Software::Upstream && !peer.runs_totemiba() {
         clear(path, index, peer);
     }
-    let (is_live, route) = (peer.exchange.is_live(), &mut peer.routes[index]);
-    if !(is_live && route.carries_unicast()) {
-        route.search.renew();
-        route.search.not_before = path.now();
+    if !peer.is_confirmed_on(index) {
+        let search = &mut peer.routes[index].search;
+        search.renew();
+        search.not_before = path.now();
     }
 }
 
@@ -111,18 +111,14 @@ pub(super) fn suspect_all(paths: PathSet, peers: &mut Peers) {
 }
 
 /// A SIDR request shows that its sender is there, and often that it has just started. It is not
-/// authentic, so its sender is resolved in turn, and gets a row only if `trusts_sidr`.
-pub(super) fn on_asked(
-    index: usize,
-    peers: &mut Peers,
-    introduction: Introduction,
-    trusts_sidr: bool,
-    now: Time,
-) {
-    let id = introduction.node.and_then(|address| match trusts_sidr {
-        true => peers.meet(address, now),
-        false => Some(peers.find(address)?.id),
-    });
+/// authentic, so its sender is resolved in turn, and gets no row where only sealed frames count.
+pub(super) fn on_asked(index: usize, peers: &mut Peers, introduction: Introduction, now: Time) {
+    let id = introduction
+        .node
+        .and_then(|address| match peers.hears_only_ours {
+            true => Some(peers.find(address)?.id),
+            false => peers.meet(address, now),
+        });
     let (pace, may_be_upstream) = (peers.pace(), peers.upstream_exists);
     let Some(peer) = id.and_then(|id| peers.edit(id)) else {
         return;

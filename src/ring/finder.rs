@@ -240,12 +240,13 @@ impl Finder {
         if self.index == 0 {
             peer.end_screening();
         }
+        let is_confirmed = peer.is_confirmed_on(self.index);
         let (met_upstream, route) = (!peer.runs_totemiba(), &mut peer.routes[self.index]);
         let address = FabricAddress {
             remote: answer.remote,
             data_qpn: answer.introduction.map(|it| it.data_qpn),
         };
-        let is_confirmed = is_live && route.carries_unicast();
+
         let contradicts = is_confirmed && !addresses::leads_to(route, address);
         route.search.on_answer(max_backoff, now);
         if !is_live {
@@ -280,10 +281,11 @@ impl Finder {
         let (now, pace, max_backoff) = (path.now(), peers.pace(), max_backoff(peers));
         let is_target = peers.wanted_target().is_some_and(|it| it.id == id);
         let Some(peer) = peers.edit(id) else { return };
+        let is_confirmed = peer.is_confirmed_on(self.index);
         let (is_live, route) = (peer.exchange.is_live(), &mut peer.routes[self.index]);
         let is_first = route.search.failure.is_none();
         route.search.on_failure(error, max_backoff, now);
-        if is_live && route.carries_unicast() {
+        if is_confirmed {
             return;
         }
         // The first failure is not logged, as it may be one lost request.

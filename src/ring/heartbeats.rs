@@ -288,7 +288,7 @@ impl<W: Worker> Ring<W> {
         let (peer, plan) = (self.peers.get(id)?, &self.routing.plan);
         let (mut paths, mut relay) = (self.direct_paths(peer), plan.relay_to(&self.peers, peer));
         match way {
-            Way::Path(path) if peer.exchange.is_live() && peer.routes[path].carries_unicast() => {
+            Way::Path(path) if peer.is_confirmed_on(path) => {
                 (paths, relay) = (paths & PathSet::only(path), None);
             }
             Way::Path(_) => {}

@@ -142,12 +142,8 @@ impl<W: Worker> Routing<W> {
         self.among(actions.retry).for_each(|it| it.path.inspect());
         self.among(actions.rejoin).for_each(|it| it.path.rejoin());
         let stale = actions.resolve_again | actions.retry;
-        if let Some(id) = peers.target.filter(|_| stale != PathSet::NONE) {
-            let pace = peers.pace();
-            peers
-                .edit(id)
-                .into_iter()
-                .for_each(|target| target.suspect(stale, pace));
+        if stale != PathSet::NONE {
+            peers.suspect_target(stale);
         }
         if actions.probe
             && let Some(failover) = &self.failover

@@ -100,10 +100,7 @@ impl<W: Worker> Ring<W> {
         self.peers.has_changed |= !std::mem::replace(&mut self.peers.is_target_wanted, true);
         let is_overdue = self.routing.is_overdue(token, self.now);
         if is_overdue {
-            let pace = self.peers.pace();
-            if let Some(target) = self.peers.target.and_then(|id| self.peers.edit(id)) {
-                target.suspect(PathSet::BOTH, pace);
-            }
+            self.peers.suspect_target(PathSet::BOTH);
             self.routing.each_path(Path::check_port);
         }
         self.routing.send_token(token, is_overdue, self.now)

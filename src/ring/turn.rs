@@ -14,7 +14,6 @@ use crate::fabric::Ready;
 use crate::path::{Event, Path, Purpose, ResolveError, Worker};
 use crate::time::{Time, earliest, is_due};
 use crate::wire::path_set::PathSet;
-use crate::wire::seal::Protection;
 
 /// How long a start waits for a second path, so that it causes no migration.
 const START_GRACE: Duration = Duration::from_millis(500);
@@ -61,10 +60,7 @@ impl<W: Worker> Ring<W> {
             target,
         } = &mut self.routing.paths[index];
         let (screening, peers, now) = (&mut self.screening, &mut self.peers, self.now);
-        let (token, trusts_sidr) = (
-            &self.routing.token,
-            self.config.protection != Protection::Require,
-        );
+        let token = &self.routing.token;
         let handler = move |path: &mut Path<W>, event| match event {
             Event::Opened(local) => {
                 framing.on_port_opened(local, now);
@@ -76,9 +72,7 @@ impl<W: Worker> Ring<W> {
                 addresses::suspect_all(PathSet::NONE, peers);
             }
             Event::Changed => addresses::suspect_all(PathSet::only(index), peers),
-            Event::Asked(introduction) => {
-                addresses::on_asked(index, peers, introduction, trusts_sidr, now)
-            }
+            Event::Asked(introduction) => addresses::on_asked(index, peers, introduction, now),
             Event::HandleMade { peer, moved } => {
                 if target.awaits(peer, moved) {
                     target.send(path, framing, token, false);

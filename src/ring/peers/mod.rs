@@ -46,6 +46,17 @@ pub(super) struct ProbingPeer<'a> {
     pub routes: &'a [Route; PATHS],
 }
 
+impl<'a> ProbingPeer<'a> {
+    fn of(node: NodeKey, peer: &'a Peer) -> Option<Self> {
+        let (probes, routes) = (peer.probes.as_ref()?, &peer.routes);
+        Some(Self {
+            node,
+            probes,
+            routes,
+        })
+    }
+}
+
 #[derive(Default)]
 pub(super) struct Peers {
     pub nodelists: [Nodelist; PATHS],
@@ -261,27 +272,14 @@ impl Peers {
     }
 
     pub fn probing_peer(&self, node: NodeKey) -> Option<ProbingPeer<'_>> {
-        let Peer { probes, routes, .. } = self.row_of(Key::Node(node))?;
-        let probes = probes.as_ref()?;
-        Some(ProbingPeer {
-            node,
-            probes,
-            routes,
-        })
+        ProbingPeer::of(node, self.row_of(Key::Node(node))?)
     }
 
     /// The peers that send probes, in the order of their keys.
     pub fn probing_peers(&self) -> impl Iterator<Item = ProbingPeer<'_>> + Clone {
-        self.ids.iter().filter_map(|(key, &id)| {
-            let (Key::Node(node), Peer { probes, routes, .. }) = (*key, self.row(id)?) else {
-                return None;
-            };
-            let probes = probes.as_ref()?;
-            Some(ProbingPeer {
-                node,
-                probes,
-                routes,
-            })
+        self.ids.iter().filter_map(|(key, &id)| match key {
+            Key::Node(node) => ProbingPeer::of(*node, self.row(id)?),
+            Key::Address(_) => None,
         })
     }
 

@@ -103,6 +103,11 @@ impl Peer {
         it.is_answering && !it.is_multicast_only && !it.has_old_peer
     }
 
+    /// Whether the peer answers at present, and reports that our unicast on the path arrives.
+    pub fn is_confirmed_on(&self, path: usize) -> bool {
+        self.exchange.is_live() && self.routes[path].carries_unicast()
+    }
+
     pub fn has_spoken(&self, pace: Pace, now: Time) -> bool {
         self.spoke_at.is_some_and(|at| now < at + pace.memory())
     }

@@ -9,7 +9,7 @@ use super::nodelist::Nodelist;
 use super::peer::{Peer, Software};
 use crate::path::PeerId;
 use crate::time::Time;
-use crate::wire::path_set::PATHS;
+use crate::wire::path_set::{PATHS, PathSet};
 use crate::wire::totem::{ClaimedSender, Member, NODES_MAX};
 
 /// With no nodelist, a node is forgotten when nothing has been heard of it for this long.
@@ -55,6 +55,14 @@ impl Peers {
 
     pub fn wanted_target(&self) -> Option<&Peer> {
         self.get(self.target.filter(|_| self.is_target_wanted)?)
+    }
+
+    /// Call this on a sign that the target's routes on `paths` may no longer lead to it.
+    pub fn suspect_target(&mut self, paths: PathSet) {
+        let pace = self.pace();
+        if let Some(target) = self.target.and_then(|id| self.edit(id)) {
+            target.suspect(paths, pace);
+        }
     }
 
     /// A row to change. The ring's plan is made anew afterwards.
