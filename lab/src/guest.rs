@@ -199,9 +199,14 @@ impl Guest {
         .map(drop)
     }
 
-    /// Stops the guest for the rest of the lab. To the others it is a node that has crashed or been fenced.
+    /// Stops the guest and its clock. To the others it is a node that has crashed or been fenced.
     pub fn halt(&self) -> Result<()> {
         self.vm.pause()
+    }
+
+    /// Lets a halted guest go on.
+    pub fn resume(&self) -> Result<()> {
+        self.vm.resume()
     }
 
     fn commands_for(&self, piece: Piece) -> Vec<String> {

@@ -89,6 +89,15 @@ impl LabBuilder {
     /// Waits until no other lab runs on this machine, then provides the guests. Those that this
     /// process has booted for an earlier lab are reset and used again.
     pub fn boot(self) -> Result<Lab> {
+        self.boot_under(|| MachineLock::acquire().map(Arc::new))
+    }
+
+    /// Provides guests and fabrics of their own while `other` runs, to take turns with it.
+    pub fn boot_beside(self, other: &Lab) -> Result<Lab> {
+        self.boot_under(|| Ok(Arc::clone(&other.lock)))
+    }
+
+    fn boot_under(self, lock: impl FnOnce() -> Result<Arc<MachineLock>>) -> Result<Lab> {
         ensure!((1..254).contains(&self.guests), "a lab has 1 to 253 guests");
         ensure!(
             self.fabrics <= MAX_FABRICS,
@@ -96,7 +105,7 @@ impl LabBuilder {
         );
         let kernel = self.kernel.map_or_else(Kernel::from_env, Ok)?;
         let layer = self.link_layer.map_or_else(LinkLayer::from_env, Ok)?;
-        let lock = MachineLock::acquire()?;
+        let lock = lock()?;
         let dir = paths::runs().join(format!("{}-linux-{}", self.name, kernel.series()));
         tool::fresh_dir(&dir)?;
         let guest_dirs = Vec::from_iter((1..=self.guests).map(|n| dir.join(format!("node{n}"))));
@@ -126,7 +135,7 @@ impl LabBuilder {
             subnets,
             dir,
             lease,
-            _lock: lock,
+            lock,
         };
         if let (LinkLayer::InfiniBand, Some(opensm)) = (layer, &self.opensm) {
             self.bring_subnets_up(&lab, opensm)?;
@@ -182,7 +191,7 @@ pub struct Lab {
     dir: PathBuf,
     // Dropped in this order, so that the next lab starts only when these guests have stopped.
     lease: Lease,
-    _lock: MachineLock,
+    lock: Arc<MachineLock>,
 }
 
 impl Lab {

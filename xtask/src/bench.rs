@@ -63,7 +63,7 @@ enum Suite {
     Scale,
     /// CPG throughput by frame size, port MTU and loss
     Frames,
-    /// Instructions and throughput beside an earlier commit's, and without multicast
+    /// Instructions and throughput beside an earlier commit's
     Earlier,
     /// Where a node's CPU time goes
     Profile,

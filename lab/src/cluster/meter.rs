@@ -8,10 +8,13 @@ use serde::Deserialize;
 use super::{Cluster, Node, client};
 use crate::dialogue::{Dialogue, Machine};
 use crate::shell::quote;
-use crate::{Fault, Lab};
+use crate::{Fault, Guest, Lab, parallel};
 
 /// The load runs for this long on both sides of a measurement, since the nodes start apart.
 const MARGIN: Duration = Duration::from_millis(300);
+
+/// Long beside the time that it takes to halt a guest, and short beside changes in the machine's speed.
+const SLICE: Duration = Duration::from_millis(150);
 
 /// A benchmark client on each node of a ring.
 pub struct Meter {
@@ -66,6 +69,31 @@ impl Meter {
         lab.endure(time + 2 * MARGIN);
         lab.heal()?;
         self.finish()
+    }
+
+    /// Saturates the rings of two labs, which run in alternate slices of time. Each measures by its
+    /// own clock, which stands still between its slices, so a machine whose speed drifts slows both alike.
+    pub fn saturate_in_slices(
+        rings: [(&Lab, &Self); 2],
+        bytes: usize,
+        in_flight: u32,
+        time: Duration,
+    ) -> Result<[Reading; 2]> {
+        let all = |lab: &Lab, act: fn(&Guest) -> Result<()>| parallel::map(lab.guests(), act);
+        for (lab, meter) in rings {
+            meter.begin(bytes, in_flight, in_flight, time)?;
+            all(lab, Guest::halt)?;
+        }
+        let slices = (time + 2 * MARGIN).div_duration_f64(SLICE).ceil() as u32;
+        for (lab, _) in (0..slices).flat_map(|_| rings) {
+            all(lab, Guest::resume)?;
+            lab.endure(SLICE);
+            all(lab, Guest::halt)?;
+        }
+        for (lab, _) in rings {
+            all(lab, Guest::resume)?;
+        }
+        Ok([rings[0].1.finish()?, rings[1].1.finish()?])
     }
 
     /// One node sends one message at a time.

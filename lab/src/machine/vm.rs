@@ -57,6 +57,10 @@ impl Vm {
         self.monitor.execute("stop", json!({}))
     }
 
+    pub fn resume(&self) -> Result<()> {
+        self.monitor.execute("cont", json!({}))
+    }
+
     pub fn set_carrier(&self, link: Link, up: bool) -> Result<()> {
         let arguments = json!({ "name": link.tap(), "up": up });
         self.monitor.execute("set_link", arguments)

@@ -157,13 +157,12 @@ pub fn three_nodes(hosts: &Hosts, rounds: u32, results: &mut Results) -> Result<
 
 pub fn scale(hosts: &Hosts, rounds: u32, results: &mut Results) -> Result<()> {
     let lab = Lab::named("bench-scale").guests(5).boot()?;
+    let mut entrants = plain(&hosts.current);
+    let unicast = Entrant::new(&hosts.current, Transport::Iba).set("totem.iba_multicast", "no");
+    entrants.push(unicast.named("ours, without multicast"));
     for nodes in 2..=5 {
         let members: Vec<_> = (1..=nodes).collect();
-        for entrant in plain(&hosts.current)
-            .iter()
-            .cycle()
-            .take(3 * rounds as usize)
-        {
+        for entrant in (0..rounds).flat_map(|_| &entrants) {
             turn(&lab, entrant, &members, |meter| {
                 for (size, bytes) in &SIZES[1..] {
                     let rate = meter.saturate(*bytes, IN_FLIGHT, TURN)?.per_second;

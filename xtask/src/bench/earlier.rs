@@ -1,20 +1,20 @@
 //! The present code beside an earlier commit's.
 //!
-//! The present code runs twice in each round, so its ratio to itself shows the noise.
+//! The difference is a few percent, and a machine's speed drifts by more from one second to the
+//! next. So the two take very short turns.
 
 use std::fs;
 
 use anyhow::Result;
 use totemiba_lab::history::EarlierBuild;
 use totemiba_lab::table_ring::{BURST, Contender, Plan};
-use totemiba_lab::{Install, Lab, Transport};
+use totemiba_lab::{Install, Lab, Meter, Transport};
 
 use super::cluster::{self, Entrant, IN_FLIGHT, RATE, SIZES, THREE, TURN};
 use super::transport::{self, TURNS_IN_A_ROUND, WINDOWS};
 use super::{Hosts, Results};
 
 const NOW: &str = "now";
-const AGAIN: &str = "now, again";
 
 pub fn run(hosts: &Hosts, then: &EarlierBuild, rounds: u32, results: &mut Results) -> Result<()> {
     transport_alone(then, rounds, results)?;
@@ -35,7 +35,6 @@ fn transport_alone(then: &EarlierBuild, rounds: u32, results: &mut Results) -> R
         [
             (NOW, &now, lab.dir()),
             (then.name(), &earlier, &earlier_dir),
-            (AGAIN, &now, lab.dir()),
         ]
         .map(|(name, contender, dir)| {
             let plan = Plan {
@@ -49,7 +48,7 @@ fn transport_alone(then: &EarlierBuild, rounds: u32, results: &mut Results) -> R
     };
 
     for (window, factor) in WINDOWS {
-        for (name, plan) in &plans(factor)[..2] {
+        for (name, plan) in &plans(factor) {
             let measure = format!("Instructions in our code, {window}");
             results.add(&measure, "a frame", name, plan.instructions_per_frame()?);
         }
@@ -76,21 +75,41 @@ fn three_daemons(
 ) -> Result<()> {
     let entrant = |install, name| Entrant::new(install, Transport::Iba).named(name);
     let earlier = Install::at(then.corosync())?;
-    let entrants = [
-        entrant(&hosts.current, NOW),
-        entrant(&earlier, then.name()),
-        entrant(&hosts.current, AGAIN),
-        entrant(&hosts.current, "now, without multicast").set("totem.iba_multicast", "no"),
-    ];
-    let lab = Lab::named("bench-earlier-cluster").guests(3).boot()?;
-    for entrant in (0..rounds).flat_map(|_| &entrants) {
-        cluster::turn(&lab, entrant, THREE, |meter| {
-            for (size, bytes) in &SIZES[1..] {
-                let rate = meter.saturate(*bytes, IN_FLIGHT, TURN)?.per_second;
-                results.add(&format!("Three daemons, {size}"), RATE, &entrant.name, rate);
+    let (now, earlier) = (entrant(&hosts.current, NOW), entrant(&earlier, then.name()));
+    let first = Lab::named("bench-earlier-first").guests(3).boot()?;
+    let second = Lab::named("bench-earlier-second").guests(3);
+    let second = second.boot_beside(&first)?;
+    // One set of guests can be faster than another, so the rings change places within each round.
+    for _ in 0..rounds {
+        let [now_there, earlier_there] = duel([(&first, &now), (&second, &earlier)])?;
+        let [earlier_back, now_back] = duel([(&first, &earlier), (&second, &now)])?;
+        for (name, there, back) in [
+            (NOW, now_there, now_back),
+            (then.name(), earlier_there, earlier_back),
+        ] {
+            for (((size, _), there), back) in SIZES[1..].iter().zip(there).zip(back) {
+                let measure = format!("Three daemons, {size}");
+                results.add(&measure, RATE, name, there.midpoint(back));
             }
-            Ok(())
-        })?;
+        }
     }
     Ok(())
+}
+
+/// Each entrant's rate at each size.
+fn duel([(one, first), (other, second)]: [(&Lab, &Entrant); 2]) -> Result<[Vec<f64>; 2]> {
+    let mut rates = [Vec::new(), Vec::new()];
+    cluster::turn(one, first, THREE, |one_meter| {
+        cluster::turn(other, second, THREE, |other_meter| {
+            let rings = [(one, one_meter), (other, other_meter)];
+            for &(_, bytes) in &SIZES[1..] {
+                let readings = Meter::saturate_in_slices(rings, bytes, IN_FLIGHT, 2 * TURN)?;
+                for (rates, reading) in rates.iter_mut().zip(readings) {
+                    rates.push(reading.per_second);
+                }
+            }
+            Ok(())
+        })
+    })?;
+    Ok(rates)
 }

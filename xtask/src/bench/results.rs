@@ -44,8 +44,8 @@ impl Results {
 
     pub fn table(&self) -> String {
         let mut text = format!(
-            "{:<28}{:>10}{:>22}{:>14}{:>14}\n",
-            "", "median", "least to most", "first / this", "turn by turn"
+            "{:<28}{:>10}{:>22}{:>14}{:>14}{:>18}\n",
+            "", "median", "least to most", "first / this", "turn by turn", "95% interval"
         );
         for measure in &self.measures {
             text += &format!("{} ({})\n", measure.name, measure.unit);
@@ -55,7 +55,10 @@ impl Results {
                 let [ratio, paired] = [measure.ratio(series), measure.paired_ratio(series)]
                     .map(|ratio| ratio.map_or(String::new(), |ratio| format!("{ratio:.2}")));
                 let (name, spread) = (&series.contender, format!("{least} to {most}"));
-                text += &format!("  {name:<26}{median:>10}{spread:>22}{ratio:>14}{paired:>14}\n");
+                let interval = measure.interval(series);
+                let interval = interval.map_or(String::new(), |[a, b]| format!("{a:.3} to {b:.3}"));
+                text += &format!("  {name:<26}{median:>10}{spread:>22}{ratio:>14}{paired:>14}");
+                text += &format!("{interval:>18}\n");
             }
         }
         text
@@ -70,6 +73,7 @@ impl Results {
                     "samples": sorted(series.samples.clone()),
                     "first_to_this": measure.ratio(series),
                     "turn_by_turn": measure.paired_ratio(series),
+                    "interval": measure.interval(series),
                 })
             });
             json!({ "measure": measure.name, "unit": measure.unit, "series": series.collect::<Value>() })
@@ -85,12 +89,30 @@ impl Measure {
             .filter(|ratio| ratio.is_finite() && first.contender != series.contender)
     }
 
-    /// The median of the ratios within each round, which a drifting machine disturbs less.
-    fn paired_ratio(&self, series: &Series) -> Option<f64> {
+    /// The ratios within each round, which a drifting machine disturbs less.
+    fn paired_ratios(&self, series: &Series) -> Option<Vec<f64>> {
         self.ratio(series)?;
         let pairs = self.series[0].samples.iter().zip(&series.samples);
-        Some(median(pairs.map(|(first, this)| first / this).collect()))
-            .filter(|ratio| ratio.is_finite())
+        Some(sorted(pairs.map(|(first, this)| first / this).collect()))
+    }
+
+    fn paired_ratio(&self, series: &Series) -> Option<f64> {
+        Some(median(self.paired_ratios(series)?)).filter(|ratio| ratio.is_finite())
+    }
+
+    /// A 95% confidence interval of the paired ratio, by the sign test. It takes six rounds.
+    fn interval(&self, series: &Series) -> Option<[f64; 2]> {
+        let ratios = self.paired_ratios(series)?;
+        let count = ratios.len();
+        // The chance that at most so many ratios lie below the true median, summed in logarithms.
+        let (mut log_term, mut tail) = (count as f64 * 0.5_f64.ln(), 0.0);
+        let rare = (0..count).take_while(|&below| {
+            tail += log_term.exp();
+            log_term += ((count - below) as f64 / (below + 1) as f64).ln();
+            tail <= 0.025
+        });
+        let skipped = rare.last()?;
+        Some([ratios[skipped], ratios[count - 1 - skipped]])
     }
 }
 
@@ -150,13 +172,31 @@ mod tests {
         }
         let series = json!([
             { "contender": "a", "median": 6.0, "samples": [1.0, 6.0, 90.0], "first_to_this": null,
-              "turn_by_turn": null },
+              "turn_by_turn": null, "interval": null },
             { "contender": "b", "median": 2.0, "samples": [1.0, 3.0], "first_to_this": 3.0,
-              "turn_by_turn": 15.5 },
+              "turn_by_turn": 15.5, "interval": null },
         ]);
         assert_eq!(
             results.json(),
             json!([{ "measure": "rate", "unit": "1/s", "series": series }])
+        );
+    }
+
+    #[test]
+    fn the_interval_has_the_ranks_that_tables_of_the_sign_test_give() {
+        let ranks = |rounds: u32| {
+            let mut results = Results::default();
+            for rank in (1..=rounds).rev() {
+                results.add("rate", "1/s", "a", rank.into());
+                results.add("rate", "1/s", "b", 1.0);
+            }
+            let measure = &results.measures[0];
+            measure.interval(&measure.series[1])
+        };
+        assert_eq!(ranks(5), None);
+        assert_eq!(
+            [6, 12, 20, 100].map(ranks),
+            [[1.0, 6.0], [3.0, 10.0], [6.0, 15.0], [40.0, 61.0]].map(Some)
         );
     }
 }
