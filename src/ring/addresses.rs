@@ -86,8 +86,16 @@ pub(super) fn restore<W: Worker>(path: &mut Path<W>, index: usize, peers: &mut P
                 is_target,
             );
         }
-        peer.suspect(PathSet::only(index), pace);
         peer.look_for(pace);
+    }
+    on_port_changed(path, index, peers);
+}
+
+/// Call this on a sign that a subnet manager may have given out other LIDs.
+pub(super) fn on_port_changed<W: Worker>(path: &Path<W>, index: usize, peers: &mut Peers) {
+    suspect_all(PathSet::only(index), peers);
+    if !path.is_on_ethernet() {
+        peers.edit_all().for_each(|peer| peer.doubt_address(index));
     }
 }
 

@@ -247,13 +247,17 @@ impl<W: Worker> Ring<W> {
             Way::Relay(via) => self.peers.find(via).map(|it| it.id),
             Way::Path(_) => None,
         };
-        let (heard_through, relay) = match heartbeat.role {
-            Role::Reply { way: asked, .. } => (None, relay_of(asked)),
-            _ => (relay_of(way), None),
+        let relay = match heartbeat.role {
+            Role::Reply { way: asked, .. } => relay_of(asked),
+            _ => relay_of(way),
         };
         self.peers.observe(Some(id), |peer| {
             peer.on_heartbeat(heartbeat, pace, now);
-            peer.exchange.on_relays(relay, heard_through);
+            match (relay, heartbeat.role) {
+                (Some(relay), Role::Reply { .. }) => peer.exchange.on_relayed_reply(relay),
+                (Some(relay), _) => peer.exchange.on_relayed_ask(relay, heartbeat.round, pace),
+                (None, _) => {}
+            }
             let (Way::Path(path), Some(datagram)) = (way, datagram) else {
                 return;
             };
@@ -301,6 +305,8 @@ impl<W: Worker> Ring<W> {
             self.send_directly(id, path, reply, None);
         }
         self.send_through(relay?, reply);
+        self.peers
+            .observe(Some(id), |peer| peer.exchange.was_relayed = true);
         Some(())
     }
 }

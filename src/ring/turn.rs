@@ -71,7 +71,7 @@ impl<W: Worker> Ring<W> {
                 framing.on_group_joined(now);
                 addresses::suspect_all(PathSet::NONE, peers);
             }
-            Event::Changed => addresses::suspect_all(PathSet::only(index), peers),
+            Event::Changed => addresses::on_port_changed(path, index, peers),
             Event::Asked(introduction) => addresses::on_asked(index, peers, introduction, now),
             Event::HandleMade { peer, moved } => {
                 if target.awaits(peer, moved) {

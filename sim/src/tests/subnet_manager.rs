@@ -1,7 +1,7 @@
 //! What OpenSM does: it moves LIDs, and lets a group's first member fix the group's attributes.
 
 use super::prelude::*;
-use crate::fabric::{QpNumbers, Rate};
+use crate::fabric::{QpNumbers, Rate, Tapped};
 use crate::totem::{Commit, Data};
 
 const STRAY: &str = "they are tokens for another node";
@@ -163,4 +163,25 @@ fn fragments_from_two_holders_of_one_lid_are_not_put_together() {
     story.perform(B, Action::Multicast(of_b.clone()));
     story.run(10);
     assert!(story.received(C) == [of_a, of_b]);
+}
+
+#[test]
+fn no_copy_goes_to_a_lid_that_may_be_another_clusters_by_now() {
+    let mut story = Story::idle(scripted(Setup {
+        multicast: Multicast::No,
+        ..corosync_3(Setup::new(InfiniBand, 3))
+    }));
+    story.cause(LidsReassigned(0, 1));
+    story.run(1);
+    let copies = |story: &mut Story| {
+        let sent = story.capture(|story| {
+            story.perform(A, Action::Multicast(data(A, 700)));
+            story.run(1);
+        });
+        let is_copy = |it: &&Tapped| ![HEARTBEAT, RELAY].contains(&it.payload[0]);
+        sent.iter().filter(is_copy).count()
+    };
+    assert_eq!(copies(&mut story), 0);
+    story.run(200);
+    assert_eq!(copies(&mut story), 2);
 }

@@ -374,3 +374,34 @@ fn the_one_node_that_can_relay_is_found_among_many_in_time() {
     assert_ms(story.longest_gap(), ..2000);
     story.assert_undisturbed();
 }
+
+#[test]
+fn a_node_that_is_asked_through_a_relay_tests_its_own_route_back() {
+    for phase in (0..1000).step_by(125) {
+        let mut story = Story::idle(corosync_3(Setup::new(Roce, 5)));
+        story.run(2000 + phase);
+        // Only A passes a token over the cut, so nothing else tells B of it.
+        let faults = between(&story, A, B);
+        faults.into_iter().for_each(|fault| story.inject(fault));
+        let is_relayed = |it: &Story, id, to| matches!(it.peer(id, to).reach, Reach::Relayed(_));
+        story.until(1500, |it| is_relayed(it, A, B));
+        story.until(200, |it| is_relayed(it, B, A));
+        story.assert_undisturbed();
+    }
+}
+
+#[test]
+fn a_relayed_reply_does_not_pass_for_a_sound_route_to_a_replaced_mac() {
+    for phase in (0..1000).step_by(125) {
+        let mut story = Story::idle(corosync_3(Setup::new(Roce, 3)));
+        story.run(2000 + phase);
+        // C passes A the token, and so finds the new MAC first and can relay for B.
+        story.cause(NewLinkAddress(story.port(A)));
+        story.run(2500);
+        assert_eq!(story.calls(B, Call::CreateAh).len(), 1);
+        story.begin();
+        story.run(3000);
+        assert!(story.all(|id| story.calls(id, Call::ResolveRoute).is_empty()));
+        story.assert_undisturbed();
+    }
+}

@@ -79,7 +79,9 @@ pub(crate) struct Exchange {
     relay_misses: u8,
     /// The relay through which the peer has asked since our last round, which is worth a try.
     pub relay_heard: Option<PeerId>,
-    /// Whether the last round also went through a relay.
+    /// The peer's last round that came through a relay.
+    round_relayed: Option<u32>,
+    /// Whether the last round, or a reply that names it, also went through a relay.
     pub was_relayed: bool,
     /// The relay that was tried last.
     pub relay_tried: Option<PeerId>,
@@ -93,6 +95,11 @@ impl Exchange {
     /// How many rounds in a row are not known to have got there without a relay.
     pub fn direct_misses(&self) -> u32 {
         self.round.wrapping_sub(self.round_direct)
+    }
+
+    /// Whether more rounds have needed a relay, or been lost, than can be on their way.
+    pub fn has_lost_direct(&self) -> bool {
+        self.direct_misses() > 2
     }
 
     pub fn is_silent(&self) -> bool {
@@ -146,11 +153,17 @@ impl Exchange {
         round
     }
 
-    /// `confirmed` has brought our ask to the peer, and `heard` has brought the peer's to us.
-    pub fn on_relays(&mut self, confirmed: Option<PeerId>, heard: Option<PeerId>) {
-        self.relay_heard = heard.or(self.relay_heard);
-        if confirmed.is_some() {
-            (self.relay, self.relay_misses) = (confirmed, 0);
+    /// Call this when the relay has brought our ask to the peer.
+    pub fn on_relayed_reply(&mut self, relay: PeerId) {
+        (self.relay, self.relay_misses) = (Some(relay), 0);
+    }
+
+    /// A peer that begins to ask through a relay misses something, and that may be what we send.
+    pub fn on_relayed_ask(&mut self, relay: PeerId, round: u32, pace: Pace) {
+        self.relay_heard = Some(relay);
+        let last = self.round_relayed.replace(round);
+        if last.is_none_or(|last| round.wrapping_sub(last) > HURRIED_ROUNDS.into()) {
+            self.hurry(pace);
         }
     }
 

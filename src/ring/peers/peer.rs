@@ -148,12 +148,18 @@ impl Peer {
         }
     }
 
+    /// Call this when the route's LID may have become another node's. A plaintext copy does not name
+    /// its ring, so none may go there until the peer has answered again.
+    pub fn doubt_address(&mut self, path: usize) {
+        self.routes[path].doubted_after = Some(self.exchange.round);
+    }
+
     /// Has the routes resolved again that the peer's answers no longer confirm.
     pub fn doubt_routes(&mut self, is_hurried: bool) {
         let exchange = &self.exchange;
         let has_verdict = exchange.is_answering && !is_hurried;
         let has_failed = |route: &Route| {
-            exchange.direct_misses() > 2 || has_verdict && route.sizes.unicast.is_none()
+            exchange.has_lost_direct() || has_verdict && route.sizes.unicast.is_none()
         };
         for route in &mut self.routes {
             if self.software == Software::Current && route.has_handle && has_failed(route) {
@@ -198,7 +204,7 @@ impl Peer {
         self.void_reports();
         self.exchange = Exchange::default();
         let routes = self.routes.iter_mut();
-        routes.for_each(|route| route.arrivals = Default::default());
+        routes.for_each(|route| (route.arrivals, route.doubted_after) = Default::default());
     }
 
     pub fn void_reports(&mut self) {
@@ -221,14 +227,14 @@ impl Peer {
             exchange.beacons = heartbeat.beacons;
         }
         let is_current = exchange.on_answer(heartbeat.round_heard, now);
-        let is_direct = matches!(
-            heartbeat.role,
+        let asked_on = match heartbeat.role {
             Role::Reply {
-                way: Way::Path(_),
+                way: Way::Path(path),
                 ..
-            }
-        );
-        if is_current && (is_direct || !exchange.was_relayed) {
+            } => Some(path),
+            _ => None,
+        };
+        if is_current && (asked_on.is_some() || !exchange.was_relayed) {
             exchange.round_direct = heartbeat.round_heard;
         }
         let mut has_changed = !was_live || !heartbeat.is_judged;
@@ -245,7 +251,13 @@ impl Peer {
                 route.on_report(heartbeat.heard[path], heartbeat.is_judged);
                 has_changed |= route.sizes != before;
             }
-            if is_current && route.carries_unicast() {
+            if is_current && asked_on == Some(path) {
+                let is_past =
+                    |round: &mut u32| (heartbeat.round_heard.wrapping_sub(*round) as i32) > 0;
+                route.doubted_after.take_if(is_past);
+            }
+            // A report can outlast the route by some rounds, if a relay brings it.
+            if is_current && route.carries_unicast() && !exchange.has_lost_direct() {
                 route.search.on_confirmed();
             }
         }
@@ -260,7 +272,7 @@ impl Peer {
         let it = &self.exchange;
         let route = |it: &Route| {
             let search = (it.search.is_needed(), it.search.not_before_ahead);
-            (it.sizes, it.mtu, it.has_handle, search)
+            (it.sizes, it.mtu, it.has_handle, it.doubted_after, search)
         };
         let answers = (it.is_answering, it.is_silent(), it.unanswered() > 1);
         let wishes = (it.is_multicast_only, it.has_old_peer);

@@ -29,6 +29,8 @@ pub(crate) struct Route {
     /// The earliest time for a heartbeat's source to replace the handle.
     pub next_adoption: Time,
     pub search: Search,
+    /// Our last round before LIDs may have moved, until the peer has had a later one on this route.
+    pub doubted_after: Option<u32>,
     /// The largest datagram that the peer's port takes.
     pub mtu: Option<u16>,
     /// What the peer has reported to arrive from us.
@@ -56,7 +58,7 @@ impl Route {
 
     /// Whether the peer's last report has confirmed our unicast.
     pub fn carries_unicast(&self) -> bool {
-        self.has_handle && self.sizes.unicast.is_some()
+        self.has_handle && self.sizes.unicast.is_some() && self.doubted_after.is_none()
     }
 
     /// A report that is not judged yet shows only what does arrive. The rest is assumed to.
