@@ -77,7 +77,10 @@ impl<W: Worker> Ring<W> {
     fn on_token(&mut self, index: usize, traffic: Traffic, token: Delivery<Lease<W>>) {
         let (now, bytes) = (self.now, token.message.bytes());
         let is_copy = self.token_filter.is_copy(bytes, index, traffic, now);
-        if is_copy || self.watchdog.is_withdrawn() {
+        // Repeats of a token that still waits would each wait their turn in a slowed ring.
+        let last = self.inbox.tokens.back();
+        let is_waiting = last.is_some_and(|it| it.message.bytes() == bytes);
+        if is_copy || is_waiting || self.watchdog.is_withdrawn() {
             return self.recycle(token);
         }
         // With two rings, each sees only some of the tokens and messages.

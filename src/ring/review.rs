@@ -155,8 +155,9 @@ impl<W: Worker> Ring<W> {
             if size < plan.paths[path].ceiling {
                 return Some(PeerState::Narrow { limit: size });
             }
-            let lacks_multicast = status.carrier == Some(Carrier::Unicast)
-                && !self.routing.paths[path].path.is_unicast_only();
+            // Without a group the fault is this node's own, and the path has logged it.
+            let lacks_multicast =
+                status.carrier == Some(Carrier::Unicast) && plan.ports.groups.contains(path);
             lacks_multicast.then_some(PeerState::NoMulticast)
         });
         faults.max().unwrap_or(PeerState::Sound)

@@ -1,7 +1,9 @@
 //! The multicast watchdog: a node that gets tokens but no multicast must not stall a majority.
 
+use std::collections::HashSet;
+
 use super::prelude::*;
-use crate::totem::Commit;
+use crate::totem::{Commit, Token};
 
 const NO_MULTICAST: &str = "Check IGMP snooping";
 const STANDING_ASIDE: &str = "leaving the ring to them";
@@ -85,14 +87,14 @@ fn when_nobody_hears_anybody_the_ring_waits_with_a_slow_token() {
         let mut story = Story::busy(old_nodes(Setup::new(InfiniBand, nodes)));
         let faults = story.on_every_port(DeafToMulticast);
         story.suffer(&faults, 2000);
-        let sent = story.capture(|story| story.suffer(&faults, 4000));
-        let count = |wanted: fn(&[u8]) -> bool| {
-            sent.iter()
-                .filter(|it| it.path == 0 && wanted(&it.payload))
-                .count()
-        };
-        // A token with 30 requests still fits this port.
-        assert!((98..=100).contains(&count(|frame| frame[0] == 0)));
+        let mut sent = story.capture(|story| story.suffer(&faults, 4000));
+        sent.retain(|it| it.path == 0);
+        let count =
+            |wanted: fn(&[u8]) -> bool| sent.iter().filter(|it| wanted(&it.payload)).count();
+        // A token with 30 requests still fits this port. Totem's repeats are not rotations.
+        let frames = sent.iter().map(|it| &it.payload);
+        let tokens: HashSet<_> = frames.filter(|it| it[0] == 0).collect();
+        assert!((98..=100).contains(&tokens.len()));
         assert_eq!(count(|frame| frame[0] == Kind::Beacon as u8), 4000 / 100);
         assert_eq!(
             count(|frame| frame[0] == Kind::Question as u8),
@@ -105,6 +107,25 @@ fn when_nobody_hears_anybody_the_ring_waits_with_a_slow_token() {
         );
         story.assert_undisturbed();
     }
+}
+
+#[test]
+fn repeats_of_a_slowed_token_do_not_hold_up_the_next() {
+    let mut story = Story::idle(scripted(Setup::new(Roce, 2)));
+    story.perform(A, Action::SetTarget(2));
+    let mut pass = |token_seq| {
+        let token = Token {
+            seq: 1,
+            token_seq,
+            ..Token::default()
+        };
+        story.perform(A, Action::SendToken(Some(Body::Token(token))));
+        story.run(if token_seq < 40 { 50 } else { 1 });
+    };
+    (1..40).chain([40; 30]).chain([41]).for_each(&mut pass);
+    story.run(120);
+    let last = story.received(B).pop();
+    assert!(matches!(last, Some(Body::Token(it)) if it.token_seq == 41));
 }
 
 #[test]

@@ -101,6 +101,8 @@ fn a_ddr_node_that_the_group_refuses_is_a_member_by_unicast() {
     story.begin();
     story.load(100);
     story.run(3000);
+    let blames = [A, C].map(|id| story.logged(id, "does not hear our multicast"));
+    assert_eq!(blames, [1, 0]);
     story.assert_undisturbed();
 }
 
