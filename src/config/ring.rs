@@ -5,7 +5,6 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::options::{Multicast, Options};
 use crate::fabric::MTU_MAX;
 use crate::wire::seal::{Protection, SessionId};
 use crate::wire::totem::{Dialect, Limits, NODES_MAX};
@@ -63,19 +62,6 @@ impl Config {
             protection: Protection::Off,
             keys: None,
         }
-    }
-
-    /// Whether all peers run totemiba. Upstream's transport has no corosync 3, no sealed frames and no
-    /// IPv6, and needs multicast.
-    pub(crate) fn has_only_our_peers(&self, options: Options) -> bool {
-        !self.has_upstream_transport()
-            || self.protection.seals()
-            || options.multicast == Multicast::No
-    }
-
-    /// Whether a listed node can run upstream's transport at all, if only in another ring.
-    pub(crate) fn has_upstream_transport(&self) -> bool {
-        self.dialect != Dialect::V3 && self.group.is_ipv4()
     }
 }
 

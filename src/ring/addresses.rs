@@ -123,11 +123,11 @@ pub(super) fn suspect_all(paths: PathSet, peers: &mut Peers) {
 pub(super) fn on_asked(index: usize, peers: &mut Peers, introduction: Introduction, now: Time) {
     let id = introduction
         .node
-        .and_then(|address| match peers.hears_only_ours {
+        .and_then(|address| match peers.upstream.is_unheard {
             true => Some(peers.find(address)?.id),
             false => peers.meet(address, now),
         });
-    let (pace, may_be_upstream) = (peers.pace(), peers.upstream_exists);
+    let (pace, may_be_upstream) = (peers.pace(), peers.upstream.exists());
     let Some(peer) = id.and_then(|id| peers.edit(id)) else {
         return;
     };

@@ -43,9 +43,9 @@ fn needs_resolution(route: &Route) -> bool {
 fn may_ask_early(peers: &Peers, peer: &Peer) -> bool {
     match peer.software {
         Software::Current => true,
-        Software::FirstRelease => peers.all_are_ours,
+        Software::FirstRelease => !peers.upstream.may_join(),
         Software::Unknown => {
-            peers.may_ask_unknown || peers.hears_only_ours && peer.spoke_at.is_some()
+            peers.upstream.may_ask_unknown || peers.upstream.is_unheard && peer.spoke_at.is_some()
         }
         Software::Upstream => false,
     }
@@ -169,7 +169,7 @@ impl Finder {
     /// agree over and over on a membership that it cannot commit. Our nodes receive tokens on the
     /// queue pair that sends their joins.
     fn use_last_join<W: Worker>(&self, path: &mut Path<W>, peers: &mut Peers) -> bool {
-        let (all_are_ours, max_backoff) = (peers.all_are_ours, max_backoff(peers));
+        let (all_are_ours, max_backoff) = (!peers.upstream.may_join(), max_backoff(peers));
         let Some(peer) = peers.target.and_then(|id| peers.edit(id)) else {
             return false;
         };
@@ -217,8 +217,8 @@ impl Finder {
         answer: Answer,
     ) {
         let (now, pace, max_backoff) = (path.now(), peers.pace(), max_backoff(peers));
-        let (all_are_ours, is_target) = (peers.all_are_ours, peers.target == Some(id));
-        let (upstream_exists, hears_only_ours) = (peers.upstream_exists, peers.hears_only_ours);
+        let (upstream, is_target) = (peers.upstream, peers.target == Some(id));
+        let all_are_ours = !upstream.may_join();
         let has_answered = is_target && std::mem::replace(&mut self.target_has_answered, true);
         let Some(peer) = peers.edit(id) else { return };
         // Anyone can answer a request, so an answer overrides nothing that heartbeats confirm. A
@@ -229,10 +229,12 @@ impl Finder {
             _ if is_live => peer.software,
             (Some(_), None) => Software::FirstRelease,
             (None, None) if peer.runs_totemiba() && (all_are_ours || has_answered) => peer.software,
-            (None, None) if all_are_ours && (is_target || !upstream_exists) => {
+            (None, None) if all_are_ours && (is_target || !upstream.exists()) => {
                 Software::FirstRelease
             }
-            (None, None) if hears_only_ours && peer.spoke_at.is_some() => Software::FirstRelease,
+            (None, None) if upstream.is_unheard && peer.spoke_at.is_some() => {
+                Software::FirstRelease
+            }
             (None, None) => Software::Upstream,
         };
         peer.set_software(software, now);
@@ -267,7 +269,7 @@ impl Finder {
         }
         peers.expect_release(Some(now));
         if is_target && self.index == 0 {
-            peers.met_upstream = met_upstream;
+            peers.upstream.was_met = met_upstream;
         }
     }
 

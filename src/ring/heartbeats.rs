@@ -145,7 +145,7 @@ impl<W: Worker> Ring<W> {
         let (peer, plan) = (self.peers.get(id)?, &self.routing.plan);
         // Where a request could harm a node, peers learn from each other whom they may ask.
         self.schedule.nodes.clear();
-        if !self.peers.all_are_ours && matches!(role, Role::Ask { .. }) {
+        if self.peers.upstream.may_join() && matches!(role, Role::Ask { .. }) {
             let is_fresh = |it: &&Peer| it.exchange.is_answering && it.exchange.unanswered() <= 1;
             let fresh = self.peers.tracked().filter(is_fresh);
             let pages = self.peers.tracked_count().div_ceil(MAX_NODES);
@@ -276,7 +276,7 @@ impl<W: Worker> Ring<W> {
             let ring_path = &mut self.routing.paths[path].path;
             addresses::adopt(ring_path, path, peer, datagram, heartbeat.data_qpn);
         });
-        if !self.peers.all_are_ours {
+        if self.peers.upstream.may_join() {
             let others = nodes.map(|key| IpAddr::V4(key.0.into()));
             others.for_each(|address| self.peers.on_vouched(address, now));
         }

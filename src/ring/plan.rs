@@ -100,7 +100,7 @@ impl Plan {
         });
         let (mut has_old_peer, mut may_be_upstream) = (false, false);
         for peer in around.clone() {
-            let is_unknown = peer.software == Software::Unknown && !peers.all_are_ours;
+            let is_unknown = peer.software == Software::Unknown && peers.upstream.may_join();
             may_be_upstream |= is_unknown || peer.software == Software::Upstream;
             has_old_peer |= match peer.software {
                 Software::Unknown => is_unknown && peer.is_member,
@@ -114,7 +114,7 @@ impl Plan {
         self.all_know_our_frames = !may_be_upstream;
         let may_listen = |it: &Peer| it.may_run_upstream() && !it.is_kept_out();
         self.may_beacon =
-            peers.all_are_ours || !may_be_upstream && !peers.tracked().any(may_listen);
+            !peers.upstream.may_join() || !may_be_upstream && !peers.tracked().any(may_listen);
         // Without beacons, a new loss of multicast would not be found.
         let is_covered = |it: &Peer| self.may_beacon || !self.hears_multicast(it, 0);
         let mut willing = peers
@@ -178,7 +178,7 @@ impl Plan {
         plan.tests_all_sizes |= plan.limit < plan.ceiling;
         // A node of upstream's may be listening before it is heard, so there a beacon needs a reason.
         plan.has_beacons =
-            has_group && self.may_beacon && (peers.all_are_ours || plan.tests_all_sizes);
+            has_group && self.may_beacon && (!peers.upstream.may_join() || plan.tests_all_sizes);
         // Upstream's transport cannot put fragments together.
         if !self.all_know_our_frames {
             (plan.limit, plan.ceiling) = (mtu, mtu);

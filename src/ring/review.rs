@@ -6,7 +6,6 @@ use std::time::Duration;
 use super::peers::{Pace, Peer, Software};
 use super::state::Ring;
 use super::watchdog::Rejoins;
-use crate::config::Multicast;
 use crate::path::Worker;
 use crate::report::peer::{Carrier, PeerStatus, Reach, RouteStatus};
 use crate::report::{Carriage, DropCause, Notice, PeerState};
@@ -21,11 +20,16 @@ impl<W: Worker> Ring<W> {
         let (now, pace) = (self.now, self.peers.pace());
         self.schedule.next_review = Pace::next_tick(now + INTERVAL / 2, INTERVAL);
         self.peers.forget_strangers(now);
-        self.review_plaintext();
-        let patience = self.patience();
+        let plaintext = self.routing.paths[0]
+            .path
+            .counters
+            .drops
+            .of(DropCause::Plaintext);
+        self.peers.upstream.on_review(plaintext);
+        let (patience, upstream) = (self.patience(), self.peers.upstream);
         let mut next = self.peers.tracked().next().map(|it| it.id);
         while let Some(peer) = next.and_then(|id| self.peers.get(id)) {
-            let (id, state, all_are_ours) = (peer.id, self.state_of(peer), self.peers.all_are_ours);
+            let (id, state) = (peer.id, self.state_of(peer));
             next = self.peers.tracked_after(id).map(|it| it.id);
             let Some(peer) = self.peers.edit(id) else {
                 break;
@@ -35,30 +39,15 @@ impl<W: Worker> Ring<W> {
             // The next process at a lost peer's address may run upstream's transport.
             let is_lost =
                 !peer.exchange.is_answering && now >= peer.exchange.confirmed_at + patience;
-            if is_lost && !all_are_ours && !peer.is_member && peer.software == Software::Current {
+            if is_lost
+                && upstream.may_join()
+                && !peer.is_member
+                && peer.software == Software::Current
+            {
                 peer.set_software(Software::Unknown, now);
             }
         }
         (0..self.routing.paths.len()).for_each(|path| self.review_group(path));
-    }
-
-    /// A node that requires protection cannot tell who sends plaintext. It may be upstream's
-    /// transport in a ring of its own, so while any is heard, unknown nodes are not asked.
-    fn review_plaintext(&mut self) {
-        if self.peers.upstream_exists
-            && self.peers.hears_only_ours
-            && self.options.multicast != Multicast::No
-        {
-            let refused = Some(
-                self.routing.paths[0]
-                    .path
-                    .counters
-                    .drops
-                    .of(DropCause::Plaintext),
-            );
-            let before = std::mem::replace(&mut self.schedule.plaintext_refused, refused);
-            self.peers.may_ask_unknown = refused == before;
-        }
     }
 
     /// A subnet manager or a switch can forget a member silently. Copies then hide that from the

@@ -133,7 +133,7 @@ impl<W: Worker> Ring<W> {
     /// Runs the watchdog's actions for a cut-off node. Returns whether to withhold the multicast.
     fn keep_quiet(&mut self) -> bool {
         // Upstream's nodes would not take a beacon as a reason to speak.
-        let must_speak = self.config.limits.redundant || self.peers.met_upstream;
+        let must_speak = self.config.limits.redundant || self.peers.upstream.was_met;
         let quiet = self.watchdog.is_withdrawn() || !must_speak;
         let mut actions = self.watchdog.actions_when_cut_off(self.now);
         actions.beacon &= quiet;

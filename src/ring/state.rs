@@ -8,16 +8,14 @@ use super::finder::Finder;
 use super::inbox::Inbox;
 use super::membership::Membership;
 use super::moderation::Moderation;
-use super::peers::Peers;
+use super::peers::{Peers, Upstream};
 use super::ring_path::RingPath;
 use super::routing::Routing;
 use super::screening::Screening;
 use super::target::Target;
 use super::token_filter::TokenFilter;
 use super::watchdog::{Rejoins, Watchdog};
-use crate::config::{
-    Alternate, Config, FailoverConfig, Multicast, Options, PathConfig, Sizes, TOKEN_RESERVE,
-};
+use crate::config::{Alternate, Config, FailoverConfig, Options, PathConfig, Sizes, TOKEN_RESERVE};
 use crate::fabric::SourceAddress;
 use crate::framing::{Framing, Pool, SessionSource};
 use crate::path::{Lease, Path, Worker};
@@ -73,8 +71,6 @@ pub(super) struct Schedule {
     /// The earliest time for the next batch of rounds.
     pub next_batch: Time,
     pub next_review: Time,
-    /// How many plaintext frames had been refused at the last review, if there has been one.
-    pub plaintext_refused: Option<u64>,
     pub beacon_sent_at: [Time; PATHS],
     pub rejoins: [Rejoins; PATHS],
     pub frame: Vec<u8>,
@@ -115,13 +111,7 @@ impl<W: Worker> Ring<W> {
         }
         let copies = MAX_COPIES.min((config.max_messages as usize).saturating_add(SPARE_COPIES));
         let mut peers = Peers::default();
-        (peers.all_are_ours, peers.has_changed) = (config.has_only_our_peers(options), true);
-        peers.upstream_exists = config.has_upstream_transport();
-        peers.hears_only_ours = config.protection == Protection::Require;
-        // With `require`, the reviews first listen for plaintext.
-        peers.may_ask_unknown = peers.all_are_ours
-            && !(peers.upstream_exists && peers.hears_only_ours)
-            || options.multicast == Multicast::No;
+        (peers.upstream, peers.has_changed) = (Upstream::new(&config, options), true);
         let mut ring = Self {
             options,
             sessions: seed.map(|seed| SessionSource::new(seed, config.ring_number)),
@@ -134,7 +124,7 @@ impl<W: Worker> Ring<W> {
             copies: Pool::new(copies, MAX_COPIES + TOKEN_RESERVE, sizes.frame_bytes),
             slots_lent: [0; PATHS],
             membership: Membership::new(config.dialect, config.ring_number),
-            screening: Screening::new(peers.all_are_ours, token_timeout),
+            screening: Screening::new(!peers.upstream.may_join(), token_timeout),
             peers,
             watchdog: Watchdog::new(token_timeout, now),
             moderation: Moderation::new(&config),

@@ -13,6 +13,7 @@ mod probes;
 mod route;
 mod search;
 mod tracking;
+mod upstream;
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
@@ -24,6 +25,7 @@ pub(super) use self::nodelist::Nodelist;
 pub(super) use self::peer::{Peer, Software};
 pub(super) use self::probes::ProbeRecord;
 pub(super) use self::route::{LADDER, Route};
+pub(super) use self::upstream::Upstream;
 use crate::fabric::{SourceAddress, Traffic};
 use crate::path::PeerId;
 use crate::time::{Time, earliest};
@@ -72,16 +74,7 @@ pub(super) struct Peers {
     release_not_before: Option<Time>,
     /// This node's own address on path 0, once the host has been started.
     pub us: Option<IpAddr>,
-    /// Whether the configuration rules out peers that run upstream's transport.
-    pub all_are_ours: bool,
-    /// Whether a listed node may still run it, as when this node has been configured too early.
-    pub upstream_exists: bool,
-    /// Whether every message that reaches the ring is sealed, and so comes from one of ours.
-    pub hears_only_ours: bool,
-    /// Whether a node that nothing is known of may be sent a SIDR request.
-    pub may_ask_unknown: bool,
-    /// Whether the last target that answered runs upstream's transport.
-    pub met_upstream: bool,
+    pub upstream: Upstream,
     /// The token's target, unless that is this node or is not known.
     pub target: Option<PeerId>,
     /// Whether the host is sending tokens, rather than looking for a new membership.

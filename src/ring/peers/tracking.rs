@@ -125,7 +125,7 @@ impl Peers {
             .and_then(|id| self.get(id))
             .is_some_and(|it| !it.has_spoken(pace, now));
         self.has_changed |= was_quiet;
-        let is_ours = self.hears_only_ours;
+        let is_ours = self.upstream.is_unheard;
         self.observe(id, |peer| {
             if is_ours && peer.software == Software::Upstream {
                 peer.set_software(Software::Unknown, now);
