@@ -14,6 +14,7 @@ use super::state::{Ring, Schedule};
 use crate::config::Multicast;
 use crate::fabric::Traffic;
 use crate::path::{Datagram, PeerId, To, Worker};
+use crate::report::PeerState;
 use crate::time::Time;
 use crate::wire::heartbeat::{Heartbeat, MAX_NODES, Role, Way};
 use crate::wire::path_set::{PATHS, PathSet};
@@ -45,8 +46,12 @@ impl<W: Worker> Ring<W> {
     }
 
     fn send_round(&mut self, id: PeerId) -> Option<()> {
-        let (now, pace) = (self.now, self.peers.pace());
-        let (direct, relay) = self.ways_to(self.peers.get(id)?);
+        let (now, pace, peer) = (self.now, self.peers.pace(), self.peers.get(id)?);
+        let (direct, relay) = self.ways_to(peer);
+        // A busy ring's tokens show what goes missing, so it needs fewer rounds.
+        let is_proven = peer.is_member
+            && self.watchdog.is_flowing(pace.usual, now)
+            && self.state_of(peer) == PeerState::Sound;
         let (patience, relays) = (self.patience(), self.peers.tracked_count());
         let peer = self.peers.edit(id)?;
         let is_sent = direct.any().is_some() || relay.is_some();
@@ -57,6 +62,9 @@ impl<W: Worker> Ring<W> {
         } = peer
             .exchange
             .begin_round(is_sent, relay.map(|it| it.hop.peer), relays, pace, now);
+        if is_proven {
+            peer.exchange.relax(pace, now);
+        }
         let has_fallen_silent = is_test && peer.exchange.is_answering && peer.exchange.is_silent();
         peer.doubt_routes(is_hurried);
         if !is_test && now >= peer.exchange.confirmed_at + patience {

@@ -122,7 +122,7 @@ impl<W: Worker> Ring<W> {
     }
 
     /// The worst that there is to say of how the peer is reached.
-    fn state_of(&self, peer: &Peer) -> PeerState {
+    pub fn state_of(&self, peer: &Peer) -> PeerState {
         match self.reach(peer) {
             Reach::Direct => {}
             Reach::Relayed(via) => return PeerState::Relayed { via },

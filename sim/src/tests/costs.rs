@@ -46,6 +46,25 @@ fn a_healthy_single_path_sends_no_copies_and_nothing_but_heartbeats_of_its_own()
 }
 
 #[test]
+fn a_busy_ring_halves_the_rounds_to_a_peer_unless_its_route_has_a_fault() {
+    let mut story = Story::idle(corosync_3(Setup::new(Roce, 2)));
+    let rounds_in_8_s = |story: &mut Story| {
+        story.run(3000);
+        let mut sent = story.capture(|story| story.run(8000));
+        // Each round has one heartbeat of the largest size.
+        sent.retain(|it| it.path == 0 && it.payload[0] == HEARTBEAT);
+        let largest = sent.iter().map(|it| it.payload.len()).max();
+        sent.retain(|it| Some(it.payload.len()) == largest);
+        sent.len()
+    };
+    assert_eq!(rounds_in_8_s(&mut story), 8);
+    story.load(100);
+    assert_eq!(rounds_in_8_s(&mut story), 4);
+    story.inject(DeafToMulticast(story.port(B)));
+    assert_eq!(rounds_in_8_s(&mut story), 8);
+}
+
+#[test]
 fn a_token_visit_is_one_post_and_steady_traffic_needs_no_other_call() {
     for (large_frames, protection) in [
         (false, Protection::Off),

@@ -153,6 +153,13 @@ impl Exchange {
         round
     }
 
+    /// Leaves out every other usual round. The next still comes within [`Pace::memory`].
+    pub fn relax(&mut self, pace: Pace, now: Time) {
+        if !self.is_hurried() {
+            self.due = Pace::next_tick(now + pace.usual / 2, 2 * pace.usual);
+        }
+    }
+
     /// Call this when the relay has brought our ask to the peer.
     pub fn on_relayed_reply(&mut self, relay: PeerId) {
         (self.relay, self.relay_misses) = (Some(relay), 0);

@@ -55,6 +55,10 @@ pub(super) struct Watchdog {
     last_multicast: Time,
     /// When the host last got the token of a running ring from another node.
     last_token: Time,
+    /// The last token's `aru`, when that last changed, and when a token last showed a message missing.
+    aru: u32,
+    progressed_at: Option<Time>,
+    lagged_at: Option<Time>,
     stall: Option<Stall>,
     /// Until when to stand aside, on the next node's answer that it hears a third.
     aside_until: Time,
@@ -92,6 +96,9 @@ impl Watchdog {
             ring_size: 0,
             last_multicast: now,
             last_token: now,
+            aru: 0,
+            progressed_at: None,
+            lagged_at: None,
             stall: None,
             aside_until: Time::ZERO,
             quiet_since: None,
@@ -122,6 +129,12 @@ impl Watchdog {
 
     /// Returns true when a stall has just become too long for ordinary loss.
     pub fn on_token_arrival(&mut self, Progress { seq, aru }: Progress, now: Time) -> bool {
+        if std::mem::replace(&mut self.aru, aru) != aru {
+            self.progressed_at = Some(now);
+        }
+        if aru != seq {
+            self.lagged_at = Some(now);
+        }
         match &mut self.stall {
             _ if aru == seq => self.stall = None,
             Some(stall) if stall.aru == aru => {
@@ -140,6 +153,13 @@ impl Watchdog {
         self.stall
             .as_ref()
             .is_some_and(|stall| stall.visits == VISITS_BEFORE_DOUBT)
+    }
+
+    /// Whether the tokens of the last `duration` have shown new messages, and none missing. Progress
+    /// alone proves nothing, since a third node's retransmissions can hide a fault between two.
+    pub fn is_flowing(&self, duration: Duration, now: Time) -> bool {
+        let is_recent = |at: Option<Time>| at.is_some_and(|at| now < at + duration);
+        is_recent(self.progressed_at) && !is_recent(self.lagged_at)
     }
 
     pub fn on_token_delivery(&mut self, now: Time) {
