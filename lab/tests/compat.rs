@@ -175,7 +175,8 @@ fn secauth_alone_warns_and_our_setting_protects() -> Result<()> {
 /// Plaintext nodes cannot tell a peer of ours from upstream's, so the setting must say so.
 #[test]
 fn a_plaintext_ring_needs_no_multicast_once_told_so() -> Result<()> {
-    let (ours, all) = (ours()?, &[1, 2, 3]);
+    let (mut ours, all) = (ours()?, &[1, 2, 3]);
+    ours.config = ours.config.listing(all);
     let lab = boot("unicast", &ours, 3, 1)?;
     lab.inject(Fault::on_fabric(0).multicast_only())?;
     let cluster = Cluster::of(&lab, &ours);

@@ -72,7 +72,7 @@ impl Config {
         Self { links, ..self }
     }
 
-    /// Puts only these guests in the nodelist.
+    /// Puts only these guests in the nodelist. On 1.4 it adds a member list, which that does not need.
     pub fn listing(self, guests: &[u8]) -> Self {
         Self {
             listed: Some(guests.to_vec()),
@@ -178,8 +178,8 @@ impl Config {
             interface.set("mcastaddr", self.group(link));
         }
         interface.set("mcastport", 5405 + 2 * u16::from(link));
-        if family == Family::V1 && self.transport == Transport::Udpu {
-            for peer in lab.guests() {
+        if family == Family::V1 && (self.transport == Transport::Udpu || self.listed.is_some()) {
+            for peer in self.listed_guests(lab) {
                 let mut member = Section::default();
                 member.set("memberaddr", peer.port(link).address());
                 interface.add("member", member);
@@ -204,14 +204,16 @@ impl Config {
         }
     }
 
+    fn listed_guests<'a>(&self, lab: &'a Lab) -> impl Iterator<Item = &'a Guest> {
+        lab.guests().iter().filter(|guest| {
+            let listed = self.listed.as_ref();
+            listed.is_none_or(|listed| listed.contains(&guest.number()))
+        })
+    }
+
     fn nodelist(&self, lab: &Lab) -> Section {
         let mut nodelist = Section::default();
-        let is_listed = |guest: &&Guest| {
-            self.listed
-                .as_ref()
-                .is_none_or(|listed| listed.contains(&guest.number()))
-        };
-        for guest in lab.guests().iter().filter(is_listed) {
+        for guest in self.listed_guests(lab) {
             let mut node = Section::default();
             node.set("name", guest.name());
             node.set("nodeid", guest.number());
