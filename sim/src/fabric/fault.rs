@@ -44,6 +44,8 @@ pub enum Fault {
     Deaf(InterfaceId),
     DeafToMulticast(InterfaceId),
     DeafToUnicast(InterfaceId),
+    /// The kernel keeps the port's unicast until the end, as for a neighbour that does not answer.
+    UnicastHeld(InterfaceId),
     Mute(InterfaceId),
     /// No frame gets from the first interface to the second.
     OneWay(InterfaceId, InterfaceId),
@@ -159,6 +161,7 @@ impl World {
                 self.remove_device(self.interfaces[interface].primary);
             }
             Fault::DeviceRemoved(_) => self.return_devices(),
+            Fault::UnicastHeld(_) => self.release_held(),
             Fault::BondFailover(interface) => self.switch_bond(interface, begins),
             Fault::PkeyRemoved(interface) => self.change_pkey(self.interfaces[interface].port),
             _ => (),

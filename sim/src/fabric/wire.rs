@@ -253,7 +253,9 @@ impl World {
                 table.get(usize::from(ah.link_address)).copied().flatten()
             };
             let to = to.filter(|to| !self.has(Fault::DeafToUnicast(self.ports[*to].interface)));
-            return to.into_iter().for_each(|to| self.carry(port, to, &packet));
+            return to
+                .into_iter()
+                .for_each(|to| self.carry_or_hold(port, to, &packet));
         }
         if qpn != MULTICAST_QPN {
             return;
@@ -269,6 +271,20 @@ impl World {
             {
                 self.carry(port, to, &packet);
             }
+        }
+    }
+
+    fn carry_or_hold(&mut self, from: PortId, to: PortId, packet: &Rc<Packet>) {
+        if self.has(Fault::UnicastHeld(self.ports[from].interface)) {
+            self.held.push((from, to, packet.clone()));
+        } else {
+            self.carry(from, to, packet);
+        }
+    }
+
+    pub(super) fn release_held(&mut self) {
+        for (from, to, packet) in std::mem::take(&mut self.held) {
+            self.carry_or_hold(from, to, &packet);
         }
     }
 

@@ -105,6 +105,8 @@ pub struct World {
     pub delivering: Vec<usize>,
     /// Collects every datagram that is sent, while it is `Some`.
     pub tap: Option<Vec<Tapped>>,
+    /// The datagrams that [`Fault::UnicastHeld`] keeps, each after its source and destination.
+    pub(super) held: Vec<(PortId, PortId, Rc<Packet>)>,
     /// rdma_cm's `default_roce_tos`, which resolved routes get and groups do not.
     pub default_traffic_class: u8,
     /// Whether LIDs have changed hands, so that a handle may lead to its own port.
@@ -140,6 +142,7 @@ impl World {
             slabs: SlotMap::default(),
             delivering: Vec::new(),
             tap: None,
+            held: Vec::new(),
             default_traffic_class: 0,
             has_moved_lids: false,
         }

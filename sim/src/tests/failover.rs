@@ -47,6 +47,18 @@ fn a_start_is_no_migration_and_passive_traffic_takes_path_0() {
 }
 
 #[test]
+fn copies_of_probes_that_the_kernel_has_held_back_do_not_fail_the_other_path() {
+    let mut story = Story::busy(two_paths(SoftRoce, 3, Passive));
+    // The target hears no multicast on path 1, so its probes there go as copies too.
+    let deafness = DeafToMulticast(story.alternate_port(C));
+    story.suffer(&[deafness], 6000);
+    story.suffer(&[UnicastHeld(story.alternate_port(B))], 1000);
+    story.run(1000);
+    assert!(story.all(|id| story.logged(id, "path 0: failed") == 0));
+    story.assert_undisturbed();
+}
+
+#[test]
 fn a_pulled_cable_is_acted_on_at_once_and_the_path_goes_through_its_states() {
     let mut story = passive();
     let cable = CableOut(story.port(B));

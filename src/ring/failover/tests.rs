@@ -213,12 +213,17 @@ fn a_path_that_a_peer_calls_down_is_not_believed_to_work_in_any_way() {
 
 #[test]
 fn a_late_probe_changes_nothing_but_a_restarted_peers_does() {
-    for (behind, paths) in [(1, BOTH), (16, BOTH), (17, only(1))] {
+    for (behind, silent_rounds, paths) in
+        [(1, 3, BOTH), (16, 3, BOTH), (17, 3, only(1)), (17, 0, BOTH)]
+    {
         let mut fixture = Fixture::after(5, &[healthy(1)]);
+        fixture.now += silent_rounds * ROUND;
         fixture.round -= behind;
         fixture.hear(only_on(1, 1), 1);
-        fixture.peers.judge_probes(fixture.now, ROUND);
-        assert_eq!(fixture.paths_to(1), paths, "{behind} behind");
+        fixture
+            .peers
+            .judge_probes(fixture.now, FORGET_ROUNDS * ROUND);
+        assert_eq!(fixture.paths_to(1), paths, "{behind}, {silent_rounds}");
     }
 }
 

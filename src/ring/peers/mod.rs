@@ -211,7 +211,7 @@ impl Peers {
         } = self.entry(Key::Node(probe.node));
         if probes
             .as_ref()
-            .is_none_or(|it| it.shows_restart(probe, traffic))
+            .is_none_or(|it| it.shows_restart(probe, traffic, now))
         {
             routes.iter_mut().for_each(|route| route.source = None);
             *probes = None;

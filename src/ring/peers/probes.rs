@@ -3,6 +3,8 @@
 //! A path is judged only against the other one: it has failed when the peer's probes on it have
 //! fallen behind. A peer that is dead, or busy, is late on both paths, and counts against neither.
 
+use std::time::Duration;
+
 use crate::fabric::Traffic;
 use crate::time::Time;
 use crate::wire::path_set::{PATHS, PathSet};
@@ -12,6 +14,7 @@ use crate::wire::probe::{Probe, Reception};
 const MISSED_ROUNDS: i32 = 3;
 /// A probe this far behind an earlier one on its own path is from a peer that has restarted.
 const RESTART_ROUNDS: i32 = 16;
+const RESTART_SILENCE: Duration = Duration::from_millis(100);
 /// A silent path's lag is capped, or the round counter's wrap would put it ahead in three years.
 const MAX_LAG: i32 = 1 << 20;
 
@@ -67,10 +70,13 @@ impl ProbeRecord {
     }
 
     /// Compares multicast with multicast on one path. A path can hold probes back for seconds, and
-    /// the kernel keeps a unicast until the neighbour answers, so other lags show no restart.
-    pub(super) fn shows_restart(&self, probe: &Probe, traffic: Traffic) -> bool {
+    /// the kernel keeps a unicast until the neighbour answers, so other lags show no restart. A copy
+    /// is kept in the same way but passes for multicast, so the later rounds must also have stopped.
+    pub(super) fn shows_restart(&self, probe: &Probe, traffic: Traffic, now: Time) -> bool {
         let latest = self.rounds[traffic as usize][probe.path];
-        traffic == Traffic::Multicast && lead(latest, probe.round) > RESTART_ROUNDS
+        traffic == Traffic::Multicast
+            && lead(latest, probe.round) > RESTART_ROUNDS
+            && now >= self.heard_at + RESTART_SILENCE
     }
 
     /// `report` is what the probe says of us. Returns whether the probe is of the latest round.
