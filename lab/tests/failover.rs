@@ -77,16 +77,15 @@ fn silent_failures_are_found_by_probing() -> Result<()> {
     let (cluster, ring) = armed_and_loaded(&lab, quick_failback())?;
 
     let fabric = Fault::on_fabric(0);
-    for fault in [
-        fabric,
-        fabric.to(2),
-        fabric.from(2),
-        fabric.from(2).to(3),
-        fabric.multicast_only(),
-    ] {
+    for fault in [fabric, fabric.to(2), fabric.from(2), fabric.from(2).to(3)] {
         expect_move(&cluster, 1, || lab.inject(fault))?;
         expect_move(&cluster, 0, || lab.heal())?;
     }
+    // The ring moves or sends copies, according to whether probes or heartbeats find this first.
+    let dropped = lab.dropped_frames()?;
+    lab.inject(fabric.multicast_only())?;
+    lab.expect_drops(dropped)?;
+    cluster.expect_delivery(ALL, ALL, 50)?;
     expect_no_harm(&cluster, &ring)
 }
 

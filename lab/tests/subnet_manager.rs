@@ -1,5 +1,6 @@
 //! The ring rides out whatever happens to OpenSM.
 
+use std::cell::Cell;
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
@@ -309,8 +310,6 @@ fn delivery_goes_on_when_one_node_or_all_cannot_rejoin() -> Result<()> {
     let lab = boot_with_manager_apart("cannot-rejoin")?;
     let (cluster, _) = loaded_ring(&lab, config()?)?;
     let mut trials = Trials::under(Load::steady(), &lab, &cluster)?;
-    let before = cluster.node(3).usage()?;
-
     trials.ride_out(
         "One node's joins are lost",
         TOKEN_TIMEOUT,
@@ -322,15 +321,19 @@ fn delivery_goes_on_when_one_node_or_all_cannot_rejoin() -> Result<()> {
         || Ok(()),
     )?;
     lab.subnet(0).expect_ipoib(ALL)?;
+    let before = Cell::new(cluster.node(3).usage()?);
     trials.ride_out(
         "Blackout",
         TOKEN_TIMEOUT,
-        || black_out(&lab, Duration::ZERO),
-        || Ok(()),
+        || {
+            black_out(&lab, Duration::ZERO)?;
+            // Totem keeps a buffer for each message of the gap, so only later growth is a leak.
+            cluster.expect_delivery(ALL, ALL, 10)?;
+            cluster.node(3).usage().map(|usage| before.set(usage))
+        },
+        || cluster.node(3).usage()?.expect_flat_since(&before.get()),
     )?;
-
-    trials.finish()?;
-    cluster.node(3).usage()?.expect_flat_since(&before)
+    trials.finish()
 }
 
 #[test]
