@@ -48,8 +48,9 @@ impl<W: Worker> Ring<W> {
     fn send_round(&mut self, id: PeerId) -> Option<()> {
         let (now, pace, peer) = (self.now, self.peers.pace(), self.peers.get(id)?);
         let (direct, relay) = self.ways_to(peer);
-        // A busy ring's tokens show what goes missing, so it needs fewer rounds.
-        let is_proven = peer.is_member
+        // A busy ring's tokens show what goes missing, but prove nothing of a second path.
+        let is_proven = self.routing.paths.len() == 1
+            && peer.is_member
             && self.watchdog.is_flowing(pace.usual, now)
             && self.state_of(peer) == PeerState::Sound;
         let (patience, relays) = (self.patience(), self.peers.tracked_count());
