@@ -48,7 +48,7 @@ impl Vm {
             self.monitor.execute("object-del", json!({ "id": id }))?;
         }
         Link::all_of(self.number).try_for_each(|link| self.set_carrier(link, true))?;
-        self.monitor.execute("cont", json!({}))?;
+        self.resume()?;
         self.agent.restart(console)
     }
 

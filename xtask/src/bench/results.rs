@@ -93,7 +93,7 @@ impl Measure {
     fn paired_ratios(&self, series: &Series) -> Option<Vec<f64>> {
         self.ratio(series)?;
         let pairs = self.series[0].samples.iter().zip(&series.samples);
-        Some(sorted(pairs.map(|(first, this)| first / this).collect()))
+        Some(pairs.map(|(first, this)| first / this).collect())
     }
 
     fn paired_ratio(&self, series: &Series) -> Option<f64> {
@@ -102,7 +102,7 @@ impl Measure {
 
     /// A 95% confidence interval of the paired ratio, by the sign test. It takes six rounds.
     fn interval(&self, series: &Series) -> Option<[f64; 2]> {
-        let ratios = self.paired_ratios(series)?;
+        let ratios = sorted(self.paired_ratios(series)?);
         let count = ratios.len();
         // The chance that at most so many ratios lie below the true median, summed in logarithms.
         let (mut log_term, mut tail) = (count as f64 * 0.5_f64.ln(), 0.0);
