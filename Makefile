@@ -20,6 +20,7 @@ archive = $(CARGO_TARGET_DIR)/release/libtotemiba.a
 tool = $(CARGO_TARGET_DIR)/release/totemiba-ctl
 tarball = $(CARGO_TARGET_DIR)/totemiba-$(version).tar.gz
 headers = $(wildcard include/*.h)
+glue = $(wildcard host/*.c)
 patches = $(wildcard patches/*.patch)
 manuals = $(wildcard ctl/man/*.8)
 dropin = corosync.service.d/totemiba.conf
@@ -63,7 +64,7 @@ install-devel:
 		-e 's|@datadir@|$(call within_prefix,$(datadir))|' host/totemiba.pc.in >"$$scratch" && \
 	$(put) "$$scratch" '$(DESTDIR)$(libdir)/pkgconfig/totemiba.pc'
 	$(call put_all,$(headers),$(includedir))
-	$(call put_all,host/totemiba.c,$(datadir)/totemiba)
+	$(call put_all,$(glue),$(datadir)/totemiba)
 	$(call put_all,$(patches),$(datadir)/totemiba/patches)
 
 install-ctl:

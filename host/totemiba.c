@@ -776,4 +776,8 @@ int totemiba_nodestatus_get (
 	return (0);
 }
 
+#ifdef TOTEMIBA_HOST_WRAPS_KNET
+#include "totemiba_knet.c"
+#endif
+
 #endif /* HOST_MAJOR */

@@ -161,6 +161,57 @@ struct totemiba_host {
 };
 
 /**
+ * The further services of a host that runs knet, none of which may be NULL. Beside knet,
+ * `totemiba_host`'s `nodelist` is asked about any link, and its `local_address`, `iface_change` and
+ * `target_set_completed` are never called.
+ */
+struct totemiba_knet_host {
+    /**
+     * Has knet send a token to its target. It may write to the message.
+     */
+    void (*token_send)(void *glue, void *message, unsigned int length);
+    /**
+     * Adds or removes a statistic, which the host may read during the call.
+     */
+    void (*stat_add)(const char *name);
+    void (*stat_remove)(const char *name);
+};
+
+/**
+ * What RDMA takes over from one of knet's links.
+ */
+struct totemiba_knet_link {
+    /**
+     * `mcastport`, in host order.
+     */
+    uint16_t port;
+    /**
+     * `mcastaddr` as the configuration spells it, or NULL.
+     */
+    const char *mcastaddr;
+};
+
+/**
+ * The configuration of corosync 3 with `transport: knet`. Nothing in it is used after the call.
+ */
+struct totemiba_knet_config {
+    /**
+     * Its addresses, groups and ports are ignored.
+     */
+    const struct totemiba_config *totem;
+    unsigned int node_id;
+    /**
+     * NULL if there is none.
+     */
+    const char *cluster_name;
+    /**
+     * The links in the order of their numbers, configured or not.
+     */
+    const struct totemiba_knet_link *links;
+    size_t link_count;
+};
+
+/**
  * Sends a token to the current target, behind all batched multicasts. While the target is being
  * resolved the latest token waits for it. Returns -1 if the token is dropped.
  */
@@ -325,5 +376,45 @@ int totemiba_ring_stat(void *context, const char *name, uint64_t *value);
  * Resets the host's counters to zero. Those of `totemiba-ctl status` are not reset.
  */
 void totemiba_ring_stats_clear(void *context);
+
+/**
+ * Starts to follow the ring that knet is about to form, with RDMA closed. Returns the context, or
+ * NULL if an argument or a service is NULL. `glue` must stay valid for the life of the process.
+ *
+ * The context also serves `totemiba_ring_readable`, `totemiba_ring_timer`, `totemiba_ring_stat`,
+ * `totemiba_ring_stats_clear`, `totemiba_recv_flush`, `totemiba_send_flush` and `totemiba_finalize`.
+ */
+void *totemiba_beside_open_v1(const struct totemiba_config *config,
+                              const struct totemiba_host *host,
+                              const struct totemiba_knet_host *knet,
+                              void *glue);
+
+/**
+ * Takes the configuration, at the start and after each reload. It never fails: what is wrong is
+ * logged, and knet carries the ring. Returns whether RDMA is asked for, and so whether
+ * `totemiba_buffer_alloc` may be used.
+ */
+bool totemiba_beside_configure(void *context, const struct totemiba_knet_config *config);
+
+/**
+ * Takes each message that the host passes to `token_send`. Returns false if knet must send it.
+ */
+bool totemiba_beside_token_send(void *context, const void *msg, unsigned int msg_len);
+
+/**
+ * As `totemiba_beside_token_send`, for `mcast_flush_send`.
+ */
+bool totemiba_beside_mcast_flush_send(void *context, const void *msg, unsigned int msg_len);
+
+/**
+ * As `totemiba_beside_token_send`, for `mcast_noflush_send`.
+ */
+bool totemiba_beside_mcast_noflush_send(void *context, const void *msg, unsigned int msg_len);
+
+/**
+ * Takes each message that knet has received, and may deliver earlier data from RDMA. Returns false
+ * if the host must not be given the message, since RDMA has brought it too.
+ */
+bool totemiba_beside_admit(void *context, const void *msg, unsigned int msg_len);
 
 #endif  /* TOTEMIBA_FFI_H_DEFINED */

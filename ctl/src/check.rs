@@ -121,6 +121,7 @@ fn check_configuration(source: &Source, machine: &Machine, findings: &mut Findin
         paths,
         warnings,
         faults,
+        knet,
     }) = findings.require("config", source.read(machine))
     else {
         return Vec::new();
@@ -133,6 +134,11 @@ fn check_configuration(source: &Source, machine: &Machine, findings: &mut Findin
     if findings.all.is_empty() {
         findings.pass("config", describe(&paths[0]));
     }
+    match knet {
+        Some(Ok(detail)) => findings.pass("knet", detail),
+        Some(Err(problem)) => findings.complain("knet", Verdict::Warning, problem),
+        None => {}
+    }
     paths
 }
 
@@ -142,7 +148,11 @@ fn describe(
     }: &Path,
 ) -> String {
     let (protection, multicast) = (config.protection.name(), options.multicast.name());
-    let mut text = format!("transport iba, protection {protection}, multicast {multicast}");
+    let mode = match options.knet_link {
+        Some(link) => format!("beside knet on link {link}"),
+        None => "transport iba".into(),
+    };
+    let mut text = format!("{mode}, protection {protection}, multicast {multicast}");
     text.extend(options.dscp.map(|dscp| format!(", DSCP {dscp}")));
     text.extend(
         options
@@ -195,7 +205,10 @@ impl Trial<'_> {
             None => findings.pass("mtu", format!("{mtu} bytes")),
         }
 
-        let layout = path.config.slab_layout(mtu);
+        let layout = match path.options.knet_link {
+            Some(_) => path.config.slab_layout_beside_knet(mtu),
+            None => path.config.slab_layout(mtu),
+        };
         let queues = findings.require("memory", endpoint.queues(layout))?;
         let locked = format!("locked {} KiB", layout.bytes() / 1024);
         match endpoint.memory_limit() {

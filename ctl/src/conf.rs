@@ -1,6 +1,7 @@
 //! Finds corosync.conf and the corosync that will read it.
 
 mod fallback;
+mod knet;
 mod meaning;
 mod names;
 mod path;

@@ -1,5 +1,6 @@
 //! `totemiba-ctl status`: what the running daemons' rings report.
 
+mod carrier;
 mod peer;
 mod prometheus;
 mod ring;
@@ -66,7 +67,8 @@ pub fn run(options: &Options, json: bool) -> Result<Printout, Stop> {
     if !found_any {
         return Err(Problem::new(
             format!("no daemon has a socket in {}", directory.display()),
-            "Start corosync with `transport: iba`. If it runs, its log says why it has no socket.",
+            "Start corosync with `iba_link` or `transport: iba`. If it runs with one, its log says \
+             why it has no socket.",
         )
         .stop(exit));
     }

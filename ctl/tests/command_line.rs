@@ -215,6 +215,52 @@ fn text_and_prometheus_show_each_peer() {
     assert!(!text.contains(r#"running{peer="192.0.2.6"}"#), "{text}");
 }
 
+/// A ring beside knet with one peer, which is on knet if there is a reason.
+fn beside_knet(reason: Option<(&str, Option<u32>)>) -> Value {
+    let mut ring = with_peers(&[REACHED]);
+    ring["beside_knet"] = json!({
+        "link": 1, "carrier": reason.map_or("rdma", |_| "knet"), "carrier_seconds": 75.5, "changes": 2,
+        "reason": reason.map(|(name, nodeid)| json!({ "name": name, "nodeid": nodeid, "message": "why" })),
+        "from_a_later_release": true,
+    });
+    ring
+}
+
+#[test]
+fn a_ring_that_knet_carries_is_degraded_but_never_down() {
+    assert_health("rdma", beside_knet(None), "ok");
+    assert_health("lone", beside_knet(Some(("alone", None))), "ok");
+    assert_health(
+        "stock",
+        beside_knet(Some(("unreachable", Some(2)))),
+        "degraded",
+    );
+    let mut refused = beside_knet(Some(("settings", None)));
+    refused["paths"] = json!([]);
+    assert_health("refused", refused, "degraded");
+}
+
+#[test]
+fn text_and_prometheus_show_the_carrier_and_the_reason() {
+    let ring = beside_knet(Some(("unreachable", Some(2)))).to_string();
+    let (_, text) = RunDirectory::with("carrier-text", &[&ring]).run(&["status"]);
+    let lines = [
+        "  beside knet on link 1",
+        "  carrier     knet for 1m 15s",
+        "  reason      why",
+    ];
+    assert_has_lines(&text, &lines);
+
+    let (_, text) = RunDirectory::with("carrier", &[&ring]).run(&["status", "--prometheus"]);
+    let lines = [
+        "totemiba_carrier_rdma{} 0",
+        "totemiba_carrier_seconds{} 75.5",
+        "totemiba_carrier_changes_total{} 2",
+        r#"totemiba_carrier_knet_reason{,reason="unreachable",nodeid="2"} 1"#,
+    ];
+    assert_has_lines(&text.replace(r#"group="239.1.1.2",ring="0""#, ""), &lines);
+}
+
 #[test]
 fn text_tells_what_is_wrong_and_since_when() {
     let (_, text) = RunDirectory::with("text", &[RING]).run(&["status"]);

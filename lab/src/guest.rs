@@ -48,6 +48,8 @@ pub struct Guest {
     number: u8,
     dir: PathBuf,
     links: Vec<Link>,
+    /// The link to an Ethernet without RDMA.
+    ethernet: Option<Link>,
     infiniband: Option<InfiniBand>,
     pub(crate) vm: Arc<Vm>,
 }
@@ -58,12 +60,16 @@ impl Guest {
         number: u8,
         dir: PathBuf,
         fabrics: u8,
+        has_ethernet: bool,
         infiniband: Option<InfiniBand>,
     ) -> Self {
         Self {
             number,
             dir,
             links: Link::all_of(number).take(fabrics.into()).collect(),
+            ethernet: Link::all_of(number)
+                .nth(fabrics.into())
+                .filter(|_| has_ethernet),
             infiniband,
             vm,
         }
@@ -101,6 +107,12 @@ impl Guest {
             self.ports()
                 .map(|p| format!("ip link set {} mtu {mtu} up", p.link.ethernet())),
         );
+        script.extend(self.ethernet.map(|link| {
+            let (address, interface) = (self.ethernet().address_with_prefix(), link.ethernet());
+            format!(
+                "ip link set {interface} mtu {mtu} up; ip address add {address} dev {interface}"
+            )
+        }));
         let lacks = |piece| missing.contains(&piece);
         if lacks(Piece::Module) {
             script.push(UNLOAD_RDMA_MODULES.to_owned());
@@ -125,7 +137,12 @@ impl Guest {
     }
 
     pub(crate) fn switch(&self, fabric: u8) -> Option<&Switch> {
-        Some(&self.infiniband.as_ref()?.switches[usize::from(fabric)])
+        Some(
+            self.infiniband
+                .as_ref()?
+                .switches
+                .get(usize::from(fabric))?,
+        )
     }
 
     /// The guest's number, from 1.
@@ -150,6 +167,13 @@ impl Guest {
             .expect("the lab has no such fabric")
     }
 
+    /// The guest's port on the lab's Ethernet without RDMA.
+    pub fn ethernet(&self) -> Port<'_> {
+        let link = self.ethernet.expect("the lab has no such Ethernet");
+        Port { link, guest: self }
+    }
+
+    /// The guest's RDMA ports.
     pub fn ports(&self) -> impl Iterator<Item = Port<'_>> {
         self.links.iter().map(|&link| Port { link, guest: self })
     }

@@ -25,6 +25,7 @@ pub struct LabBuilder {
     name: String,
     guests: u8,
     fabrics: u8,
+    has_ethernet: bool,
     link_layer: Option<LinkLayer>,
     adapters: BTreeMap<u8, Adapter>,
     opensm: Option<OpenSm>,
@@ -41,6 +42,14 @@ impl LabBuilder {
     /// Every guest gets a port on each fabric.
     pub fn fabrics(self, fabrics: u8) -> Self {
         Self { fabrics, ..self }
+    }
+
+    /// Adds an Ethernet without RDMA, which counts as the last fabric.
+    pub fn with_ethernet(self) -> Self {
+        Self {
+            has_ethernet: true,
+            ..self
+        }
     }
 
     /// Overrides [`LinkLayer::VARIABLE`]. On InfiniBand each fabric is a subnet, and each guest
@@ -100,7 +109,7 @@ impl LabBuilder {
     fn boot_under(self, lock: impl FnOnce() -> Result<Arc<MachineLock>>) -> Result<Lab> {
         ensure!((1..254).contains(&self.guests), "a lab has 1 to 253 guests");
         ensure!(
-            self.fabrics <= MAX_FABRICS,
+            self.fabrics + u8::from(self.has_ethernet) <= MAX_FABRICS,
             "a lab has at most {MAX_FABRICS} fabrics"
         );
         let kernel = self.kernel.map_or_else(Kernel::from_env, Ok)?;
@@ -115,15 +124,12 @@ impl LabBuilder {
         let pool = lease.pool();
         let description = pool.template.describe();
         eprintln!("lab: {description}; logs are in {}", dir.display());
-        network::connect(
-            &pool.sandbox,
-            layer,
-            self.guests,
-            self.fabrics,
-            self.link_mtu,
-        )?;
+        let mut fabrics = vec![layer; self.fabrics.into()];
+        fabrics.extend(self.has_ethernet.then_some(LinkLayer::Roce));
+        network::connect(&pool.sandbox, &fabrics, self.guests, self.link_mtu)?;
+        fault::clear(&pool.sandbox)?;
         let subnets = match layer {
-            LinkLayer::Roce => fault::clear(&pool.sandbox).map(|()| Vec::new())?,
+            LinkLayer::Roce => Vec::new(),
             LinkLayer::InfiniBand => self.start_switches(&pool.sandbox, &dir)?,
         };
         let guests = (1..).zip(guest_dirs);
@@ -158,7 +164,14 @@ impl LabBuilder {
             }),
         };
         let vm = pool.machine(number);
-        Ok(Guest::new(vm, number, dir, self.fabrics, infiniband))
+        Ok(Guest::new(
+            vm,
+            number,
+            dir,
+            self.fabrics,
+            self.has_ethernet,
+            infiniband,
+        ))
     }
 
     fn load_adapter(&self, guest: u8, module: &Path) -> String {
@@ -201,6 +214,7 @@ impl Lab {
             name: name.to_owned(),
             guests: 1,
             fabrics: 1,
+            has_ethernet: false,
             link_layer: None,
             adapters: BTreeMap::new(),
             opensm: Some(OpenSm::default()),
@@ -264,9 +278,7 @@ impl Lab {
 
     /// Ends every injected fault. Pulled cables stay out.
     pub fn heal(&self) -> Result<()> {
-        if self.subnets.is_empty() {
-            return fault::clear(self.sandbox());
-        }
+        fault::clear(self.sandbox())?;
         let heal = |subnet: &Fabric| subnet.switch.command("heal").map(drop);
         self.subnets.iter().try_for_each(heal)
     }

@@ -28,8 +28,8 @@ mod tool;
 pub mod wait;
 
 pub use cluster::{
-    Cluster, Config, Cost, Count, Counter, Counts, Family, Gap, Install, Launch, Load, Meter, Node,
-    Order, Reading, Report, Ring, Transport, Usage,
+    Carrier, Cluster, Config, Cost, Count, Counter, Counts, Family, Gap, Install, Launch, Load,
+    Meter, Node, Order, Reading, Report, Ring, Transport, Usage,
 };
 pub use fault::Fault;
 pub use guest::{Guest, Piece};

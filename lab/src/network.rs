@@ -103,14 +103,8 @@ pub fn add_taps(sandbox: &Sandbox, links: &[Link]) -> Result<()> {
     ip(sandbox, links.iter().map(add).collect())
 }
 
-/// Connects the first `guests` to `fabrics` fabrics, in place of the previous lab's.
-pub fn connect(
-    sandbox: &Sandbox,
-    layer: LinkLayer,
-    guests: u8,
-    fabrics: u8,
-    mtu: u32,
-) -> Result<()> {
+/// Connects the first `guests` to these fabrics, in place of the previous lab's.
+pub fn connect(sandbox: &Sandbox, fabrics: &[LinkLayer], guests: u8, mtu: u32) -> Result<()> {
     // Every bridge is in this interface group, so that one command deletes those that exist.
     const BRIDGES: &str = "group 77";
     let mut batch = vec![
@@ -119,7 +113,7 @@ pub fn connect(
         format!("link delete {BRIDGES}"),
         "link set group default down".to_owned(),
     ];
-    for fabric in 0..fabrics {
+    for (fabric, layer) in (0..).zip(fabrics) {
         let attachment = match layer {
             LinkLayer::Roce => {
                 // There is no querier, so a snooping bridge would lose multicast.

@@ -17,9 +17,9 @@ pub struct Port<'guest> {
 impl Port<'_> {
     /// The network interface in the guest.
     pub fn interface(self) -> String {
-        match self.guest.link_layer() {
-            LinkLayer::Roce => self.link.ethernet(),
-            LinkLayer::InfiniBand => format!("ib{}", self.link.fabric),
+        match self.guest.switch(self.link.fabric) {
+            None => self.link.ethernet(),
+            Some(_) => format!("ib{}", self.link.fabric),
         }
     }
 

@@ -22,7 +22,7 @@ fn protected_cluster(lab: &Lab) -> Result<Cluster<'_>> {
 }
 
 /// The client's CPG group is named in the header of every message.
-fn count_readable(capture: &[u8]) -> usize {
+pub fn count_readable(capture: &[u8]) -> usize {
     const GROUP: &[u8] = b"totemiba-lab";
     capture
         .windows(GROUP.len())

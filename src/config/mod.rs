@@ -1,5 +1,6 @@
 //! Settings, their validation, and the sizes that follow, for the daemon and `totemiba-ctl`.
 
+mod beside;
 mod dscp;
 mod options;
 mod path;
@@ -8,7 +9,8 @@ pub mod settings;
 pub mod setup;
 mod sizes;
 
+pub use beside::derived_group;
 pub use options::{Multicast, Options};
 pub(crate) use path::PathConfig;
 pub use ring::{Alternate, Config, FailoverConfig, Keys, LinkMode};
-pub(crate) use sizes::{Sizes, TOKEN_RESERVE, UNICAST_SLOTS};
+pub(crate) use sizes::{Sizes, Slabs, TOKEN_RESERVE, UNICAST_SLOTS};

@@ -9,6 +9,8 @@ pub struct Options {
     pub dscp: Option<u8>,
     /// The service level of every datagram, from 0 to 15. `None` leaves the choice to rdma_cm.
     pub service_level: Option<u8>,
+    /// The knet link whose addresses are on RDMA ports, for a ring beside knet.
+    pub knet_link: Option<u8>,
 }
 
 /// How Totem's multicasts travel.

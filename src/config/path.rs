@@ -4,8 +4,8 @@ use std::net::IpAddr;
 
 use super::options::Options;
 use super::ring::{Alternate, Config};
-use super::sizes::Sizes;
-use crate::fabric::{Port, SlabLayout};
+use super::sizes::{Sizes, Slabs};
+use crate::fabric::Port;
 use crate::wire::greeting::Greeting;
 use crate::wire::seal::Protection;
 
@@ -16,7 +16,7 @@ pub(crate) struct PathConfig {
     /// `mcastport`, on which the path listens for SIDR requests.
     pub port: u16,
     pub pin_broadcast: bool,
-    pub slab: SlabLayout,
+    pub slabs: Slabs,
     /// The port MTU below which frames have to be split although that was not asked for.
     pub needed_mtu: usize,
     pub options: Options,
@@ -38,7 +38,7 @@ impl PathConfig {
             group: alternate.map_or(config.group, |it| it.group),
             port: alternate.map_or(config.port, |it| it.port),
             pin_broadcast: config.pin_broadcast,
-            slab: sizes.slab,
+            slabs: sizes.slabs,
             needed_mtu: if config.large_frames {
                 0
             } else {

@@ -72,12 +72,13 @@ macro_rules! setting {
     };
 }
 
-const TABLE: [Setting; 11] = [
+const TABLE: [Setting; 12] = [
     setting!("iba_alternate_addr", settings.alternate_addr, address),
     setting!("iba_block_unlisted", settings.block_unlisted, yes_or_no),
     setting!("iba_dscp", options.dscp, dscp::parse),
     setting!("iba_failback_ms", settings.failback_delay, milliseconds),
     setting!("iba_large_frames", settings.large_frames, yes_or_no),
+    setting!("iba_link", options.knet_link, knet_link),
     setting!("iba_link_mode", settings.link_mode, link_mode),
     setting!("iba_mtu", settings.mtu, mtu),
     setting!("iba_multicast", options.multicast, multicast),
@@ -218,6 +219,14 @@ fn unquote(value: &str) -> &str {
     within('"').or_else(|| within('\'')).unwrap_or(value)
 }
 
+/// Reads the `mcastaddr` of a knet link, which the host does not do at a reload.
+pub fn mcastaddr(value: &str) -> Result<IpAddr, String> {
+    let expected = "an address in numbers, such as 239.192.0.1";
+    value
+        .parse()
+        .map_err(|_| refusal("mcastaddr", value, expected))
+}
+
 fn address(value: &str) -> Parsed<IpAddr> {
     value
         .parse()
@@ -236,6 +245,11 @@ pub(crate) fn link_mode(value: &str) -> Parsed<LinkMode> {
         "active" => Ok(LinkMode::Active),
         _ => Err("passive or active"),
     }
+}
+
+fn knet_link(value: &str) -> Parsed<u8> {
+    let link = value.parse().ok().filter(|&link| link <= 7);
+    link.ok_or("the number of a knet link, from 0 to 7")
 }
 
 fn mtu(value: &str) -> Parsed<u16> {
@@ -314,7 +328,7 @@ mod tests {
         let text = "iba_alternate_addr: fd00::7\niba_block_unlisted: no\niba_failback_ms: 100\n\
                     iba_large_frames: yes\niba_link_mode: Active\niba_mtu: 1024\n\
                     iba_pin_broadcast: no\niba_protection: Send\n\
-                    iba_multicast: Off\niba_dscp: AF41\niba_service_level: 15";
+                    iba_multicast: Off\niba_dscp: AF41\niba_service_level: 15\niba_link: 7";
         let expected = Settings {
             alternate_addr: "fd00::7".parse().ok(),
             block_unlisted: Some(false),
@@ -331,6 +345,7 @@ mod tests {
             multicast: Multicast::No,
             dscp: Some(34),
             service_level: Some(15),
+            knet_link: Some(7),
         };
         assert_eq!(all.options(), options);
         assert_eq!(
@@ -404,6 +419,14 @@ mod tests {
             (
                 "iba_service_level: 16",
                 r#"line 1: iba_service_level is "16", but must be a number from 0 to 15"#,
+            ),
+            (
+                "iba_link: ib0",
+                r#"line 1: iba_link is "ib0", but must be the number of a knet link"#,
+            ),
+            (
+                "iba_link: 8",
+                r#"line 1: iba_link is "8", but must be the number of a knet link"#,
             ),
             ("i\0b\0a\0", "this is not plain text; save it as UTF-8"),
         ] {

@@ -100,8 +100,14 @@ impl HostConfig {
         })
     }
 
-    /// Checks `options` against the number of nodes that the host lists for this ring.
+    /// Checks `options` for `transport: iba`, where the host lists this many nodes for the ring.
     pub fn check_options(&self, options: Options, listed_nodes: usize) -> Result<(), String> {
+        if options.knet_link.is_some() {
+            return Err(format!(
+                "iba_link is for corosync 3 with transport: knet, not for transport: iba: remove it{}",
+                self.where_settings_are()
+            ));
+        }
         if options.multicast != Multicast::No || listed_nodes > 0 {
             return Ok(());
         }

@@ -2,8 +2,8 @@
 
 use super::ring::Config;
 use crate::fabric::SlabLayout;
-use crate::wire::fragment;
 use crate::wire::seal::{self, Protection};
+use crate::wire::{MTU_MIN, fragment};
 
 /// Receive slots for tokens, enough for several of the largest cluster's commit tokens. The slots
 /// have their own queue pair, so multicast cannot use them up.
@@ -18,6 +18,8 @@ const ASSUMED_MTU: u16 = 1024;
 const MAX_FRAGMENTS: u32 = 16;
 /// Slots beyond the data, for membership messages and totemiba's own frames.
 const SPARE_SLOTS: u32 = 192;
+/// Loopback buffers beyond one token visit's data, for membership messages and other threads.
+const SPARE_OWN_FRAMES: usize = 16;
 /// A queue depth that every adapter allows.
 const MAX_SLOTS: u32 = 16_000;
 
@@ -26,30 +28,71 @@ pub(crate) struct Sizes {
     pub net_mtu: u32,
     /// The largest data frame: one that recovery has wrapped in a second header.
     pub frame_bytes: usize,
-    pub slab: SlabLayout,
+    pub slabs: Slabs,
+    /// How many of this node's own messages are usually waiting for the host.
+    pub own_frames: usize,
+}
+
+/// A path's slab on a port of each MTU, from 256 to 4096.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Slabs([SlabLayout; 5]);
+
+impl Slabs {
+    pub fn at(self, port_mtu: u16) -> SlabLayout {
+        self.0[(port_mtu / MTU_MIN).clamp(1, 16).ilog2() as usize]
+    }
+
+    /// The smallest slab.
+    pub fn least(self) -> SlabLayout {
+        self.at(u16::MAX)
+    }
 }
 
 impl Config {
     /// The memory that a path registers on a port of this MTU.
     pub fn slab_layout(&self, port_mtu: u16) -> SlabLayout {
-        Sizes::settle(self, [Some(port_mtu)].into_iter()).slab
+        let sizes = Sizes::settle(self, [Some(port_mtu)].into_iter());
+        sizes.slabs.at(port_mtu)
+    }
+
+    /// As [`Self::slab_layout`], beside knet.
+    pub fn slab_layout_beside_knet(&self, port_mtu: u16) -> SlabLayout {
+        Sizes::beside_knet(self).slabs.at(port_mtu)
+    }
+
+    /// The bytes of a message that fit one datagram, and one fragment.
+    fn room(&self, port_mtu: u16) -> (u32, u32) {
+        // Sealing's overhead is reserved even for plaintext, as the size cannot change later.
+        let overhead = match self.protection {
+            Protection::Off => 0,
+            _ => seal::OVERHEAD_BYTES as u32,
+        };
+        let room = u32::from(port_mtu.min(self.mtu_limit)) - overhead;
+        (room, room - fragment::HEADER_BYTES as u32)
+    }
+
+    /// The slab for frames of this many datagrams.
+    fn slab(&self, datagrams: u32) -> SlabLayout {
+        let slots = |frames: u32| {
+            frames
+                .saturating_mul(datagrams)
+                .saturating_add(SPARE_SLOTS)
+                .min(MAX_SLOTS) as u16
+        };
+        // Room for the others' whole window, and for our own visit, which the fabric may echo.
+        let multicast_slots = slots(self.window_size.saturating_add(self.max_messages));
+        SlabLayout {
+            send_slots: slots(self.max_messages),
+            receive_slots: UNICAST_SLOTS + multicast_slots,
+        }
     }
 }
 
 impl Sizes {
     /// `port_mtus` has `None` for a port that is missing.
     pub fn settle(config: &Config, port_mtus: impl Iterator<Item = Option<u16>>) -> Self {
-        let mtu = port_mtus
-            .map(|mtu| mtu.unwrap_or(ASSUMED_MTU))
-            .fold(config.mtu_limit, u16::min);
-        // Sealing's overhead is reserved even for plaintext, as the size cannot change later.
-        let overhead = if config.protection == Protection::Off {
-            0
-        } else {
-            seal::OVERHEAD_BYTES
-        };
-        let room = u32::from(mtu) - overhead as u32;
-        let piece = room - fragment::HEADER_BYTES as u32;
+        let mtus = port_mtus.map(|mtu| mtu.unwrap_or(ASSUMED_MTU));
+        let (room, piece) = config.room(mtus.min().unwrap_or(u16::MAX));
         let headers = 2 * config.dialect.data_header_bytes();
         let wanted = config
             .net_mtu
@@ -62,21 +105,27 @@ impl Sizes {
             2.. if config.large_frames => (whole, whole * piece),
             _ => (1, wanted.min(room)),
         };
-        let slots = |frames: u32| {
-            frames
-                .saturating_mul(datagrams)
-                .saturating_add(SPARE_SLOTS)
-                .min(MAX_SLOTS) as u16
-        };
-        // Room for the others' whole window, and for our own visit, which the fabric may echo.
-        let multicast_slots = slots(config.window_size.saturating_add(config.max_messages));
         Self {
             net_mtu: frame_bytes.saturating_sub(headers),
             frame_bytes: frame_bytes as usize,
-            slab: SlabLayout {
-                send_slots: slots(config.max_messages),
-                receive_slots: UNICAST_SLOTS + multicast_slots,
-            },
+            slabs: Slabs([config.slab(datagrams); _]),
+            own_frames: (config.max_messages as usize).saturating_add(SPARE_OWN_FRAMES),
+        }
+    }
+
+    /// Beside knet the host's frames keep their size, so the slab follows the port's MTU. A node
+    /// hears its own messages through knet.
+    pub fn beside_knet(config: &Config) -> Self {
+        let frame_bytes = config.limits.frame_bytes;
+        let slab = |rung: usize| {
+            let (_, piece) = config.room(MTU_MIN << rung);
+            config.slab((frame_bytes as u32).div_ceil(piece))
+        };
+        Self {
+            net_mtu: config.net_mtu,
+            frame_bytes,
+            slabs: Slabs(std::array::from_fn(slab)),
+            own_frames: 0,
         }
     }
 }
@@ -148,7 +197,23 @@ mod tests {
             max_messages: u32::MAX,
             ..default
         };
-        let slab = settle(&absurd, &[None]).slab;
+        let slab = settle(&absurd, &[None]).slabs.least();
         assert_eq!((slab.send_slots, slab.receive_slots), (16_000, 16_128));
+    }
+
+    #[test]
+    fn beside_knet_the_slab_holds_a_window_of_knets_frames_on_any_port() {
+        let plain = config(V3, 65_446, true);
+        let sealed = Config {
+            protection: Protection::Require,
+            ..plain.clone()
+        };
+        for (config, port_mtu, datagrams) in
+            [(&plain, 4096, 17), (&plain, 1024, 66), (&sealed, 1024, 69)]
+        {
+            let slab = config.slab_layout_beside_knet(port_mtu);
+            assert_eq!(slab.send_slots, 17 * datagrams + 192);
+            assert_eq!(slab.receive_slots, 128 + 67 * datagrams + 192);
+        }
     }
 }

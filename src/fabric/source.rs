@@ -1,7 +1,7 @@
 //! Where a received datagram came from, and how.
 
 /// A sender's fabric address, which is the same in its unicast and its multicast.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct SourceAddress {
     /// The GID on Ethernet. InfiniBand unicast carries none, so there it is the LID.
     pub port: u128,

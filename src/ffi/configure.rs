@@ -3,9 +3,12 @@
 use std::ffi::{CStr, c_char};
 use std::path::Path;
 
-use super::types::{totem_ip_address, totemiba_config};
+use super::types::{totem_ip_address, totemiba_config, totemiba_knet_config};
 use crate::config::settings::{self, AllSettings};
-use crate::config::setup::{HostConfig, HostLink};
+use crate::config::setup::{HostConfig, HostLink, Setup};
+use crate::os::random;
+use crate::ring::Listed;
+use crate::wire::seal::SessionId;
 use crate::wire::totem::{Dialect, Limits};
 
 /// Everything that a ring is configured with.
@@ -23,6 +26,86 @@ impl Configured {
         others.retain(|key| !keys.contains(key));
         keys.append(&mut others);
         keys
+    }
+}
+
+/// The configuration of a ring beside knet.
+#[derive(Clone)]
+pub(super) struct KnetRequest {
+    pub configured: Configured,
+    pub link: u8,
+    cluster_name: Vec<u8>,
+}
+
+impl KnetRequest {
+    pub fn setup(&self) -> Result<Setup, String> {
+        let host = &self.configured.host;
+        host.setup_beside_knet(self.link, &self.cluster_name, new_session()?)
+    }
+
+    /// Whether RDMA must be opened anew for `new`.
+    pub fn differs(&self, new: &Self) -> bool {
+        let flow = |it: &Self| {
+            (
+                it.configured.host.window_size,
+                it.configured.host.max_messages,
+            )
+        };
+        !self.configured.needs_restart(&new.configured).is_empty()
+            || self.configured.settings.options() != new.configured.settings.options()
+            || flow(self) != flow(new)
+    }
+}
+
+pub(super) fn new_session() -> Result<SessionId, String> {
+    let mut session = [0; 16];
+    random::fill(&mut session)
+        .map_err(|error| format!("the kernel gives no random numbers: {error}"))?;
+    Ok(session)
+}
+
+/// `Ok(None)` if the settings do not ask for RDMA. `nodes` gives the nodelist of a link.
+///
+/// # Safety
+/// Each pointer in `knet`, and in what it points to, is NULL or valid for its type and length.
+pub(super) unsafe fn read_beside(
+    knet: &totemiba_knet_config,
+    nodes: impl FnOnce(usize) -> Vec<Listed>,
+) -> Result<Option<KnetRequest>, String> {
+    // SAFETY: the caller's promise, for every pointer that is read here.
+    unsafe {
+        let Some(totem) = knet.totem.as_ref() else {
+            return Ok(None);
+        };
+        let settings = items(totem.settings, totem.setting_count);
+        if settings.iter().all(|it| text(it.key) == settings::IP_DSCP) {
+            return Ok(None);
+        }
+        let mut configured = read(totem)?;
+        let Some(number) = configured.settings.options().knet_link else {
+            return Ok(None);
+        };
+        let link = items(knet.links, knet.link_count).get(usize::from(number));
+        let mcastaddr = link.map(|it| it.mcastaddr).filter(|it| !it.is_null());
+        let mut own = nodes(number.into()).into_iter();
+        let host = &mut configured.host;
+        host.link = HostLink {
+            address: own
+                .find(|it| it.node_id == knet.node_id)
+                .map(|it| it.address),
+            group: mcastaddr
+                .map(|it| settings::mcastaddr(&text(it)))
+                .transpose()?,
+            port: link.map_or(0, |it| it.port),
+        };
+        (host.second_link, host.block_unlisted) = (None, true);
+        let request = KnetRequest {
+            configured,
+            link: number,
+            cluster_name: bytes(knet.cluster_name).to_vec(),
+        };
+        request.setup()?;
+        Ok(Some(request))
     }
 }
 
@@ -88,13 +171,18 @@ unsafe fn items<'a, T>(first: *const T, count: usize) -> &'a [T] {
 }
 
 /// # Safety
-/// `string` is NULL or ends in a zero byte.
-unsafe fn text(string: *const c_char) -> String {
+/// `string` is NULL, or ends in a zero byte and outlives the borrow.
+unsafe fn bytes<'a>(string: *const c_char) -> &'a [u8] {
     if string.is_null() {
-        return String::new();
+        return &[];
     }
     // SAFETY: the caller's promise.
-    unsafe { CStr::from_ptr(string) }
-        .to_string_lossy()
-        .into_owned()
+    unsafe { CStr::from_ptr(string) }.to_bytes()
+}
+
+/// # Safety
+/// As for [`bytes`].
+unsafe fn text(string: *const c_char) -> String {
+    // SAFETY: the caller's promise.
+    String::from_utf8_lossy(unsafe { bytes(string) }).into_owned()
 }

@@ -80,7 +80,7 @@ pub unsafe extern "C" fn totemiba_ring_reaches(
     path: c_uint,
 ) -> bool {
     let path = path as usize;
-    let reaches = |ring: &Instance| match ring.reporter.route(&ring.driver, nodeid, path) {
+    let reaches = |ring: &Instance| match ring.route(nodeid, path) {
         Some(route) => route.carrier.is_some(),
         None => ring
             .node_address(nodeid)
@@ -97,10 +97,7 @@ pub unsafe extern "C" fn totemiba_ring_datagram_limit(
     nodeid: c_uint,
     path: c_uint,
 ) -> c_uint {
-    let limit = |ring: &Instance| {
-        let route = ring.reporter.route(&ring.driver, nodeid, path as usize)?;
-        route.datagram_limit
-    };
+    let limit = |ring: &Instance| ring.route(nodeid, path as usize)?.datagram_limit;
     // SAFETY: the caller's promise.
     unsafe { with_instance(context, None, limit) }.map_or(0, Into::into)
 }
@@ -142,9 +139,9 @@ pub unsafe extern "C" fn totemiba_ring_stat_name(
     context: *mut c_void,
     index: c_uint,
 ) -> *const c_char {
-    let name = |ring: &'static Instance| ring.reporter.statistic_name(&ring.driver, index as usize);
+    let name = |ring: &Instance| ring.statistic_name(index as usize);
     // SAFETY: the caller's promise.
-    unsafe { with_instance(context, None, name) }.map_or(ptr::null(), CStr::as_ptr)
+    unsafe { with_instance(context, None, name) }.unwrap_or(ptr::null())
 }
 
 /// Calls `add` with the name of each statistic, such as `node2.link0.reachable`, of each peer that
@@ -164,8 +161,13 @@ pub unsafe extern "C" fn totemiba_ring_peer_stats_update(
         // SAFETY: the caller's promise; the name outlives the call.
         unsafe { callback(name.as_ptr()) }
     };
+    let announce = |ring: &Instance| {
+        _ = ring
+            .reporter()
+            .map(|it| it.announce_peers(&ring.driver, tell))
+    };
     // SAFETY: the caller's promise.
-    unsafe { with_instance(context, (), |ring| ring.announce_peer_statistics(tell)) }
+    unsafe { with_instance(context, (), announce) }
 }
 
 /// Reads a statistic. Returns -1, and leaves `value` alone, if there is none of that name.
@@ -181,7 +183,10 @@ pub unsafe extern "C" fn totemiba_ring_stat(
     // SAFETY: the caller's promise, for all three pointers.
     unsafe {
         status(context, |ring| {
-            let found = ring.reporter.statistic(&ring.driver, CStr::from_ptr(name));
+            let name = CStr::from_ptr(name);
+            let found = ring
+                .reporter()
+                .and_then(|it| it.statistic(&ring.driver, name));
             found.map(|found| value.write(found)).is_some()
         })
     }
@@ -190,7 +195,7 @@ pub unsafe extern "C" fn totemiba_ring_stat(
 /// Resets the host's counters to zero. Those of `totemiba-ctl status` are not reset.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn totemiba_ring_stats_clear(context: *mut c_void) {
-    let clear = |ring: &Instance| ring.reporter.clear_statistics(&ring.driver);
+    let clear = |ring: &Instance| _ = ring.reporter().map(|it| it.clear_statistics(&ring.driver));
     // SAFETY: the caller's promise.
     unsafe { with_instance(context, (), clear) }
 }

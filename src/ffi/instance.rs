@@ -1,24 +1,24 @@
 //! One open ring, which the host knows by its context pointer.
 
-use std::ffi::{CStr, CString, c_int, c_void};
+use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::net::IpAddr;
-use std::os::fd::AsRawFd;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 
+use super::beside::Beside;
 use super::configure::{self, Configured};
-use super::reporter::Reporter;
-use super::services::{RingSetup, Services};
+use super::reporter::{Reporter, Ring};
+use super::services::Services;
 use super::startup::{self, Progress};
-use super::types::{totem_ip_address, totemiba_config, totemiba_host};
+use super::types::{
+    totem_ip_address, totemiba_config, totemiba_host, totemiba_knet_config, totemiba_knet_host,
+};
 use super::worker::WorkerThread;
 use super::{buffers, panic};
 use crate::config::setup::Setup;
-use crate::fabric::verbs::Poller;
-use crate::os::random;
 use crate::os::thread::lock;
 use crate::report::Profile;
-use crate::ring::{Driver, Host, Level, Outgoing};
+use crate::ring::{Driver, Host, Level, Outgoing, RouteStatus};
 use crate::wire::seal::Protection;
 use crate::wire::totem::Dialect;
 
@@ -26,9 +26,11 @@ use crate::wire::totem::Dialect;
 static INSTANCES: Mutex<Vec<&'static Instance>> = Mutex::new(Vec::new());
 
 pub(super) struct Instance {
-    pub driver: Driver<WorkerThread, &'static Services>,
-    pub reporter: Reporter,
-    /// The configuration that the ring was opened with. `None` once it is finalized.
+    pub driver: Ring,
+    /// Beside knet, a reload replaces the reporter, and there is none unless RDMA is asked for.
+    reporter: Mutex<Option<Arc<Reporter>>>,
+    beside: Option<Beside>,
+    /// The configuration that the ring was opened with. `None` beside knet, and once it is finalized.
     running: Mutex<Option<Configured>>,
     protection: Protection,
     message_bytes_max: usize,
@@ -40,7 +42,7 @@ pub(super) struct Instance {
 /// Runs `action` on the ring, or returns `if_null`.
 ///
 /// # Safety
-/// `context` is NULL or came from `totemiba_ring_open_v1`.
+/// `context` is NULL or came from `totemiba_ring_open_v1` or `totemiba_beside_open_v1`.
 pub(super) unsafe fn with_instance<T>(
     context: *mut c_void,
     if_null: T,
@@ -68,22 +70,11 @@ impl Instance {
         host: &totemiba_host,
         glue: *mut c_void,
     ) -> Option<&'static Self> {
-        // SAFETY: the caller's promise; the type is packed.
-        let configured = unsafe { config.bindnet.as_ref() }
-            .copied()
-            .unwrap_or_default();
         // SAFETY: the caller's promise.
-        let services = unsafe { Services::new(host, glue, Progress::new(config, configured)) }?;
-        let services = &*Box::leak(Box::new(services));
-        startup::register(services);
-        panic::log_through(services);
+        let services = leak(unsafe { services(config, host, glue) }?);
         // SAFETY: the caller's promise.
         match unsafe { Self::start(config, services) } {
-            Ok(instance) => {
-                let instance = Box::leak(Box::new(instance));
-                lock(&INSTANCES).push(instance);
-                Some(instance)
-            }
+            Ok(instance) => Some(instance.leak()),
             Err(reason) => {
                 services.progress.end();
                 services.log(Level::Error, &reason);
@@ -93,19 +84,46 @@ impl Instance {
     }
 
     /// # Safety
+    /// As for `totemiba_beside_open_v1`.
+    pub unsafe fn beside(
+        config: &totemiba_config,
+        host: &totemiba_host,
+        knet: &totemiba_knet_host,
+        glue: *mut c_void,
+    ) -> Option<&'static Self> {
+        // SAFETY: the caller's promise.
+        let services = leak(unsafe { services(config, host, glue)?.with_knet(knet) }?);
+        let instance = Self {
+            driver: Driver::beside_knet(services, config.net_mtu),
+            reporter: Mutex::default(),
+            beside: Some(Beside::default()),
+            running: Mutex::default(),
+            protection: Protection::Off,
+            message_bytes_max: 0,
+            send_failures: None,
+            configured_text: CString::default(),
+            address_text: OnceLock::new(),
+        };
+        Some(instance.leak())
+    }
+
+    fn leak(self) -> &'static Self {
+        let instance = Box::leak(Box::new(self));
+        lock(&INSTANCES).push(instance);
+        instance
+    }
+
+    /// # Safety
     /// As for `totemiba_ring_open_v1`.
     unsafe fn start(host: &totemiba_config, services: &'static Services) -> Result<Self, String> {
         // SAFETY: the caller's promise.
         let running = unsafe { configure::read(host) }?;
-        let mut session = [0; 16];
-        random::fill(&mut session)
-            .map_err(|error| format!("the kernel gives no random numbers: {error}"))?;
         let Setup {
             config,
             alternate,
             block_unlisted,
             warning,
-        } = running.host.setup(session)?;
+        } = running.host.setup(configure::new_session()?)?;
         let options = running.settings.options();
         running
             .host
@@ -114,19 +132,9 @@ impl Instance {
             services.log(Level::Warning, &warning);
         }
 
-        let poller =
-            Arc::new(Poller::new().map_err(|error| format!("cannot make an epoll set: {error}"))?);
         let host_links = if config.dialect == Dialect::V3 { 2 } else { 1 };
-        services.setup.get_or_init(|| RingSetup {
-            poller: Arc::downgrade(&poller),
-            alternate: alternate.map(|alternate| alternate.configured_address),
-            host_links,
-            block_unlisted,
-        });
-        let spawn = || {
-            WorkerThread::spawn(poller.clone())
-                .map_err(|error| format!("cannot start a thread: {error}"))
-        };
+        let second_address = alternate.map(|alternate| alternate.configured_address);
+        let poller = services.start_polling(second_address, host_links, block_unlisted)?;
         let second_port = alternate.map(|alternate| alternate.port);
         let profile = Profile {
             host_major: host.host_major,
@@ -135,20 +143,21 @@ impl Instance {
             multicast: options.multicast,
             link_mode: alternate.map(|alternate| alternate.failover.mode),
             ports: [config.port].into_iter().chain(second_port).collect(),
+            knet: None,
         };
-        let alternate = alternate.map(|alternate| spawn().map(|worker| (alternate, worker)));
         let (protection, limits) = (config.protection, config.limits);
-        let driver =
-            Driver::with_options(config, options, spawn()?, alternate.transpose()?, services)?;
-        if !services.watch(poller.as_raw_fd()) {
-            driver.finalize();
-            return Err("the host's loop cannot take another file descriptor".into());
-        }
+        let spawn = || WorkerThread::spawn(poller.clone());
+        let start = || {
+            let alternate = alternate.map(|alternate| spawn().map(|worker| (alternate, worker)));
+            Driver::with_options(config, options, spawn()?, alternate.transpose()?, services)
+        };
+        let driver = start().inspect_err(|_| services.stop_polling())?;
         buffers::ring_opened(limits.frame_bytes);
         let counter = host.send_failures;
         Ok(Self {
             driver,
-            reporter: Reporter::open(profile, &poller, services),
+            reporter: Some(Arc::new(Reporter::open(profile, &poller, services))).into(),
+            beside: None,
             running: Mutex::new(Some(running)),
             protection,
             message_bytes_max: limits.message_bytes(),
@@ -165,6 +174,20 @@ impl Instance {
         self.driver.host()
     }
 
+    pub fn reporter(&self) -> Option<Arc<Reporter>> {
+        lock(&self.reporter).clone()
+    }
+
+    pub fn route(&self, node_id: u32, path: usize) -> Option<RouteStatus> {
+        self.reporter()?.route(&self.driver, node_id, path)
+    }
+
+    /// The name is never freed, as only a ring beside knet replaces its reporter.
+    pub fn statistic_name(&self, index: usize) -> Option<*const c_char> {
+        let reporter = self.reporter().filter(|_| self.beside.is_none())?;
+        Some(reporter.statistic_name(&self.driver, index)?.as_ptr())
+    }
+
     pub fn on_readable(&self) {
         if let Some(poller) = self.services().poller() {
             self.services().note_loop_thread();
@@ -172,8 +195,13 @@ impl Instance {
             if poller.take_timer() {
                 self.driver.on_timer();
             }
-            if poller.take_clients() {
-                self.reporter.serve(&self.driver, &poller);
+            if let Some(beside) = &self.beside {
+                beside.apply(&self.driver, &self.reporter);
+            }
+            if poller.take_clients()
+                && let Some(reporter) = self.reporter()
+            {
+                reporter.serve(&self.driver, &poller);
             }
         }
     }
@@ -208,15 +236,28 @@ impl Instance {
         Some(nodes.find(|node| node.node_id == nodeid)?.address)
     }
 
-    /// Tells of the peers' statistics that the nodelist has added or removed since the last call.
-    pub fn announce_peer_statistics(&self, tell: impl Fn(&CStr, bool)) {
-        let own = self.address().map(|own| own.nodeid);
-        let nodes = self.services().nodes(0).into_iter();
-        // The member list of corosync 1.4 has no node ids.
-        let peers = nodes
-            .map(|node| node.node_id)
-            .filter(|&id| id != 0 && Some(id) != own);
-        self.reporter.peers.announce(peers.collect(), tell);
+    /// Beside knet, takes the host's configuration. Returns whether it asks for RDMA.
+    ///
+    /// # Safety
+    /// Each pointer in `config`, and in what it points to, is NULL or valid for its type and length.
+    pub unsafe fn configure_beside(&self, config: &totemiba_knet_config) -> bool {
+        let services = self.services();
+        let Some(beside) = self
+            .beside
+            .as_ref()
+            .filter(|_| !services.progress.has_ended())
+        else {
+            return false;
+        };
+        // SAFETY: the caller's promise.
+        let wish = unsafe { configure::read_beside(config, |link| services.nodes_on_link(link)) };
+        let wants_rdma = beside.configure(&self.driver, wish.transpose());
+        if let Some(reporter) = self.reporter().filter(|_| !beside.is_pending()) {
+            self.driver.reload();
+            let tell = |name: &CStr, exists| services.announce_statistic(name, exists);
+            reporter.announce_peers(&self.driver, tell);
+        }
+        wants_rdma
     }
 
     pub fn set_target_node(&self, nodeid: u32) -> bool {
@@ -274,13 +315,15 @@ impl Instance {
         if !self.services().progress.end() {
             return false;
         }
-        if let Some(poller) = self.services().poller() {
-            self.services().unwatch(poller.as_raw_fd());
-        }
+        self.services().stop_polling();
         *lock(&self.running) = None;
-        self.reporter.close();
-        buffers::ring_closed();
-        self.driver.finalize()
+        self.reporter().inspect(|reporter| reporter.close());
+        match &self.beside {
+            Some(beside) => beside.finalize(),
+            None => buffers::ring_closed(),
+        }
+        self.driver.finalize();
+        true
     }
 }
 
@@ -289,4 +332,25 @@ fn text(address: &totem_ip_address) -> CString {
         .ip()
         .and_then(|ip| CString::new(ip.to_string()).ok())
         .unwrap_or_default()
+}
+
+/// # Safety
+/// As for `totemiba_ring_open_v1`.
+unsafe fn services(
+    config: &totemiba_config,
+    host: &totemiba_host,
+    glue: *mut c_void,
+) -> Option<Services> {
+    // SAFETY: the caller's promise; the address's type is packed.
+    unsafe {
+        let configured = config.bindnet.as_ref().copied().unwrap_or_default();
+        Services::new(host, glue, Progress::new(config, configured))
+    }
+}
+
+fn leak(services: Services) -> &'static Services {
+    let services = &*Box::leak(Box::new(services));
+    startup::register(services);
+    panic::log_through(services);
+    services
 }

@@ -1,11 +1,14 @@
-//! The C interface. cbindgen writes include/totemiba_ffi.h from `types`, `table` and `glue`.
+//! The C interface. cbindgen writes include/totemiba_ffi.h from `types`, `table`, `glue` and
+//! `knet`.
 
 #![allow(unsafe_code)]
 
+mod beside;
 mod buffers;
 mod configure;
 mod glue;
 mod instance;
+mod knet;
 mod panic;
 mod peer_view;
 mod reporter;

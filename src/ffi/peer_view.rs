@@ -5,6 +5,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::{CStr, CString};
+use std::ops::Range;
 use std::sync::Mutex;
 use std::time::Duration;
 
@@ -17,6 +18,7 @@ const COPY_LIFETIME: Duration = Duration::from_millis(100);
 pub(super) struct PeerView {
     /// The statistics that each node has.
     names: Vec<String>,
+    first_link: usize,
     /// The nodes whose statistics the host has been told of.
     announced: Mutex<BTreeSet<u32>>,
     recent: Mutex<Option<Recent>>,
@@ -28,8 +30,9 @@ struct Recent {
 }
 
 impl PeerView {
-    pub fn new(links: usize) -> Self {
+    pub fn new(links: Range<usize>) -> Self {
         Self {
+            first_link: links.start,
             names: peer_statistics::names(links),
             announced: Mutex::default(),
             recent: Mutex::default(),
@@ -71,7 +74,9 @@ impl PeerView {
             lock(&self.announced).contains(&node_id) && self.names.iter().any(|each| each == name);
         exists.then(|| {
             let peer = self.peer(node_id, now, fetch);
-            peer.map_or(0, |peer| peer_statistics::value(&peer, now, name))
+            peer.map_or(0, |peer| {
+                peer_statistics::value(&peer, self.first_link, now, name)
+            })
         })
     }
 
@@ -99,7 +104,7 @@ mod tests {
 
     #[test]
     fn reading_every_key_of_the_largest_ring_takes_one_report() {
-        let (view, reports) = (PeerView::new(2), Cell::new(0));
+        let (view, reports) = (PeerView::new(0..2), Cell::new(0));
         let fetch = || {
             reports.set(reports.get() + 1);
             let peer = |node_id| PeerStatus {
@@ -123,7 +128,7 @@ mod tests {
             is_listed: false,
             ..relayed_peer()
         };
-        let found = PeerView::new(1).peer(2, NOW, || vec![relayed_peer(), stranger]);
+        let found = PeerView::new(0..1).peer(2, NOW, || vec![relayed_peer(), stranger]);
         assert_eq!(found, Some(relayed_peer()));
     }
 }

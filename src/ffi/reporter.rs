@@ -12,10 +12,10 @@ use crate::os::thread::lock;
 use crate::report::{self, PeerStatus, Profile, Statistic};
 use crate::ring::{Driver, Host, Level, RouteStatus};
 
-type Ring = Driver<WorkerThread, &'static Services>;
+pub(super) type Ring = Driver<WorkerThread, &'static Services>;
 
 pub(super) struct Reporter {
-    pub peers: PeerView,
+    peers: PeerView,
     profile: Profile,
     socket: Mutex<Option<StatusSocket>>,
     statistic_names: OnceLock<Vec<CString>>,
@@ -35,7 +35,7 @@ impl Reporter {
             services.log(Level::Warning, &text);
         });
         Self {
-            peers: PeerView::new(profile.ports.len()),
+            peers: PeerView::new(profile.links()),
             profile,
             socket: Mutex::new(socket.ok()),
             statistic_names: OnceLock::new(),
@@ -62,6 +62,23 @@ impl Reporter {
                 .collect()
         });
         names.get(index).map(CString::as_c_str)
+    }
+
+    /// Tells of the peers' statistics that the nodelist has added or removed since the last call.
+    pub fn announce_peers(&self, ring: &Ring, tell: impl Fn(&CStr, bool)) {
+        if !self.profile.ports.is_empty() {
+            self.peers.announce(ring.host().peer_ids(), tell);
+        }
+    }
+
+    /// Tells of all statistics that they now exist, or that they do so no longer.
+    pub fn announce_statistics(&self, ring: &Ring, exist: bool, tell: impl Fn(&CStr, bool)) {
+        let names = (0..).map_while(|index| self.statistic_name(ring, index));
+        names.for_each(|name| tell(name, exist));
+        match exist {
+            true => self.announce_peers(ring, tell),
+            false => self.peers.announce(Default::default(), tell),
+        }
     }
 
     pub fn statistic(&self, ring: &Ring, name: &CStr) -> Option<u64> {

@@ -1,15 +1,17 @@
 //! The ring's [`Host`], as safe calls over the glue's function table.
 
-use std::ffi::{CString, c_char, c_int, c_uint, c_void};
+use std::collections::BTreeSet;
+use std::ffi::{CStr, CString, c_char, c_int, c_uint, c_void};
 use std::net::IpAddr;
-use std::os::fd::RawFd;
+use std::os::fd::AsRawFd;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
-use std::sync::{Arc, OnceLock, Weak};
+use std::sync::{Arc, Mutex, OnceLock, Weak};
 use std::time::{Duration, Instant};
 
 use super::startup::{self, Progress};
-use super::types::{totem_ip_address, totemiba_host};
+use super::types::{totem_ip_address, totemiba_host, totemiba_knet_host};
 use crate::fabric::verbs::Poller;
+use crate::os::thread::lock;
 use crate::os::{interface, thread};
 use crate::ring::{Host, Level, Listed, Time};
 use crate::wire::totem::NODES_MAX;
@@ -18,13 +20,27 @@ use crate::wire::totem::NODES_MAX;
 const LINE_BYTES_MAX: usize = 1000;
 
 /// The results of the ring's set-up that the services need.
-pub(super) struct RingSetup {
+struct RingSetup {
     /// The reference is weak, so that finalizing the ring closes the poller's descriptors.
-    pub poller: Weak<Poller>,
-    pub alternate: Option<IpAddr>,
+    poller: Weak<Poller>,
+    alternate: Option<IpAddr>,
     /// The number of paths for which the host has a nodelist.
-    pub host_links: usize,
-    pub block_unlisted: bool,
+    host_links: usize,
+    block_unlisted: bool,
+}
+
+/// The knet link that path 0 is on, and this node's address there.
+#[derive(Clone, Copy)]
+pub(super) struct KnetLink {
+    pub number: usize,
+    pub address: IpAddr,
+}
+
+/// [`totemiba_knet_host`] after every entry has been checked for NULL.
+struct KnetTable {
+    token_send: unsafe extern "C" fn(*mut c_void, *mut c_void, c_uint),
+    stat_add: unsafe extern "C" fn(*const c_char),
+    stat_remove: unsafe extern "C" fn(*const c_char),
 }
 
 /// [`totemiba_host`] after every entry has been checked for NULL.
@@ -44,8 +60,10 @@ struct Table {
 
 pub(super) struct Services {
     table: Table,
+    knet: Option<KnetTable>,
+    knet_link: Mutex<Option<KnetLink>>,
     pub glue: *mut c_void,
-    pub setup: OnceLock<RingSetup>,
+    setup: OnceLock<RingSetup>,
     pub progress: Progress,
     epoch: Instant,
     loop_thread: AtomicUsize,
@@ -77,6 +95,8 @@ impl Services {
         };
         Some(Self {
             table,
+            knet: None,
+            knet_link: Mutex::default(),
             glue,
             setup: OnceLock::new(),
             progress,
@@ -86,14 +106,63 @@ impl Services {
         })
     }
 
-    pub fn watch(&self, fd: RawFd) -> bool {
-        // SAFETY: the contract of `new`.
-        unsafe { (self.table.watch)(self.glue, fd) == 0 }
+    /// Adds the services of a host that runs knet. Returns `None` if one is NULL.
+    ///
+    /// # Safety
+    /// As for [`Self::new`].
+    pub unsafe fn with_knet(self, host: &totemiba_knet_host) -> Option<Self> {
+        let knet = Some(KnetTable {
+            token_send: host.token_send?,
+            stat_add: host.stat_add?,
+            stat_remove: host.stat_remove?,
+        });
+        Some(Self { knet, ..self })
     }
 
-    pub fn unwatch(&self, fd: RawFd) {
+    /// Makes the ring's descriptor, and has the host's loop watch it.
+    pub fn start_polling(
+        &self,
+        alternate: Option<IpAddr>,
+        host_links: usize,
+        block_unlisted: bool,
+    ) -> Result<Arc<Poller>, String> {
+        let poller = Poller::new().map_err(|error| format!("cannot make an epoll set: {error}"))?;
         // SAFETY: the contract of `new`.
-        unsafe { (self.table.unwatch)(self.glue, fd) }
+        if unsafe { (self.table.watch)(self.glue, poller.as_raw_fd()) } != 0 {
+            return Err("the host's loop cannot take another file descriptor".into());
+        }
+        let poller = Arc::new(poller);
+        self.setup.get_or_init(|| RingSetup {
+            poller: Arc::downgrade(&poller),
+            alternate,
+            host_links,
+            block_unlisted,
+        });
+        Ok(poller)
+    }
+
+    pub fn stop_polling(&self) {
+        if let Some(poller) = self.poller() {
+            // SAFETY: the contract of `new`.
+            unsafe { (self.table.unwatch)(self.glue, poller.as_raw_fd()) }
+        }
+    }
+
+    pub fn set_knet_link(&self, link: KnetLink) {
+        *lock(&self.knet_link) = Some(link);
+    }
+
+    /// Beside knet, adds a statistic to the host's, or removes it.
+    pub fn announce_statistic(&self, name: &CStr, exists: bool) {
+        if let Some(knet) = &self.knet {
+            let call = if exists {
+                knet.stat_add
+            } else {
+                knet.stat_remove
+            };
+            // SAFETY: the contract of `with_knet`; the name outlives the call.
+            unsafe { call(name.as_ptr()) }
+        }
     }
 
     /// `None` once the ring has been finalized.
@@ -101,7 +170,24 @@ impl Services {
         self.setup.get()?.poller.upgrade()
     }
 
-    pub fn nodes(&self, link: usize) -> Vec<Listed> {
+    /// The listed nodes on a path.
+    pub fn nodes(&self, path: usize) -> Vec<Listed> {
+        let first_link = lock(&self.knet_link).map_or(0, |link| link.number);
+        self.nodes_on_link(first_link + path)
+    }
+
+    /// The ids of the listed nodes, but for this one. The member list of corosync 1.4 has none.
+    pub fn peer_ids(&self) -> BTreeSet<u32> {
+        let own_id = self.progress.address.get().map(|own| own.nodeid);
+        let own_address = lock(&self.knet_link).map(|link| link.address);
+        let peers = self.nodes(0).into_iter();
+        let ids = peers
+            .filter(|it| Some(it.address) != own_address)
+            .map(|it| it.node_id);
+        ids.filter(|&id| id != 0 && Some(id) != own_id).collect()
+    }
+
+    pub fn nodes_on_link(&self, link: usize) -> Vec<Listed> {
         let mut nodes = vec![totem_ip_address::default(); NODES_MAX];
         // SAFETY: the contract of `new`; there is room for as many as it is told.
         let count = unsafe {
@@ -152,6 +238,9 @@ impl Host for &'static Services {
     fn local_address(&self, path: usize) -> Option<IpAddr> {
         if path != 0 {
             return interface::local_address(self.setup.get()?.alternate?);
+        }
+        if self.knet.is_some() {
+            return interface::local_address((*lock(&self.knet_link))?.address);
         }
         let mut address = totem_ip_address::default();
         // SAFETY: the contract of `new`; the address outlives the call.
@@ -243,5 +332,14 @@ impl Host for &'static Services {
     fn target_set_completed(&self) {
         // SAFETY: the contract of `new`.
         unsafe { (self.table.target_set_completed)(self.glue) }
+    }
+
+    fn send_token_by_knet(&self, token: &mut [u8]) {
+        if let Some(knet) = &self.knet {
+            // SAFETY: the contract of `with_knet`; the token is writable, and outlives the call.
+            unsafe {
+                (knet.token_send)(self.glue, token.as_mut_ptr().cast(), token.len() as c_uint)
+            }
+        }
     }
 }

@@ -65,6 +65,10 @@ impl Progress {
         }
     }
 
+    pub fn has_ended(&self) -> bool {
+        self.ended.load(Ordering::Relaxed)
+    }
+
     /// Marks the ring as finalized. Returns false if it was already.
     pub fn end(&self) -> bool {
         !self.ended.swap(true, Ordering::Relaxed)
@@ -122,6 +126,6 @@ fn rings_of_node(ring: &'static dyn Ring) -> Vec<&'static dyn Ring> {
     }
     let mut rings = lock(&RINGS).clone();
     rings.retain(|other| other.progress().node == ring.progress().node);
-    rings.retain(|other| !other.progress().ended.load(Ordering::Relaxed));
+    rings.retain(|other| !other.progress().has_ended());
     rings
 }

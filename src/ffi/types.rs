@@ -152,3 +152,39 @@ pub struct totemiba_host {
         Option<unsafe extern "C" fn(glue: *mut c_void, address: *const totem_ip_address)>,
     pub target_set_completed: Option<unsafe extern "C" fn(glue: *mut c_void)>,
 }
+
+/// What RDMA takes over from one of knet's links.
+#[repr(C)]
+pub struct totemiba_knet_link {
+    /// `mcastport`, in host order.
+    pub port: u16,
+    /// `mcastaddr` as the configuration spells it, or NULL.
+    pub mcastaddr: *const c_char,
+}
+
+/// The configuration of corosync 3 with `transport: knet`. Nothing in it is used after the call.
+#[repr(C)]
+pub struct totemiba_knet_config {
+    /// Its addresses, groups and ports are ignored.
+    pub totem: *const totemiba_config,
+    pub node_id: c_uint,
+    /// NULL if there is none.
+    pub cluster_name: *const c_char,
+    /// The links in the order of their numbers, configured or not.
+    pub links: *const totemiba_knet_link,
+    pub link_count: usize,
+}
+
+/// The further services of a host that runs knet, none of which may be NULL. Beside knet,
+/// `totemiba_host`'s `nodelist` is asked about any link, and its `local_address`, `iface_change` and
+/// `target_set_completed` are never called.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct totemiba_knet_host {
+    /// Has knet send a token to its target. It may write to the message.
+    pub token_send:
+        Option<unsafe extern "C" fn(glue: *mut c_void, message: *mut c_void, length: c_uint)>,
+    /// Adds or removes a statistic, which the host may read during the call.
+    pub stat_add: Option<unsafe extern "C" fn(name: *const c_char)>,
+    pub stat_remove: Option<unsafe extern "C" fn(name: *const c_char)>,
+}

@@ -8,7 +8,6 @@
 //! real-time loop that spun there could starve the worker for ever.
 
 use std::collections::VecDeque;
-use std::io;
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
@@ -21,6 +20,9 @@ use crate::ring::{Finished, Job, Worker};
 const STACK_BYTES: usize = 256 * 1024;
 /// How long shutdown waits for a blocked job. The kernel frees its resources at process exit.
 const SHUTDOWN_LIMIT: Duration = Duration::from_secs(2);
+
+/// The workers that were left to end by themselves, until the next one waits for them.
+static DETACHED: Mutex<Vec<JoinHandle<()>>> = Mutex::new(Vec::new());
 
 pub(super) struct WorkerThread {
     verbs: Verbs,
@@ -43,16 +45,21 @@ struct Queues {
 }
 
 impl WorkerThread {
-    pub fn spawn(poller: Arc<Poller>) -> io::Result<Self> {
+    pub fn spawn(poller: Arc<Poller>) -> Result<Self, String> {
         let verbs = Verbs::new(poller.clone());
         let shared = Arc::<Shared>::default();
         let (thread_verbs, thread_shared) = (verbs.clone(), shared.clone());
         let builder = thread::Builder::new()
             .name("totemiba".into())
             .stack_size(STACK_BYTES);
-        let thread = with_signals_blocked(|| {
-            builder.spawn(move || thread_shared.serve(&thread_verbs, &poller))
-        })?;
+        let detached = std::mem::take(&mut *lock(&DETACHED));
+        let serve = move || {
+            // A detached worker may still hold the port.
+            detached.into_iter().for_each(|thread| _ = thread.join());
+            thread_shared.serve(&thread_verbs, &poller);
+        };
+        let thread = with_signals_blocked(|| builder.spawn(serve))
+            .map_err(|error| format!("cannot start a thread: {error}"))?;
         Ok(Self {
             verbs,
             shared,
@@ -95,6 +102,12 @@ impl Worker for WorkerThread {
 
     fn shut_down(mut self) -> bool {
         self.stop()
+    }
+
+    fn detach(mut self) {
+        lock(&self.shared.queues).closing = true;
+        self.shared.changed.notify_all();
+        lock(&DETACHED).extend(self.thread.take());
     }
 }
 

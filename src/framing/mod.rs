@@ -42,7 +42,8 @@ pub(crate) struct Framing {
 
 impl Framing {
     pub fn new(config: &Config, sizes: &Sizes, port: u16) -> Self {
-        let window = (config.window_size as usize).min(sizes.slab.receive_slots.into());
+        let slots = sizes.slabs.least().receive_slots;
+        let window = (config.window_size as usize).min(slots.into());
         let copies_data = config.protection != Protection::Off || sizes.frame_bytes > MTU_MAX;
         let initial = if copies_data { window } else { 0 };
         let limit = 2 * window + REASSEMBLY_BUFFERS + POOL_RESERVE;

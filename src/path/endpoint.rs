@@ -59,7 +59,8 @@ pub(super) struct Endpoint<F: Fabric> {
 
 impl<F: Fabric> Endpoint<F> {
     pub fn new(fabric: &F, config: &PathConfig, resources: Resources<F>, now: Time) -> Self {
-        let (slots, unicast_qp, device) = (config.slab, resources.unicast_qp, resources.device);
+        let (slots, unicast_qp, device) =
+            (resources.layout, resources.unicast_qp, resources.device);
         let (multicast_qp, receive_cq) = (resources.multicast_qp, resources.receive_cq);
         Self {
             resolvers: Purpose::ALL.map(Resolver::new),

@@ -32,7 +32,7 @@ impl<W: Worker> Path<W> {
             (None, Some(local)) if !self.opening && self.now >= self.next_opening => {
                 self.opening = true;
                 let local = (local, self.config.port).into();
-                self.worker.start(Task::Open(local, self.config.slab));
+                self.worker.start(Task::Open(local, self.config.slabs));
             }
             (None, _) => {}
         }
@@ -74,7 +74,7 @@ impl<W: Worker> Path<W> {
                     _ => Notice::CannotOpen {
                         local,
                         error,
-                        needed_bytes: self.config.slab.bytes(),
+                        needed_bytes: self.config.slabs.least().bytes(),
                         limit_bytes: fabric.locked_memory_limit(),
                     },
                 });

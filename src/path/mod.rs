@@ -192,8 +192,7 @@ impl<W: Worker> Path<W> {
         }
     }
 
-    /// Waits for the worker to end. Returns false if it is still blocked.
-    pub fn shut_down(self) -> bool {
-        self.worker.shut_down()
+    pub fn into_worker(self) -> W {
+        self.worker
     }
 }

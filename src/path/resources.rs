@@ -3,7 +3,7 @@
 use std::net::{IpAddr, SocketAddr};
 
 use super::queue_pair::bring_up;
-use crate::config::UNICAST_SLOTS;
+use crate::config::{Slabs, UNICAST_SLOTS};
 use crate::fabric::{Call, Fabric, Port, PortSpace, QpParts, Result, SlabLayout, Tag};
 use crate::report::Notice;
 
@@ -20,6 +20,7 @@ pub(super) struct Resources<F: Fabric> {
     pub send_cq: F::Cq,
     pub receive_cq: F::Cq,
     pub slab: F::Slab,
+    pub layout: SlabLayout,
     pub device: Device<F>,
 }
 
@@ -38,8 +39,9 @@ pub(super) struct Device<F: Fabric> {
 
 impl<F: Fabric> Resources<F> {
     /// Fails with `ENETDOWN` from [`Call::QueryPort`] until the port is active.
-    pub fn open(fabric: &F, local: SocketAddr, layout: SlabLayout) -> Result<Self> {
+    pub fn open(fabric: &F, local: SocketAddr, slabs: Slabs) -> Result<Self> {
         let device = Device::open(fabric, local)?;
+        let layout = slabs.at(device.port.mtu);
         let (send_slots, receive_slots) = (layout.send_slots, layout.receive_slots);
         let slab = fabric.register(&device.domain, layout)?;
         // Completions from before a reset may linger, so each queue has room for twice its slots.
@@ -65,6 +67,7 @@ impl<F: Fabric> Resources<F> {
             send_cq,
             receive_cq,
             slab,
+            layout,
             device,
         })
     }

@@ -6,7 +6,8 @@ use std::time::Duration;
 use super::queue_pair::{Revival, revive};
 use super::resources::{Resources, bind_and_query};
 use super::types::Purpose;
-use crate::fabric::{Fabric, Origin, Port, Remote, Result, Route, SlabLayout, Traffic};
+use crate::config::Slabs;
+use crate::fabric::{Fabric, Origin, Port, Remote, Result, Route, Traffic};
 use crate::report::QpFailure;
 
 /// How long the kernel may look for a peer's address, and then for a route.
@@ -24,7 +25,7 @@ pub(super) trait Jobs<F: Fabric> {
 }
 
 pub(super) enum Task<F: Fabric> {
-    Open(SocketAddr, SlabLayout),
+    Open(SocketAddr, Slabs),
     /// Binds a fresh id to the local address, to learn which port has it now.
     Check(F::Id, IpAddr),
     Join(F::Id, IpAddr),
@@ -93,8 +94,8 @@ pub(super) struct Attached<F: Fabric> {
 impl<F: Fabric> Task<F> {
     pub fn run(self, fabric: &F) -> Option<Outcome<F>> {
         Some(match self {
-            Self::Open(local, slab) => {
-                Outcome::Opened(Resources::open(fabric, local, slab).map(Box::new))
+            Self::Open(local, slabs) => {
+                Outcome::Opened(Resources::open(fabric, local, slabs).map(Box::new))
             }
             Self::Check(id, local) => Outcome::Checked(bind_and_query(fabric, &id, local)),
             Self::Join(id, group) => Outcome::JoinRequested(fabric.join(&id, group)),

@@ -39,6 +39,12 @@ pub(crate) struct FabricAddress {
 }
 
 impl FabricAddress {
+    /// The source address of the peer's datagrams on InfiniBand.
+    pub fn source_by_lid(self) -> SourceAddress {
+        let (port, qpn) = (self.remote.route.dlid.into(), self.remote.qpn);
+        SourceAddress { port, qpn }
+    }
+
     /// Whether both name the same port and queue pairs. Two ways there can differ in the rest.
     pub fn is_same_place(self, other: Self) -> bool {
         let (ours, theirs) = (self.remote.route, other.remote.route);

@@ -15,6 +15,14 @@ pub trait Worker {
     fn take_finished(&mut self) -> Option<Finished<Self::Fabric>>;
     /// Runs the remaining jobs and drops all results. Returns false if it gave up waiting.
     fn shut_down(self) -> bool;
+    /// As [`Self::shut_down`], for a loop that goes on and so should not wait. A later worker's jobs
+    /// must run after this one's.
+    fn detach(self)
+    where
+        Self: Sized,
+    {
+        self.shut_down();
+    }
 }
 
 /// A request to a [`Worker`].

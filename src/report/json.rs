@@ -2,6 +2,7 @@
 
 use std::fmt::{Display, Write};
 
+use super::carrier::KnetReason;
 use super::peer::{Carrier, PeerStatus, Reach, RouteStatus};
 use super::snapshot::{Report, counters, drops};
 use super::status::{Link, PathState, Status};
@@ -21,7 +22,7 @@ impl Report<'_> {
         let paths = self.paths.iter().enumerate();
         let paths = array(paths.map(|(index, path)| self.path(index, path)));
         let peers = array(self.peers.iter().map(|peer| self.peer(peer)));
-        object([
+        let fields = [
             ("pid", std::process::id().to_string()),
             ("ring", profile.ring_number.to_string()),
             ("version", text(env!("CARGO_PKG_VERSION"))),
@@ -36,7 +37,33 @@ impl Report<'_> {
             ("multicast", text(profile.multicast.name())),
             ("paths", paths),
             ("peers", peers),
-        ])
+        ];
+        let beside_knet = self.beside_knet().map(|it| ("beside_knet", it));
+        object(fields.into_iter().chain(beside_knet))
+    }
+
+    fn beside_knet(&self) -> Option<String> {
+        let (profile, status) = self.profile.knet.as_ref().zip(self.carrier)?;
+        let reason = status.on_knet.map(|reason| {
+            let last_error = self.paths.first().and_then(|it| it.last_error.as_ref());
+            let detail = match reason {
+                KnetReason::Settings => profile.refusal.as_ref(),
+                KnetReason::Port => last_error.map(|(message, _)| message),
+                _ => None,
+            };
+            object([
+                ("name", text(reason.code().1)),
+                ("nodeid", or_null(reason.node_id())),
+                ("message", detail.map_or_else(|| text(reason), text)),
+            ])
+        });
+        Some(object([
+            ("link", or_null(profile.link)),
+            ("carrier", text(status.on_knet.map_or("rdma", |_| "knet"))),
+            ("carrier_seconds", self.age(status.since)),
+            ("changes", status.changes.to_string()),
+            ("reason", or_null(reason)),
+        ]))
     }
 
     fn path(&self, index: usize, path: &Status) -> String {

@@ -1,6 +1,7 @@
 //! What a ring tells operators: its status, counters and log lines, and their forms as JSON and as
 //! corosync 3's statistics.
 
+pub(crate) mod carrier;
 mod json;
 mod limiter;
 pub(crate) mod notice;
@@ -14,10 +15,11 @@ pub(crate) mod status;
 use std::env;
 use std::path::PathBuf;
 
+pub(crate) use carrier::{CarrierStatus, KnetReason};
 pub(crate) use limiter::LogLimiter;
 pub(crate) use notice::{Cause, EndpointFault, Level, Notice, PathFault, QpFailure, Refusal};
 pub(crate) use peer::{Carriage, PeerState, PeerStatus};
-pub(crate) use snapshot::{Profile, Report, Statistic};
+pub(crate) use snapshot::{KnetProfile, Profile, Report, Statistic};
 pub(crate) use status::{
     Buffers, Counters, DropCause, Drops, FailoverStatus, Link, PathState, Status,
 };

@@ -3,6 +3,7 @@
 use std::net::IpAddr;
 use std::{fmt, io};
 
+use super::carrier::KnetReason;
 use super::peer::PeerState;
 use super::status::DropCause;
 use crate::fabric::{Call, Error};
@@ -32,6 +33,7 @@ pub(crate) enum Topic {
     Crypto,
     Failover,
     Migration,
+    Carrier,
     Watchdog,
 }
 
@@ -40,7 +42,10 @@ impl Topic {
 
     /// How many lines may be logged at once. Failback is damped, so every migration can be logged.
     pub fn burst_lines(self) -> u32 {
-        if matches!(self, Self::Failover | Self::Migration | Self::Reach) {
+        if matches!(
+            self,
+            Self::Failover | Self::Migration | Self::Carrier | Self::Reach
+        ) {
             100
         } else {
             10
@@ -130,6 +135,8 @@ pub(crate) enum Notice {
     Migrated {
         count: u64,
     },
+    OnRdma,
+    OnKnet(KnetReason),
     NoMulticast,
     StandingAside,
     MulticastReturned,
@@ -228,6 +235,7 @@ impl Notice {
             Self::CryptoFailed(_) => Topic::Crypto,
             Self::PathFailed(_) | Self::PathArmed => Topic::Failover,
             Self::Migrated { .. } => Topic::Migration,
+            Self::OnRdma | Self::OnKnet(_) => Topic::Carrier,
             Self::NoMulticast | Self::StandingAside | Self::MulticastReturned => Topic::Watchdog,
         }
     }
@@ -268,6 +276,8 @@ impl Notice {
                 ..
             } => Level::Notice,
             Self::Peer { .. } => Level::Warning,
+            Self::OnKnet(reason) if reason.is_fault() => Level::Warning,
+            Self::OnRdma | Self::OnKnet(_) => Level::Notice,
         }
     }
 
@@ -286,6 +296,8 @@ impl Notice {
                 | Self::Peer { .. }
                 | Self::PathArmed
                 | Self::Migrated { .. }
+                | Self::OnRdma
+                | Self::OnKnet(_)
         )
     }
 }
@@ -405,6 +417,8 @@ impl fmt::Display for Notice {
             ),
             Self::PathArmed => f.write_str("armed"),
             Self::Migrated { count } => write!(f, "now carries the ring (migration {count})"),
+            Self::OnRdma => f.write_str("RDMA carries the ring"),
+            Self::OnKnet(reason) => write!(f, "knet carries the ring: {reason}"),
             Self::NoMulticast => f.write_str(
                 "tokens arrive, but the other nodes' multicast does not. Check IGMP snooping on \
                  the switches (RoCE) or the subnet manager (InfiniBand)",

@@ -2,6 +2,8 @@
 //!
 //! Scripts rely on the names here. Add to them, but never change or remove one.
 
+use std::ops::Range;
+
 use super::peer::{Carrier, PeerStatus, Reach, RouteStatus};
 use crate::time::Time;
 
@@ -35,17 +37,19 @@ const OF_LINK: [OfLink; 5] = [
 ];
 
 /// The keys that each node has, such as `link0.reachable` for `node2.link0.reachable`.
-pub(crate) fn names(links: usize) -> Vec<String> {
+pub(crate) fn names(links: Range<usize>) -> Vec<String> {
     let of_link = |link| OF_LINK.map(|(name, _)| format!("link{link}.{name}"));
     let of_node = OF_NODE.into_iter().map(|(name, _)| name.into());
-    of_node.chain((0..links).flat_map(of_link)).collect()
+    of_node.chain(links.flat_map(of_link)).collect()
 }
 
-/// The value for one of the [`names`], or 0 if it is unknown.
-pub(crate) fn value(peer: &PeerStatus, now: Time, name: &str) -> u64 {
+/// The value for one of the [`names`], or 0 if it is unknown. Path 0 is on `first_link`.
+pub(crate) fn value(peer: &PeerStatus, first_link: usize, now: Time, name: &str) -> u64 {
     let of_link = || {
         let (link, name) = name.strip_prefix("link")?.split_once('.')?;
-        let route = peer.routes.get(link.parse::<usize>().ok()?)?;
+        let route = peer
+            .routes
+            .get(link.parse::<usize>().ok()?.checked_sub(first_link)?)?;
         let (_, read) = OF_LINK.iter().find(|(each, _)| *each == name)?;
         read(route, now)
     };
@@ -62,8 +66,8 @@ mod tests {
     #[test]
     fn each_name_has_its_value() {
         let peer = relayed_peer();
-        let pair = |name: String| format!("{name}={}", value(&peer, NOW, &name));
-        let pairs: Vec<_> = names(2).into_iter().map(pair).collect();
+        let pair = |name: String| format!("{name}={}", value(&peer, 0, NOW, &name));
+        let pairs: Vec<_> = names(0..2).into_iter().map(pair).collect();
         assert_eq!(
             pairs.join(" "),
             "reachable=1 relayed=1 \
@@ -73,6 +77,6 @@ mod tests {
              link1.last_heard_ms=0"
         );
         let heard_at = peer.routes[0].last_heard.unwrap();
-        assert_eq!(value(&peer, heard_at, "link0.last_heard_ms"), 1);
+        assert_eq!(value(&peer, 3, heard_at, "link3.last_heard_ms"), 1);
     }
 }

@@ -19,6 +19,7 @@ pub fn json(peers: Vec<PeerStatus>) -> String {
         multicast: Multicast::Auto,
         link_mode: None,
         ports: Vec::new(),
+        knet: None,
     };
     let report = Report {
         profile: &profile,
@@ -26,6 +27,7 @@ pub fn json(peers: Vec<PeerStatus>) -> String {
         net_mtu: 1500,
         multicast_failures: 0,
         failover: None,
+        carrier: None,
         paths: Vec::new(),
         carriage: Vec::new(),
         peers,

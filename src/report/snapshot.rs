@@ -2,6 +2,9 @@
 //!
 //! Scripts rely on the names here. Add to them, but never change or remove one.
 
+use std::ops::Range;
+
+use super::carrier::CarrierStatus;
 use super::peer::{Carriage, PeerStatus};
 use super::status::{DropCause, FailoverStatus, PathState, Status};
 use crate::config::{LinkMode, Multicast};
@@ -18,6 +21,27 @@ pub(crate) struct Profile {
     pub link_mode: Option<LinkMode>,
     /// Each path's `mcastport`.
     pub ports: Vec<u16>,
+    pub knet: Option<KnetProfile>,
+}
+
+/// What the settings say of a ring beside knet.
+pub(crate) struct KnetProfile {
+    /// `None` if the setting is wrong.
+    pub link: Option<u8>,
+    /// Why the settings cannot be used.
+    pub refusal: Option<String>,
+}
+
+impl Profile {
+    /// The host's numbers for the paths.
+    pub fn links(&self) -> Range<usize> {
+        let first = self
+            .knet
+            .as_ref()
+            .and_then(|it| it.link)
+            .map_or(0, usize::from);
+        first..first + self.ports.len()
+    }
 }
 
 pub(crate) struct Report<'a> {
@@ -26,6 +50,7 @@ pub(crate) struct Report<'a> {
     pub net_mtu: u32,
     pub multicast_failures: u32,
     pub failover: Option<FailoverStatus>,
+    pub carrier: Option<CarrierStatus>,
     pub paths: Vec<Status>,
     /// One for each path.
     pub carriage: Vec<Carriage>,
@@ -52,7 +77,27 @@ impl Report<'_> {
             });
         };
         add("migrations".into(), self.migrations(), true);
-        for (index, path) in self.paths.iter().enumerate() {
+        if let Some(CarrierStatus {
+            on_knet,
+            since,
+            changes,
+        }) = self.carrier
+        {
+            let gauges = [
+                ("rdma", on_knet.is_none().into()),
+                ("age_ms", self.now.saturating_sub(since).as_millis() as u64),
+                ("reason", on_knet.map_or(0, |it| it.code().0)),
+                (
+                    "reason_node",
+                    on_knet.and_then(|it| it.node_id()).map_or(0, u64::from),
+                ),
+            ];
+            for (name, value) in gauges {
+                add(format!("carrier.{name}"), value, false);
+            }
+            add("carrier.changes".into(), changes, true);
+        }
+        for ((index, path), link) in self.paths.iter().enumerate().zip(self.profile.links()) {
             let gauges = [
                 ("joined", path.joined().into()),
                 ("armed", self.is_armed(index).into()),
@@ -60,13 +105,13 @@ impl Report<'_> {
                 ("mtu", path.port_mtu().map_or(0, u64::from)),
             ];
             for (name, value) in gauges {
-                add(format!("link{index}.{name}"), value, false);
+                add(format!("link{link}.{name}"), value, false);
             }
             for (name, value) in counters(path) {
-                add(format!("link{index}.{name}"), value, true);
+                add(format!("link{link}.{name}"), value, true);
             }
             for (cause, value) in drops(path) {
-                add(format!("link{index}.drops.{cause}"), value, true);
+                add(format!("link{link}.drops.{cause}"), value, true);
             }
         }
         all
@@ -85,7 +130,7 @@ impl Report<'_> {
     pub(super) fn is_active(&self, path: usize) -> bool {
         let chosen = match self.profile.link_mode {
             Some(LinkMode::Passive) => self.failover.is_some_and(|now| now.active == path),
-            Some(LinkMode::Active) | None => true,
+            Some(LinkMode::Active) | None => self.carrier.is_none_or(|it| it.on_knet.is_none()),
         };
         chosen && self.paths[path].port_mtu().is_some()
     }

@@ -18,6 +18,10 @@ impl<W: Worker> Ring<W> {
 
     pub fn next_token(&mut self) -> Option<Delivery<Lease<W>>> {
         let token = self.inbox.tokens.front()?;
+        if self.beside.is_some() {
+            self.routing.repost();
+            return self.next_token_beside().map(|token| self.lend(token));
+        }
         if !token.is_own() {
             if self.now < self.watchdog.token_release() {
                 return None;

@@ -10,8 +10,9 @@ use std::time::Duration;
 
 use super::host::Host;
 use super::inbox::Delivery;
+use super::outbound::Outgoing;
 use super::peers::Nodelist;
-use super::sending::Outgoing;
+use super::selector::Selector;
 use super::state::Ring;
 use crate::config::{Alternate, Config, Multicast, Options, Sizes};
 use crate::fabric::{Error, Ready};
@@ -33,6 +34,8 @@ pub struct Driver<W: Worker, H> {
     state: Mutex<Option<Box<State<W>>>>,
     /// Whether the loop is inside one of our turns. The turn's end then does whatever is due.
     in_turn: AtomicBool,
+    /// Beside knet, the selector while RDMA is closed. Otherwise the ring has it.
+    pub(super) parked: Mutex<Option<Selector>>,
     net_mtu: u32,
     redundant: bool,
     host: H,
@@ -96,33 +99,45 @@ impl<W: Worker, H: Host> Driver<W, H> {
             .map(|it| it?.ok().filter(|port| port.active).map(|port| port.mtu));
         let (sizes, redundant) = (Sizes::settle(&config, mtus), config.limits.redundant);
         let now = host.now();
-        let mut ring = Ring::new(
-            config,
-            options,
-            alternate,
-            &sizes,
-            ports,
-            host.token_timeout(),
-            now,
-        )?;
-        for path in 0..ring.routing.paths.len() {
-            ring.peers
-                .set_nodelist(path, Nodelist::read(&host, path, now), now);
+        let timeout = host.token_timeout();
+        let ring = Ring::new(config, options, alternate, &sizes, ports, timeout, now)?;
+        let driver = Self::closed(host, sizes.net_mtu, redundant, None);
+        driver.run(ring, now);
+        Ok(driver)
+    }
+
+    pub(super) fn closed(host: H, net_mtu: u32, redundant: bool, parked: Option<Selector>) -> Self {
+        Self {
+            state: Mutex::new(None),
+            in_turn: AtomicBool::new(false),
+            parked: Mutex::new(parked),
+            net_mtu,
+            redundant,
+            host,
         }
-        host.set_timer(Some(Duration::ZERO));
-        let state = Mutex::new(Some(Box::new(State {
+    }
+
+    /// Puts the ring into the host's loop.
+    pub(super) fn run(&self, mut ring: Ring<W>, now: Time) {
+        for path in 0..ring.routing.paths.len() {
+            ring.set_nodelist(path, Nodelist::read(&self.host, path, now));
+        }
+        self.host.set_timer(Some(Duration::ZERO));
+        self.in_turn.store(false, Ordering::Relaxed);
+        *self.lock() = Some(Box::new(State {
             ring,
             timer: Some(now),
             woken: false,
             fast_turns: 0,
-        })));
-        Ok(Self {
-            state,
-            in_turn: AtomicBool::new(false),
-            net_mtu: sizes.net_mtu,
-            redundant,
-            host,
-        })
+        }));
+    }
+
+    /// Takes the ring out of the host's loop, with its goodbyes staged.
+    pub(super) fn stop(&self) -> Option<Ring<W>> {
+        let mut ring = self.lock().take()?.ring;
+        self.host.set_timer(None);
+        ring.say_goodbye();
+        Some(ring)
     }
 
     pub fn host(&self) -> &H {
@@ -136,44 +151,42 @@ impl<W: Worker, H: Host> Driver<W, H> {
 
     /// `None` if there is no such path.
     pub fn status(&self, path: usize) -> Option<Status> {
-        self.lock().as_ref()?.ring.status(path)
+        self.inspect(|ring| ring.status(path))?
     }
 
     /// `None` with one path, and until the host has been started.
     pub fn failover_status(&self) -> Option<FailoverStatus> {
-        let guard = self.lock();
-        Some(guard.as_ref()?.ring.routing.failover.as_ref()?.status())
+        self.inspect(|ring| Some(ring.routing.failover.as_ref()?.status()))?
     }
 
     /// The paths that work between this node and the one that has `peer` on path 0.
     pub fn paths_to(&self, peer: IpAddr) -> PathSet {
-        self.lock()
-            .as_ref()
-            .map_or(PathSet::NONE, |state| state.ring.paths_to(peer))
+        self.inspect(|ring| ring.paths_to(peer))
+            .unwrap_or(PathSet::NONE)
     }
 
     /// The listed nodes, the members, and the other nodes that are reached.
     pub fn peers(&self) -> Vec<PeerStatus> {
-        self.lock()
-            .as_ref()
-            .map_or(Vec::new(), |state| state.ring.peer_statuses())
+        self.inspect(Ring::peer_statuses).unwrap_or_default()
     }
 
     /// Multicasts in a row that no path could take.
     pub fn multicast_failures(&self) -> Option<u32> {
-        Some(self.lock().as_ref()?.ring.multicast_failures)
+        self.inspect(|ring| ring.multicast_failures)
     }
 
     /// `None` once the ring is finalized.
     pub(crate) fn report<'a>(&self, profile: &'a Profile) -> Option<Report<'a>> {
+        let carrier = self.carrier();
         Some(Report {
             profile,
+            carrier,
             net_mtu: self.net_mtu,
-            multicast_failures: self.multicast_failures()?,
+            multicast_failures: self.multicast_failures().or(carrier.map(|_| 0))?,
             failover: self.failover_status(),
             paths: (0..).map_while(|path| self.status(path)).collect(),
             carriage: (0..)
-                .map_while(|path| self.lock().as_ref()?.ring.carriage(path))
+                .map_while(|path| self.inspect(|ring| ring.carriage(path))?)
                 .collect(),
             peers: self.peers(),
             now: self.host.now(),
@@ -268,18 +281,16 @@ impl<W: Worker, H: Host> Driver<W, H> {
 
     /// Waits briefly for the last sends, then releases everything.
     pub fn finalize(&self) -> bool {
-        let Some(mut state) = self.lock().take() else {
+        let Some(mut ring) = self.stop() else {
             return false;
         };
-        self.host.set_timer(None);
-        state.ring.say_goodbye();
         for _ in 0..LINGER_STEPS {
-            if state.ring.drain_sends() {
+            if ring.drain_sends() {
                 break;
             }
             self.host.pause(LINGER_STEP);
         }
-        if !state.ring.close() {
+        if ring.close(W::shut_down).contains(&false) {
             self.host.log(
                 Level::Warning,
                 "a fabric call is still blocked; not waiting for it",
@@ -311,7 +322,7 @@ impl<W: Worker, H: Host> Driver<W, H> {
             }
             if nodelist {
                 let nodelist = Nodelist::read(&self.host, path, now);
-                self.step(|state| state.ring.peers.set_nodelist(path, nodelist, now));
+                self.step(|state| state.ring.set_nodelist(path, nodelist));
             }
         }
         if let Some(local) = self.step(|state| state.ring.begin_turn(ready)).flatten() {
@@ -330,10 +341,11 @@ impl<W: Worker, H: Host> Driver<W, H> {
 
     fn end_turn(&self) {
         let now = self.host.now();
-        let mut alarm = None;
+        let (mut alarm, mut token) = (None, None);
         let deadline = self.step(|state| {
             state.ring.set_time(now);
             alarm = state.ring.end_turn();
+            token = state.ring.take_token_for_knet();
             // Under the lock, so that another thread's send is either seen here or wakes the loop.
             self.in_turn.store(false, Ordering::Relaxed);
             let deadline = state.unmet_deadline()?;
@@ -344,6 +356,7 @@ impl<W: Worker, H: Host> Driver<W, H> {
             }
             Some(deadline)
         });
+        self.send_token_for_knet(token);
         if let Some(delay) = alarm {
             self.host.wake_after(delay);
         }
@@ -351,6 +364,12 @@ impl<W: Worker, H: Host> Driver<W, H> {
             Some(deadline) if deadline <= now => self.host.wake(),
             Some(deadline) => self.host.set_timer(Some(deadline - now)),
             None => {}
+        }
+    }
+
+    pub(super) fn send_token_for_knet(&self, token: Option<Vec<u8>>) {
+        if let Some(mut token) = token {
+            self.host.send_token_by_knet(&mut token);
         }
     }
 
@@ -381,7 +400,7 @@ impl<W: Worker, H: Host> Driver<W, H> {
     }
 
     /// Runs a call from the host. That may come on any thread, so the timer is left to the loop.
-    fn call<T>(&self, action: impl FnOnce(&mut Ring<W>) -> T) -> Option<T> {
+    pub(super) fn call<T>(&self, action: impl FnOnce(&mut Ring<W>) -> T) -> Option<T> {
         let now = (!self.inside_turn()).then(|| self.host.now());
         let (result, wake) = self.step(|state| {
             if let Some(now) = now {
@@ -396,6 +415,10 @@ impl<W: Worker, H: Host> Driver<W, H> {
             self.host.wake();
         }
         Some(result)
+    }
+
+    pub(super) fn inspect<T>(&self, look: impl FnOnce(&Ring<W>) -> T) -> Option<T> {
+        Some(look(&self.lock().as_ref()?.ring))
     }
 
     /// Runs `action` under the lock, and then logs its lines without the lock.

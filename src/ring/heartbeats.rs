@@ -178,6 +178,10 @@ impl<W: Worker> Ring<W> {
             is_judged: peer.exchange.can_judge(),
             is_multicast_only: self.options.multicast == Multicast::Yes,
             has_old_peer: plan.has_old_peer,
+            is_ready: self
+                .beside
+                .as_ref()
+                .is_some_and(|it| it.selector.is_ready()),
         })
     }
 

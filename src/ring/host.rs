@@ -51,4 +51,6 @@ pub trait Host {
     /// The frame is `buffer[..len]`. Corosync reads beyond a frame, so the buffer is longer.
     fn deliver(&self, buffer: &[u8], len: usize, from: IpAddr);
     fn target_set_completed(&self);
+    /// Beside knet, has knet send a token to its target. knet writes to the token's header.
+    fn send_token_by_knet(&self, _token: &mut [u8]) {}
 }

@@ -20,6 +20,8 @@ struct Layout {
     id: RingId,
     members: Vec<Member>,
     predecessor: Member,
+    /// Whether the commit token has gone round.
+    is_formed: bool,
     /// The hop count in a regular token that the host sends. Only its place in a rotation matters.
     hop_sent: u32,
 }
@@ -64,6 +66,7 @@ impl Membership {
                     id: commit.ring,
                     members: commit.members(self.ring_number).collect(),
                     predecessor,
+                    is_formed: false,
                     // The first member starts the count at zero.
                     hop_sent: index as u32,
                 });
@@ -76,7 +79,8 @@ impl Membership {
 
     /// Records the members, once the commit token has gone round.
     pub fn on_ring_formed(&mut self) {
-        if let Some(ring) = &self.ring {
+        if let Some(ring) = &mut self.ring {
+            ring.is_formed = true;
             self.confirmed.clone_from(&ring.members);
             self.confirmed.sort_unstable_by_key(|member| member.id);
         }
@@ -126,6 +130,39 @@ impl Membership {
     /// The members of the last ring that formed.
     pub fn members(&self) -> &[Member] {
         &self.confirmed
+    }
+
+    /// Those members, but for this node.
+    pub fn others(&self) -> impl Iterator<Item = Member> + Clone {
+        let members = self.confirmed.iter().copied();
+        members.filter(|&member| Some(member) != self.us)
+    }
+
+    /// The ring that the host's last commit token describes.
+    pub fn ring_id(&self) -> Option<RingId> {
+        Some(self.ring.as_ref()?.id)
+    }
+
+    /// Whether that ring is `id`, and is not yet known to have formed.
+    pub fn is_forming(&self, id: RingId) -> bool {
+        self.ring
+            .as_ref()
+            .is_some_and(|it| it.id == id && !it.is_formed)
+    }
+
+    pub fn is_representative(&self) -> bool {
+        let first = self.ring.as_ref().and_then(|it| it.members.first());
+        first.is_some_and(|&first| Some(first) == self.us)
+    }
+
+    pub fn predecessor(&self) -> Option<Member> {
+        Some(self.ring.as_ref()?.predecessor)
+    }
+
+    pub fn successor(&self) -> Option<Member> {
+        let members = &self.ring.as_ref()?.members;
+        let index = members.iter().position(|&it| Some(it) == self.us)?;
+        Some(members[(index + 1) % members.len()])
     }
 
     /// Whether the host has sent a commit token yet.

@@ -3,8 +3,11 @@
 //! [`Driver`] is the entry point. What its callers need from lower layers is re-exported here.
 
 mod addresses;
+mod beside;
+mod beside_driver;
 mod delivery;
 mod driver;
+mod failback;
 mod failover;
 mod filter;
 mod finder;
@@ -21,6 +24,7 @@ mod review;
 mod ring_path;
 mod routing;
 mod screening;
+mod selector;
 mod sending;
 mod state;
 mod target;
@@ -30,9 +34,10 @@ mod watchdog;
 
 pub use self::driver::Driver;
 pub use self::host::{Host, Listed};
-pub use self::sending::Outgoing;
+pub use self::outbound::Outgoing;
 pub use crate::config::{Alternate, Config, FailoverConfig, Keys, LinkMode, Multicast, Options};
 pub use crate::path::{Finished, Job, Worker};
+pub use crate::report::carrier::{CarrierStatus, KnetReason};
 pub use crate::report::notice::Level;
 pub use crate::report::peer::{Carrier, PeerStatus, Reach, RouteStatus};
 pub use crate::report::status::{

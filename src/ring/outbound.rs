@@ -7,6 +7,15 @@ use crate::report::{DropCause, Notice};
 use crate::wire::seal::Stream;
 use crate::wire::{own, relay};
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Outgoing {
+    Token,
+    /// A membership message or the like, which goes at once and on every path.
+    Multicast,
+    /// Data, which may wait for the next flush or token.
+    BatchedMulticast,
+}
+
 /// Stages the message for the path's next post, in datagrams of at most `limit` bytes. The caller must
 /// count a drop.
 #[inline]

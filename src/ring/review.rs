@@ -48,6 +48,7 @@ impl<W: Worker> Ring<W> {
             }
         }
         (0..self.routing.paths.len()).for_each(|path| self.review_group(path));
+        self.review_carrier();
     }
 
     /// A subnet manager or a switch can forget a member silently. Copies then hide that from the
@@ -70,7 +71,7 @@ impl<W: Worker> Ring<W> {
     /// Whether the peer's messages and our tokens show, without heartbeats, that it is reached.
     fn is_in_ring(&self, peer: &Peer) -> bool {
         let is_there = !self.is_gathering || peer.has_spoken(self.peers.pace(), self.now);
-        peer.is_member && is_there && peer.stopped_at.is_none()
+        peer.is_member && is_there && peer.stopped_at.is_none() && self.beside.is_none()
     }
 
     fn route_status(&self, peer: &Peer, path: usize) -> RouteStatus {

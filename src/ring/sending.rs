@@ -4,6 +4,7 @@ use std::net::IpAddr;
 
 use super::addresses;
 use super::inbox::{Delivery, Message};
+use super::outbound::Outgoing;
 use super::state::Ring;
 use crate::config::TOKEN_RESERVE;
 use crate::fabric::Traffic;
@@ -12,15 +13,6 @@ use crate::report::DropCause;
 use crate::wire::path_set::PathSet;
 use crate::wire::probe::NodeKey;
 use crate::wire::totem::Kind;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Outgoing {
-    Token,
-    /// A membership message or the like, which goes at once and on every path.
-    Multicast,
-    /// Data, which may wait for the next flush or token.
-    BatchedMulticast,
-}
 
 impl<W: Worker> Ring<W> {
     /// Returns false if the message did not reach its destination's queue.

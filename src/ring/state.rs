@@ -8,10 +8,11 @@ use super::finder::Finder;
 use super::inbox::Inbox;
 use super::membership::Membership;
 use super::moderation::Moderation;
-use super::peers::{Peers, Upstream};
+use super::peers::{Nodelist, Peers, Upstream};
 use super::ring_path::RingPath;
 use super::routing::Routing;
 use super::screening::Screening;
+use super::selector::Selector;
 use super::target::Target;
 use super::token_filter::TokenFilter;
 use super::watchdog::{Rejoins, Watchdog};
@@ -19,15 +20,13 @@ use crate::config::{Alternate, Config, FailoverConfig, Options, PathConfig, Size
 use crate::fabric::SourceAddress;
 use crate::framing::{Framing, Pool, SessionSource};
 use crate::path::{Lease, Path, Worker};
-use crate::report::{Drops, Level, LogLimiter, Status};
+use crate::report::{Drops, KnetReason, Level, LogLimiter, Status};
 use crate::time::Time;
 use crate::wire::path_set::PATHS;
 use crate::wire::probe::NodeKey;
 use crate::wire::seal::Protection;
 use crate::wire::totem::Dialect;
 
-/// Loopback buffers beyond one token visit's data, for membership messages and other threads.
-const SPARE_COPIES: usize = 16;
 /// More of this node's messages than this can only pile up if the loop has stopped.
 const MAX_COPIES: usize = 1024;
 const NO_KEY: &str = "protection needs a key";
@@ -61,6 +60,36 @@ pub(super) struct Ring<W: Worker> {
     pub drops: Drops,
     /// Multicasts in a row that no path could take.
     pub multicast_failures: u32,
+    /// `None` unless the ring runs beside knet.
+    pub beside: Option<Box<Beside>>,
+}
+
+/// What only a ring beside knet has.
+pub(super) struct Beside {
+    pub selector: Selector,
+    pub is_closing: bool,
+    /// Whether the peer table has yet to learn of the host's members, or of their addresses.
+    pub has_new_members: bool,
+    /// The members' source addresses on InfiniBand, in order.
+    pub sources: Vec<SourceAddress>,
+    /// The present reason for knet, and since when it has been that.
+    pub reason: (Option<KnetReason>, Time),
+    pub reason_logged: Option<KnetReason>,
+    pub changes_logged: u64,
+}
+
+impl Beside {
+    pub fn new(selector: Selector, now: Time) -> Self {
+        Self {
+            is_closing: false,
+            has_new_members: true,
+            sources: Vec::new(),
+            reason: (None, now),
+            reason_logged: None,
+            changes_logged: selector.status.changes,
+            selector,
+        }
+    }
 }
 
 /// When heartbeats and reviews of the peers are due, and the buffers for heartbeats.
@@ -109,7 +138,8 @@ impl<W: Worker> Ring<W> {
                 target: Target::default(),
             });
         }
-        let copies = MAX_COPIES.min((config.max_messages as usize).saturating_add(SPARE_COPIES));
+        let copies = MAX_COPIES.min(sizes.own_frames);
+        let slots = paths.len() * usize::from(sizes.slabs.least().receive_slots);
         let mut peers = Peers::default();
         (peers.upstream, peers.has_changed) = (Upstream::new(&config, options), true);
         let mut ring = Self {
@@ -119,7 +149,7 @@ impl<W: Worker> Ring<W> {
             now,
             start: Start::NoPathReady,
             schedule: Schedule::default(),
-            inbox: Inbox::new(copies + paths.len() * usize::from(sizes.slab.receive_slots)),
+            inbox: Inbox::new(copies + slots),
             routing: Routing::new(paths),
             copies: Pool::new(copies, MAX_COPIES + TOKEN_RESERVE, sizes.frame_bytes),
             slots_lent: [0; PATHS],
@@ -134,6 +164,7 @@ impl<W: Worker> Ring<W> {
             log: LogLimiter::default(),
             drops: Drops::default(),
             multicast_failures: 0,
+            beside: None,
             config,
         };
         if ring.config.protection != Protection::Off {
@@ -177,10 +208,12 @@ impl<W: Worker> Ring<W> {
 
     #[inline(never)]
     fn replan_now(&mut self) {
+        self.adopt_members();
         self.routing
             .replan(&mut self.peers, self.options.multicast, self.now);
         let notice = self.watchdog.set_contact(self.routing.plan.has_contact);
         self.log.report(notice, self.now);
+        self.review_obstacles();
         let due = self.peers.tracked().map(|it| it.exchange.due).min();
         self.schedule.next_round = due.map(|due| due.max(self.schedule.next_batch));
     }
@@ -210,6 +243,14 @@ impl<W: Worker> Ring<W> {
     pub fn invalidate_nodelists(&mut self) {
         let nodelists = self.peers.nodelists.iter_mut();
         nodelists.for_each(|nodelist| nodelist.stale = true);
+    }
+
+    pub fn set_nodelist(&mut self, path: usize, nodelist: Nodelist) {
+        if self.peers.set_nodelist(path, nodelist, self.now)
+            && let Some(beside) = &mut self.beside
+        {
+            beside.has_new_members = true;
+        }
     }
 
     pub fn has_log_lines(&self) -> bool {

@@ -123,7 +123,8 @@ impl<W: Worker> Ring<W> {
         let failover = |config| Failover::new(config, identity.into(), self.now);
         self.routing.failover = self.failover_config.map(failover);
         self.watchdog.start_listening(self.now);
-        Some(identity)
+        // knet has started a host that runs it.
+        Some(identity).filter(|_| self.beside.is_none())
     }
 
     fn tick(&mut self) {
@@ -184,6 +185,7 @@ impl<W: Worker> Ring<W> {
             self.peers.release_deadline(),
             self.watchdog.deadline(token.is_some()),
             self.moderation.deadline(self.now),
+            self.beside.as_ref().and_then(|it| it.selector.deadline()),
         ])
     }
 
@@ -214,12 +216,11 @@ impl<W: Worker> Ring<W> {
         })
     }
 
-    /// Releases everything. Returns false if a worker is still blocked.
-    pub fn close(mut self) -> bool {
+    /// Has the workers release everything, and hands each to `end`.
+    pub fn close<T>(mut self, end: impl Fn(W) -> T) -> Vec<T> {
         drop(self.inbox);
         self.routing.each_path(Path::close);
         let paths = self.routing.paths.into_iter();
-        let ended = Vec::from_iter(paths.map(|it| it.path.shut_down()));
-        !ended.contains(&false)
+        paths.map(|it| end(it.path.into_worker())).collect()
     }
 }

@@ -25,6 +25,7 @@ const LEAVING: u8 = 8;
 const JUDGED: u8 = 16;
 const MULTICAST_ONLY: u8 = 32;
 const OLD_PEER: u8 = 64;
+const READY: u8 = 128;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -53,6 +54,8 @@ pub struct Heartbeat {
     pub(crate) is_multicast_only: bool,
     /// Whether the sender uses multicast alone for now, for the sake of a peer that must.
     pub(crate) has_old_peer: bool,
+    /// Whether the sender runs beside knet, and reaches every member of its ring.
+    pub(crate) is_ready: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -99,7 +102,8 @@ impl Heartbeat {
             | flag(self.is_test, TEST)
             | flag(self.is_judged, JUDGED)
             | flag(self.is_multicast_only, MULTICAST_ONLY)
-            | flag(self.has_old_peer, OLD_PEER);
+            | flag(self.has_old_peer, OLD_PEER)
+            | flag(self.is_ready, READY);
         let address = |address: Option<IpAddr>| address.map_or([0; 16], address_bytes);
         let nodes = &nodes[..nodes.len().min(MAX_NODES)];
 
@@ -157,6 +161,7 @@ impl Heartbeat {
             is_judged: has(JUDGED),
             is_multicast_only: has(MULTICAST_ONLY),
             has_old_peer: has(OLD_PEER),
+            is_ready: has(READY),
         };
         let nodes = frame[FIXED_BYTES..].as_chunks().0.get(..fixed[85].into())?;
         let nodes = nodes.iter().map(|&key| NodeKey(u32::from_be_bytes(key)));
@@ -179,7 +184,7 @@ mod tests {
 
     fn bytes() -> Vec<u8> {
         let parts: [&[u8]; 8] = [
-            b"\x48\x01\x1B\xA7\x15\x1D\x56\x01",
+            b"\x48\x01\x1B\xA7\x15\x1D\xD6\x01",
             &mapped(1),
             &mapped(2),
             &[0; 16],
@@ -213,6 +218,7 @@ mod tests {
             is_judged: true,
             is_multicast_only: false,
             has_old_peer: true,
+            is_ready: true,
         };
         let (nodes, mut frame) = ([NodeKey(0x0A00_0004)], vec![9]);
         heartbeat.encode(5405, &nodes, &mut frame);

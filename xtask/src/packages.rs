@@ -42,6 +42,7 @@ pub const LAB: &[&str] = &[
     "libelf1",
     "libqb-dev",
     "nftables",
+    "python3",
     "qemu-system-x86",
     "rdmacm-utils",
     "util-linux",

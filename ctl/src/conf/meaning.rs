@@ -8,6 +8,7 @@ use totemiba::setup::{HostConfig, HostLink};
 use totemiba::wire::totem::{Dialect, Limits};
 
 use super::fallback::Fallback;
+use super::knet;
 use super::names::{self, Families};
 use super::path::{Matching, Path};
 use super::protection;
@@ -24,6 +25,8 @@ pub struct Configuration {
     pub warnings: Vec<Problem>,
     /// Faults that keep corosync from using the transport, but leave its paths known.
     pub faults: Vec<Problem>,
+    /// Beside knet, what knet falls back on, or why that would fail with the fabric.
+    pub knet: Option<Result<String, Problem>>,
 }
 
 struct Reader<'a> {
@@ -44,18 +47,27 @@ impl Configuration {
         ))?;
         let nodelist = file.take("nodelist").filter(|_| dialect != Dialect::V1);
         let nodes: Vec<_> = nodelist.iter().flat_map(|list| list.all("node")).collect();
+        let is_knet =
+            dialect == Dialect::V3 && matches!(totem.text("transport"), None | Some("knet"));
+        let is_beside_knet = is_knet && totem.entries.iter().any(|it| it.key.starts_with("iba_"));
         let reader = Reader {
             dialect,
             totem: &totem,
             local_node: names::local_node(&nodes, dialect, machine),
             nodes,
-            families: Families::of(&totem, dialect)?,
+            families: Families::of(&totem, dialect, is_beside_knet)?,
         };
         let mut configuration = Self {
             paths: Vec::new(),
             warnings,
-            faults: reader.transport().err().into_iter().collect(),
+            faults: Vec::new(),
+            knet: None,
         };
+        if is_beside_knet {
+            configuration.add_beside_knet(&reader, machine)?;
+            return Ok(configuration);
+        }
+        configuration.faults.extend(reader.transport().err());
         let links = reader.links(machine)?;
         let all = reader.settings(&mut configuration.warnings)?;
         let options = all.options();
@@ -70,6 +82,43 @@ impl Configuration {
             configuration.add_ring(&reader, &host, options)?;
         }
         Ok(configuration)
+    }
+
+    fn add_beside_knet(&mut self, reader: &Reader, machine: &Machine) -> Result<(), Problem> {
+        let all = reader.settings(&mut self.warnings)?;
+        let options = all.options();
+        let number = options.knet_link.ok_or_else(lacks_iba_link)?;
+        reader.local_node.ok_or_else(|| not_listed(machine))?;
+        let links = reader.knet_links()?;
+        let rdma = links.iter().find(|it| it.number == u16::from(number));
+        let setting = |key| reader.of_interface(number.into(), key);
+        let mcastaddr = setting("mcastaddr")?.and_then(|it| it.text("mcastaddr"));
+        let port = setting("mcastport")?.map(|it| it.number("mcastport"));
+        let refused = |reason| Problem::new(reason, "Until then knet carries the ring.");
+        let link = HostLink {
+            address: rdma.map(|it| it.address),
+            group: mcastaddr
+                .map(settings::mcastaddr)
+                .transpose()
+                .map_err(refused)?,
+            port: port
+                .transpose()?
+                .flatten()
+                .unwrap_or(DEFAULT_PORT + u16::from(number)),
+        };
+        let host = reader.host_config(&[link], all.settings, self)?;
+        let cluster_name = reader.totem.text("cluster_name").unwrap_or_default();
+        let setup = host.setup_beside_knet(number, cluster_name.as_bytes(), [0; 16]);
+        let config = setup.map_err(refused)?.config;
+        self.knet = rdma.map(|rdma| knet::judge(&links, rdma, &host.link_mode, machine));
+        self.paths.push(Path {
+            fallback: Fallback::of(&config, options.multicast, true),
+            config,
+            options,
+            nodes: reader.listed(number.into())?,
+            matching: Matching::None,
+        });
+        Ok(())
     }
 
     fn add_ring(
@@ -118,10 +167,16 @@ impl Reader<'_> {
     fn transport(&self) -> Result<(), Problem> {
         match self.totem.get("transport") {
             Some(entry) if entry.value == "iba" => Ok(()),
+            Some(entry) if self.dialect == Dialect::V3 && entry.value == "knet" => {
+                Err(lacks_iba_link())
+            }
             Some(entry) => Err(entry.refuse("iba")),
             None => Err(Problem::new(
                 "transport is not set, so corosync would not use RDMA",
-                "Add `transport: iba` to the totem section.",
+                match self.dialect {
+                    Dialect::V3 => "Add `iba_link: N` or `transport: iba` to the totem section.",
+                    _ => "Add `transport: iba` to the totem section.",
+                },
             )),
         }
     }
@@ -132,11 +187,7 @@ impl Reader<'_> {
         let is_listed = self.local_node.is_some();
         if !is_listed && (self.dialect == Dialect::V3 || first.is_none() && !self.nodes.is_empty())
         {
-            return Err(Problem::new(
-                format!("this machine, {}, is not in the nodelist", machine.name),
-                "Add a node with its name and ring0_addr, or bring up the interface that has \
-                 that address.",
-            ));
+            return Err(not_listed(machine));
         }
         let first = first.ok_or(Problem::new(
             "this node has no address",
@@ -161,12 +212,7 @@ impl Reader<'_> {
 
     fn link(&self, number: u16) -> Result<Option<HostLink>, Problem> {
         let interfaces = self.interfaces(number)?;
-        let with = |key| {
-            interfaces
-                .iter()
-                .copied()
-                .rfind(|each| each.get(key).is_some())
-        };
+        let with = |key| last_with(&interfaces, key);
         let entry = |key| with(key).and_then(|interface| interface.get(key));
         let listed = self
             .local_node
@@ -184,7 +230,7 @@ impl Reader<'_> {
         let cluster_name = self.totem.text("cluster_name");
         let derived = cluster_name
             .filter(|_| self.dialect != Dialect::V1)
-            .map(|name| names::derived_group(name, number, address.is_ipv6()));
+            .map(|name| totemiba::derived_group(name.as_bytes(), number, address.is_ipv6()));
         let group = entry("mcastaddr").map(|entry| self.families.resolve(entry));
         let port = with("mcastport").map(|interface| interface.number("mcastport"));
         let default_port = match self.dialect {
@@ -197,6 +243,27 @@ impl Reader<'_> {
             group: group.transpose()?.or(derived),
             port: port.transpose()?.flatten().unwrap_or(default_port),
         }))
+    }
+
+    fn knet_links(&self) -> Result<Vec<knet::Link>, Problem> {
+        let mut links = Vec::new();
+        for number in 0..LINKS_MAX {
+            if let Some(entry) = self.local_node.and_then(|it| it.get(&address_key(number))) {
+                let key = "knet_link_priority";
+                let priority = self.of_interface(number, key)?.map(|it| it.number(key));
+                links.push(knet::Link {
+                    number,
+                    address: self.families.resolve(entry)?,
+                    priority: priority.transpose()?.flatten().unwrap_or(1),
+                });
+            }
+        }
+        Ok(links)
+    }
+
+    /// The link's interface section whose value for the key counts.
+    fn of_interface(&self, link: u16, key: &str) -> Result<Option<&Section>, Problem> {
+        Ok(last_with(&self.interfaces(link)?, key))
     }
 
     fn interfaces(&self, number: u16) -> Result<Vec<&Section>, Problem> {
@@ -298,4 +365,22 @@ impl Reader<'_> {
 
 fn address_key(link: u16) -> String {
     format!("ring{link}_addr")
+}
+
+fn last_with<'a>(sections: &[&'a Section], key: &str) -> Option<&'a Section> {
+    sections.iter().copied().rfind(|it| it.get(key).is_some())
+}
+
+fn not_listed(machine: &Machine) -> Problem {
+    Problem::new(
+        format!("this machine, {}, is not in the nodelist", machine.name),
+        "Add a node with its name and ring0_addr, or bring up the interface that has that address.",
+    )
+}
+
+fn lacks_iba_link() -> Problem {
+    Problem::new(
+        "the transport is knet and iba_link is not set, so corosync would not use RDMA",
+        "Add `iba_link: N` to the totem section, where link N has the IPoIB or RoCE addresses.",
+    )
 }

@@ -1,7 +1,6 @@
-//! How corosync resolves names, derives a group from the cluster's name, and finds the local node
-//! in the nodelist.
+//! How corosync resolves names, and finds the local node in the nodelist.
 
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, ToSocketAddrs};
+use std::net::{IpAddr, ToSocketAddrs};
 
 use totemiba::wire::totem::Dialect;
 
@@ -20,11 +19,13 @@ enum Family {
 }
 
 impl Families {
-    pub fn of(totem: &Section, dialect: Dialect) -> Result<Self, Problem> {
+    pub fn of(totem: &Section, dialect: Dialect, is_knet: bool) -> Result<Self, Problem> {
         use Family::{V4, V6};
         let Some(entry) = totem.get("ip_version").filter(|_| dialect != Dialect::V1) else {
             return Ok(Self(if dialect == Dialect::V1 {
                 &[V4, V6]
+            } else if is_knet {
+                &[V6, V4]
             } else {
                 &[V4]
             }));
@@ -58,19 +59,6 @@ impl Families {
 pub fn resolve_any(name: &str) -> Vec<IpAddr> {
     let found = (name, 0).to_socket_addrs().into_iter().flatten();
     found.map(|address| address.ip()).collect()
-}
-
-/// The default `mcastaddr`. The last byte really is taken modulo 255.
-pub fn derived_group(cluster_name: &str, link: u16, ipv6: bool) -> IpAddr {
-    let hash = cluster_name.bytes().fold(0u16, |hash, byte| {
-        (hash << 1).wrapping_add(byte as std::ffi::c_char as u16)
-    });
-    let id = hash.wrapping_add(link);
-    if ipv6 {
-        Ipv6Addr::new(0xFF15, 0, 0, 0, 0, 0, 0, id).into()
-    } else {
-        Ipv4Addr::new(239, 192, (id >> 8) as u8, (id % 255) as u8).into()
-    }
 }
 
 /// Finds the local node. Corosync 3 tries the host name first, so the address may be missing.

@@ -80,7 +80,10 @@ fn a_group_is_derived_as_corosync_derives_it() {
         ("lab", 0, true, "ff15::2d4"),
         ("a-name-long-enough-to-wrap", 0, true, "ff15::ce2"),
     ] {
-        assert_eq!(names::derived_group(name, link, ipv6).to_string(), group);
+        assert_eq!(
+            totemiba::derived_group(name.as_bytes(), link, ipv6).to_string(),
+            group
+        );
     }
 }
 
@@ -175,6 +178,107 @@ fn the_options_reach_both_paths() {
     };
     let found: Vec<_> = read.paths.iter().map(of_path).collect();
     assert_eq!(found, [(false, Some(34), Some(3)); 2]);
+}
+
+/// Link 0 is on the machine's only address, and link 1 on one that it gains for `interface`.
+fn beside_knet(keys: &str, interface: &str) -> Result<Configuration, Problem> {
+    let mut machine = machine("beta");
+    machine.addresses.push(Address {
+        interface: interface.into(),
+        ip: [198, 51, 100, 2].into(),
+        ..machine.addresses[0]
+    });
+    let text = V3_FILE.replace("transport: iba", keys);
+    Configuration::read(text.as_bytes(), V3, &machine)
+}
+
+#[test]
+fn beside_knet_the_one_path_is_the_named_link() {
+    for (keys, expected) in [
+        ("iba_link: 0", "192.0.2.2 239.192.2.214 5405 2"),
+        (
+            "transport: knet\niba_link: 1",
+            "no 198.51.100.2 239.1.1.1 5406 2",
+        ),
+        (
+            "iba_link: 2",
+            "iba_link is 2, but this node has no ring2_addr",
+        ),
+        (
+            "iba_link: one",
+            "line 5: iba_link is \"one\", but must be the number",
+        ),
+        ("iba_lnk: 1", "line 5: there is no setting \"iba_lnk\""),
+        (
+            "iba_mtu: 1024",
+            "the transport is knet and iba_link is not set",
+        ),
+        (
+            "transport: knet",
+            "the transport is knet and iba_link is not set",
+        ),
+        (
+            "transport: iba\niba_link: 0",
+            "iba_link is for corosync 3 with transport: knet",
+        ),
+        (
+            "iba_link: 0\niba_protection: send",
+            "iba_protection is send, but beside knet",
+        ),
+        (
+            "iba_link: 0\niba_large_frames: no",
+            "iba_large_frames is no, but",
+        ),
+    ] {
+        let found = summary(&V3_FILE.replace("transport: iba", keys), V3, "beta");
+        assert!(found.starts_with(expected), "{keys:?}: {found}");
+    }
+}
+
+#[test]
+fn knet_must_not_depend_on_the_rdma_network() {
+    let prefer_1 = "interface {\nlinknumber: 1\nknet_link_priority: 2\n}";
+    for (keys, more, interface, expected) in [
+        ("iba_link: 1", "", "eth0", Ok("falls back on link 0")),
+        ("iba_link: 0", prefer_1, "eth0", Ok("falls back on link 1")),
+        (
+            "iba_link: 0",
+            "link_mode: active",
+            "eth0",
+            Ok("falls back on link 1"),
+        ),
+        (
+            "iba_link: 0",
+            "",
+            "eth0",
+            Err("knet's active link 0 is on the RDMA network"),
+        ),
+        (
+            "iba_link: 1",
+            prefer_1,
+            "eth0",
+            Err("knet's active link 1 is on the RDMA network"),
+        ),
+        (
+            "iba_link: 1",
+            "link_mode: rr",
+            "eth0",
+            Err("with link_mode: rr"),
+        ),
+        (
+            "iba_link: 1",
+            "",
+            "ib0.8001",
+            Err("every knet link is on the RDMA network"),
+        ),
+    ] {
+        let verdict = beside_knet(&format!("{keys}\n{more}"), interface).map(|it| it.knet);
+        match (verdict.unwrap().unwrap(), expected) {
+            (Ok(detail), Ok(start)) | (Err(Problem { detail, .. }), Err(start))
+                if detail.starts_with(start) => {}
+            other => panic!("{keys:?}, {more:?}: {other:?}"),
+        }
+    }
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! The status in Prometheus's text format. Dashboards rely on these names and labels.
 
 use super::Results;
+use super::carrier::BesideKnet;
 use super::peer::{Peer, Route};
 use super::ring::{Health, Path, Ring};
 
@@ -44,6 +45,29 @@ const RING_METRICS: [Metric<Ring>; 7] = [
         "Multicasts in a row that no path took.",
         |ring| count(ring.multicast_failures),
     ),
+];
+
+const CARRIER_METRICS: [Metric<BesideKnet>; 4] = [
+    (
+        "carrier_rdma",
+        "Whether RDMA carries the ring, and not knet.",
+        |it| flag(it.carrier == "rdma"),
+    ),
+    ("carrier_seconds", "Time since the carrier changed.", |it| {
+        one(it.carrier_seconds)
+    }),
+    (
+        "carrier_changes_total",
+        "Changes of carrier, in either direction.",
+        |it| count(it.changes),
+    ),
+    ("carrier_knet_reason", "Why knet carries the ring.", |it| {
+        let labels = it
+            .reason
+            .iter()
+            .map(|it| vec![("reason", it.name.clone()), ("nodeid", or_empty(it.nodeid))]);
+        labels.map(|labels| (labels, 1.0)).collect()
+    }),
 ];
 
 const PATH_METRICS: [Metric<Path>; 14] = [
@@ -191,6 +215,7 @@ pub fn render(results: &Results) -> String {
     let mut text = family("rings", "Rings that answered.", count(rings));
     text += &family("rings_unanswered", "Rings that did not.", count(unanswered));
     let (mut rings, mut paths, mut peers, mut routes) = (vec![], vec![], vec![], vec![]);
+    let mut carriers = vec![];
     for ring in &results.rings {
         // The group identifies a daemon, as a pid would change at every restart.
         let group = or_empty(ring.paths.first().map(|first| first.mcastaddr));
@@ -205,9 +230,11 @@ pub fn render(results: &Results) -> String {
             }
             peers.push((of_peer, peer));
         }
+        carriers.extend(ring.beside_knet.iter().map(|it| (of_ring.clone(), it)));
         rings.push((of_ring, ring));
     }
     text += &families(&RING_METRICS, &rings);
+    text += &families(&CARRIER_METRICS, &carriers);
     text += &families(&PATH_METRICS, &paths);
     text += &families(&PEER_METRICS, &peers);
     text + &families(&ROUTE_METRICS, &routes)

@@ -8,6 +8,7 @@ use std::net::IpAddr;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
+use super::carrier::BesideKnet;
 use super::peer::{self, Peer};
 
 #[derive(Deserialize, Serialize)]
@@ -30,6 +31,8 @@ pub struct Ring {
     pub paths: Vec<Path>,
     #[serde(skip_serializing_if = "Option::is_none")]
     peers: Option<Vec<Peer>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub beside_knet: Option<BesideKnet>,
     #[serde(flatten)]
     later: Map<String, Value>,
 }
@@ -99,7 +102,13 @@ impl Ring {
         // A path is armed by the peers' probes, so a lone node's cannot be.
         let is_alone = self.peers.is_some() && peers.iter().all(Peer::is_unreachable);
         let is_sound = |path: &Path| path.is_settled() && (path.is_armed() || is_alone);
-        if self.cut_off || !self.paths.iter().any(Path::can_send) {
+        if self
+            .beside_knet
+            .as_ref()
+            .is_some_and(BesideKnet::has_fallen_back)
+        {
+            Health::Degraded
+        } else if self.cut_off || !self.paths.iter().any(Path::can_send) {
             Health::Down
         } else if misses_a_peer || !self.paths.iter().all(is_sound) {
             Health::Degraded

@@ -3,6 +3,7 @@
 use std::fmt::{Display, Formatter, Result};
 
 use super::Results;
+use super::carrier::BesideKnet;
 use super::peer::{self, Peer, Route};
 use super::ring::{Health, Path, Ring};
 
@@ -25,6 +26,9 @@ impl Display for Ring {
         writeln!(f, "ring {ring} of corosync {major}, pid {pid}: {health}")?;
         let uptime = span(self.uptime_seconds);
         row(f, "library", format_args!("{}, up {uptime}", self.version))?;
+        if let Some(beside) = &self.beside_knet {
+            beside.fmt(f)?;
+        }
         row(f, "protection", &self.protection)?;
         if let Some(multicast) = &self.multicast {
             row(f, "multicast", multicast)?;
@@ -43,6 +47,20 @@ impl Display for Ring {
         summarize(f, self.peers())?;
         self.paths.iter().try_for_each(|path| path.fmt(f))?;
         self.peers().iter().try_for_each(|peer| peer.fmt(f))
+    }
+}
+
+impl Display for BesideKnet {
+    fn fmt(&self, f: &mut Formatter<'_>) -> Result {
+        if let Some(link) = self.link {
+            row(f, "beside knet", format_args!("on link {link}"))?;
+        }
+        let (carrier, since, changes) = (&self.carrier, span(self.carrier_seconds), self.changes);
+        row(f, "carrier", format_args!("{carrier} for {since}"))?;
+        if let Some(reason) = &self.reason {
+            row(f, "reason", &reason.message)?;
+        }
+        row(f, "changes", changes)
     }
 }
 

@@ -14,6 +14,8 @@ pub enum Transport {
     Knet,
     Udp,
     Udpu,
+    /// knet with link 0 on the lab's Ethernet, and RDMA beside it on link 1.
+    BesideKnet,
 }
 
 impl Transport {
@@ -32,6 +34,7 @@ impl Transport {
             Self::Knet => "knet",
             Self::Udp => "udp",
             Self::Udpu => "udpu",
+            Self::BesideKnet => "beside-knet",
         }
     }
 }
@@ -54,7 +57,7 @@ impl Config {
     pub fn new(transport: Transport) -> Self {
         Self {
             transport,
-            links: 1,
+            links: 1 + u8::from(transport == Transport::BesideKnet),
             listed: None,
             moved: None,
             by_name: false,
@@ -147,7 +150,12 @@ impl Config {
     fn totem(&self, family: Family, lab: &Lab, guest: &Guest) -> Section {
         let mut totem = Section::default();
         totem.set("version", 2);
-        totem.set("transport", self.transport.name());
+        if self.transport == Transport::BesideKnet {
+            totem.set("transport", "knet");
+            totem.set("iba_link", 1);
+        } else {
+            totem.set("transport", self.transport.name());
+        }
         if family == Family::V1 {
             totem.set("nodeid", guest.number());
         } else {
@@ -218,7 +226,12 @@ impl Config {
             node.set("name", guest.name());
             node.set("nodeid", guest.number());
             for link in 0..self.links {
-                node.set(&format!("ring{link}_addr"), self.address(guest.port(link)));
+                let port = match (self.transport, link) {
+                    (Transport::BesideKnet, 0) => guest.ethernet(),
+                    (Transport::BesideKnet, _) => guest.port(0),
+                    _ => guest.port(link),
+                };
+                node.set(&format!("ring{link}_addr"), self.address(port));
             }
             if let Some((_, fabric)) = self.moved.filter(|moved| moved.0 == guest.number()) {
                 node.set("ring0_addr", self.address(guest.port(fabric)));

@@ -1,5 +1,6 @@
 //! corosync daemons in a lab's guests, and what a scenario can expect of them.
 
+mod carrier;
 mod client;
 mod config;
 mod counters;
@@ -16,6 +17,7 @@ mod usage;
 
 use anyhow::Result;
 
+pub use carrier::Carrier;
 pub use config::{Config, Transport};
 pub use counters::{Cost, Counter, Counts};
 pub use install::{Family, Install};

@@ -3,16 +3,11 @@
 use std::time::Duration;
 
 use crate::report::{FailoverStatus, Notice, PathFault, PathState};
+use crate::ring::failback::{ARMING_TIME, Failback};
 use crate::time::Time;
 use crate::wire::path_set::PATHS;
 
 const RETRY_INTERVAL: Duration = Duration::from_secs(2);
-/// Traffic must be confirmed for this long without a break before a path counts as armed.
-const ARMING_TIME: Duration = Duration::from_millis(500);
-/// The failback delay doubles with each relapse of the preferred path, this many times at most.
-const MAX_RELAPSES: u32 = 3;
-/// A failure is a relapse unless the path had been armed for this long.
-const STABLE_TIME: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Health {
@@ -41,9 +36,7 @@ pub(super) struct Migration {
     records: [Record; PATHS],
     pub active: usize,
     count: u64,
-    failback_delay: Duration,
-    /// `None` until the preferred path has failed once.
-    relapses: Option<u32>,
+    failback: Failback,
 }
 
 impl Migration {
@@ -58,8 +51,7 @@ impl Migration {
             records: [record; PATHS],
             active: 0,
             count: 0,
-            failback_delay,
-            relapses: None,
+            failback: Failback::new(failback_delay),
         }
     }
 
@@ -80,8 +72,7 @@ impl Migration {
         let state = match (record.state, health) {
             (PathState::Armed, Health::Failed(fault)) => {
                 if path == 0 {
-                    let relapses = self.relapses.filter(|_| now < record.since + STABLE_TIME);
-                    self.relapses = Some(relapses.map_or(0, |count| (count + 1).min(MAX_RELAPSES)));
+                    self.failback.on_failure(now - record.since);
                 }
                 record.next_retry = now + RETRY_INTERVAL;
                 step.notice = Some(Notice::PathFailed(fault));
@@ -114,7 +105,7 @@ impl Migration {
     pub fn choose(&mut self, health: [Health; PATHS], now: Time) -> Option<Notice> {
         let failed = |path: usize| matches!(health[path], Health::Failed(_));
         let other = 1 - self.active;
-        let delay = self.failback_delay * 2u32.pow(self.relapses.unwrap_or(0));
+        let delay = self.failback.delay();
         let preferred = &self.records[0];
         let fail_back =
             other == 0 && preferred.state == PathState::Armed && now >= preferred.since + delay;

@@ -73,6 +73,7 @@ pub(crate) struct Exchange {
     /// What the peer's last heartbeat said of itself.
     pub is_multicast_only: bool,
     pub has_old_peer: bool,
+    pub is_ready: bool,
     pub beacons: PathSet,
     /// The peer through which our asks get there, and how many in a row have not.
     pub relay: Option<PeerId>,

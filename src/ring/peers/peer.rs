@@ -222,6 +222,7 @@ impl Peer {
         exchange.round_heard = heartbeat.round;
         exchange.is_multicast_only = heartbeat.is_multicast_only;
         exchange.has_old_peer = heartbeat.has_old_peer;
+        exchange.is_ready = heartbeat.is_ready;
         let is_new_round = heartbeat.is_test && exchange.count_round(heartbeat.round);
         if is_new_round {
             exchange.beacons = heartbeat.beacons;
@@ -275,7 +276,7 @@ impl Peer {
             (it.sizes, it.mtu, it.has_handle, it.doubted_after, search)
         };
         let answers = (it.is_answering, it.is_silent(), it.unanswered() > 1);
-        let wishes = (it.is_multicast_only, it.has_old_peer);
+        let wishes = (it.is_multicast_only, it.has_old_peer, it.is_ready);
         let routes = self.routes.each_ref().map(route);
         (self.software, answers, wishes, it.relay, it.due, routes)
     }

@@ -115,6 +115,11 @@ impl Peers {
         }
     }
 
+    /// The tracked peer that is this member.
+    pub fn member(&self, node: Member) -> Option<&Peer> {
+        self.find(self.address_of(node)?)
+    }
+
     /// Call this for each of a node's messages that can start a membership round.
     pub fn on_spoken(&mut self, node: Member, now: Time) {
         let (id, pace) = (
@@ -150,12 +155,14 @@ impl Peers {
         });
     }
 
-    pub fn set_nodelist(&mut self, path: usize, nodelist: Nodelist, now: Time) {
+    /// Returns whether the list has changed.
+    pub fn set_nodelist(&mut self, path: usize, nodelist: Nodelist, now: Time) -> bool {
         let is_same = nodelist.nodes() == self.nodelists[path].nodes();
         self.nodelists[path] = nodelist;
         if !is_same {
             self.track_listed(now);
         }
+        !is_same
     }
 
     pub fn track_listed(&mut self, now: Time) {

@@ -202,13 +202,15 @@ impl Watchdog {
         self.logged_deafness || self.withdrawn
     }
 
+    /// Whether a stall has lasted for too many visits to let the token go on at full speed.
+    pub fn is_stalled(&self) -> bool {
+        let stall = self.stall.as_ref();
+        stall.is_some_and(|stall| stall.visits >= VISITS_BEFORE_PACING)
+    }
+
     /// When the host may have the next token from another node.
     pub fn token_release(&self) -> Time {
-        let paced = self
-            .stall
-            .as_ref()
-            .is_some_and(|stall| stall.visits >= VISITS_BEFORE_PACING);
-        let pause = if paced {
+        let pause = if self.is_stalled() {
             PACED_ROTATION.min(self.token_timeout / 10)
         } else {
             Duration::ZERO

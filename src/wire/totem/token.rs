@@ -114,6 +114,13 @@ impl Dialect {
         self.ring_id(message, layout.header_bytes + layout.node_bytes + 8)
     }
 
+    /// The number of a data message.
+    pub(crate) fn seq_of_data(self, frame: &[u8]) -> Option<u32> {
+        let layout = self.layout();
+        let offset = layout.header_bytes + layout.node_bytes;
+        self.reader(frame)?.word(offset)
+    }
+
     fn ring_id(self, message: Reader<'_>, offset: usize) -> Option<RingId> {
         let seq_offset = offset + self.layout().ring_id_bytes - 8;
         Some(RingId {
