@@ -4,6 +4,7 @@
 #pragma once
 
 int test_arguments(void);
+int test_beside_knet(void);
 int test_configuration(void);
 int test_finalize(void);
 int test_reentry(void);

@@ -11,6 +11,7 @@ use totemiba::wire::seal::Protection;
 use crate::agenda::Time;
 use crate::fabric::{Event, InterfaceId, MachineId, PathId, Shared, World, trace, violation};
 use crate::host::{Ledger, Load, SimHost};
+use crate::knet::Knet;
 use crate::process::Process;
 use crate::setup::{Cabling, Setup};
 use crate::totem::{NodeId, Nodes, State};
@@ -94,6 +95,7 @@ impl Cluster {
         let ledger = || Ledger {
             unanswered: vec![None; setup.nodes as usize + 1],
             nodelist: (1..=setup.nodes).filter(|_| setup.has_nodelist).collect(),
+            knet: Knet::new(setup.knet.unwrap_or_default()),
             ..Ledger::default()
         };
         let ledgers = (0..setup.ring_count())
@@ -162,6 +164,42 @@ impl Cluster {
                 process.driver.reload();
             }
         }
+    }
+
+    /// Beside knet, closes the member's RDMA, and opens it with a key of this byte if there is one.
+    pub fn reload(&mut self, id: MemberId, key: Option<u8>) {
+        self.announce(id, &format!("RELOADS with key {key:?}"));
+        let member = &self.members[id];
+        let mut config = member.config.clone();
+        let keys = config.keys.iter_mut().zip(key);
+        keys.for_each(|(keys, key)| keys.authkey = [key; 128].into());
+        let (options, delay) = (member.options, self.setup.failback_delay);
+        if let Some(process) = &mut self.members[id].process {
+            process.driver.close_rdma();
+            if key.is_some() {
+                process.open_rdma(config, options, delay);
+            }
+            process.finish_call();
+        }
+    }
+
+    pub fn cut_knet(&mut self, id: MemberId, is_cut: bool) {
+        self.announce(id, if is_cut { "LOSES KNET" } else { "HAS KNET" });
+        let (node, knet) = (
+            Nodes::only(self.members[id].node),
+            &mut self.ledgers[0].borrow_mut().knet,
+        );
+        knet.cut_off = if is_cut {
+            knet.cut_off | node
+        } else {
+            knet.cut_off - node
+        };
+    }
+
+    /// Beside knet, whether every running member sends by RDMA.
+    pub fn is_on_rdma(&self) -> bool {
+        let mut processes = self.members.iter().flat_map(|it| &it.process);
+        processes.all(|it| it.driver.carrier().is_some_and(|it| it.on_knet.is_none()))
     }
 
     pub fn start_all(&mut self) {

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use totemiba::fabric::Ready;
-use totemiba::ring::{Buffers, Driver, Outgoing, Status, Worker};
+use totemiba::ring::{Buffers, Config, Driver, Options, Outgoing, Status, Worker};
 
 use crate::agenda::{Time, ms};
 use crate::cluster::Member;
@@ -59,22 +59,21 @@ impl Process {
             })
             .collect();
         let fabric = workers[0].fabric().clone();
-        let mut config = member.config.clone();
-        if let Some(keys) = &mut config.keys {
-            fabric.world().rng.fill(&mut keys.session);
-        }
+        let config = with_new_session(&fabric, member.config.clone());
         let alternate = member.alternate.zip(workers.get(1).cloned());
         let (driver, _) = workers[0].blocking(|| {
             Rc::new_cyclic(|driver| {
                 let host = SimHost::new(workers.clone(), driver.clone(), *setup, member, ledger);
+                if setup.knet.is_some() {
+                    return Driver::beside_knet(host, config.net_mtu);
+                }
                 Driver::with_options(config, member.options, workers[0].clone(), alternate, host)
                     .expect("there is a key")
             })
         });
         driver.host().start_loop();
-        driver.host().finish_call();
         let (stalled_until, idle_since) = (Time::ZERO, Time::ZERO);
-        Self {
+        let process = Self {
             driver,
             stalled_until,
             turns: 0,
@@ -85,7 +84,24 @@ impl Process {
             frames_seen: 0,
             idle_since,
             idle_turns: 0,
+        };
+        if setup.knet.is_some() {
+            process.open_rdma(member.config.clone(), member.options, setup.failback_delay);
+            process.host().start_on_knet();
         }
+        process.host().finish_call();
+        process
+    }
+
+    pub fn open_rdma(&self, config: Config, options: Options, failback_delay: Duration) {
+        let (config, worker) = (
+            with_new_session(&self.fabric, config),
+            self.workers[0].clone(),
+        );
+        let opened = self
+            .driver
+            .open_rdma(config, options, failback_delay, worker);
+        opened.expect("there is a key, and RDMA is closed");
     }
 
     /// The fabric's id for the ring's path 0 or 1.
@@ -113,8 +129,9 @@ impl Process {
             .expect("the ring runs, and has this path")
     }
 
+    /// Beside knet there is none while RDMA is closed.
     pub fn statuses(&self) -> impl Iterator<Item = Status> {
-        (0..self.workers.len()).map(|path| self.status(path))
+        (0..self.workers.len()).map_while(|path| self.driver.status(path))
     }
 
     pub fn handle(&mut self, event: Event) {
@@ -229,4 +246,11 @@ impl Process {
         let mut world = fabric.world();
         (world.caller, world.calls) = (Caller::Loop, 0);
     }
+}
+
+fn with_new_session(fabric: &SimFabric, mut config: Config) -> Config {
+    if let Some(keys) = &mut config.keys {
+        fabric.world().rng.fill(&mut keys.session);
+    }
+    config
 }

@@ -4,8 +4,8 @@ use fastrand::Rng;
 
 use crate::cluster::Cluster;
 use crate::fabric::violation;
-use crate::schedule::{self, Act};
-use crate::{matrix, recovery};
+use crate::schedule;
+use crate::{beside, matrix, recovery};
 
 /// Most runs take a few thousand.
 const STEPS_MAX: u64 = 200_000;
@@ -20,17 +20,18 @@ pub struct Outcome {
 
 pub fn run(seed: u64, tracing: bool) -> Outcome {
     let mut rng = Rng::with_seed(seed);
-    let is_matrix = seed % 4 == 3;
-    let setup = match is_matrix {
-        true => matrix::draw_setup(&mut rng),
-        false => schedule::draw_setup(&mut rng),
+    let setup = match seed % 8 {
+        3 | 7 => matrix::draw_setup(&mut rng),
+        5 => beside::draw_setup(&mut rng),
+        _ => schedule::draw_setup(&mut rng),
     };
     let mut cluster = Cluster::new(setup, rng.u64(..), tracing);
     cluster.steps_max = STEPS_MAX;
-    let verdict = match is_matrix {
-        true => matrix::play(&mut cluster, &mut rng)
+    let verdict = match seed % 8 {
+        3 | 7 => matrix::play(&mut cluster, &mut rng)
             .and_then(|()| recovery::verify(&mut cluster, false)),
-        false => play(&mut cluster, &mut rng),
+        5 => beside::play(&mut cluster, &mut rng),
+        _ => play(&mut cluster, &mut rng),
     };
     let verdict = verdict.and_then(|()| {
         cluster
@@ -54,7 +55,7 @@ fn play(cluster: &mut Cluster, rng: &mut Rng) -> Result<(), String> {
         if only_link.is_some() && time >= schedule::SETTLING_TIME && settled.is_none() {
             settled = Some(cluster.is_whole().then(|| memberships(cluster)));
         }
-        perform(cluster, act);
+        act.perform(cluster);
     }
     recovery::verify(cluster, rng.u8(..10) == 0)?;
     if settled
@@ -72,22 +73,4 @@ fn play(cluster: &mut Cluster, rng: &mut Rng) -> Result<(), String> {
 fn memberships(cluster: &Cluster) -> usize {
     let count = |id| cluster.process(id).host().totem.borrow().memberships.len();
     cluster.everyone().map(count).sum()
-}
-
-fn perform(cluster: &mut Cluster, act: Act) {
-    match act {
-        Act::Inject(fault) => cluster.world().inject(fault),
-        Act::Heal(fault) => cluster.world().heal(fault),
-        Act::Cause(mishap) => cluster.world().cause(mishap),
-        Act::Start(id) => cluster.start(id),
-        Act::StartOnWrongPort(id) => cluster.start_on_wrong_port(id),
-        Act::List(id, listed) => cluster.list(id, listed),
-        Act::ShutDown(id) => drop(cluster.shut_down(id)),
-        Act::Kill(id) => cluster.kill(id),
-        Act::Stall(id, duration) => cluster.stall(id, duration),
-        Act::Load(id, load) => cluster.set_load(id, Some(load)),
-        Act::Stranger(interface, frame, times) => {
-            (0..times).for_each(|_| cluster.send_from_stranger(interface, &frame))
-        }
-    }
 }

@@ -46,7 +46,65 @@ pub fn verify(cluster: &mut Cluster, unaided: bool) -> Result<(), String> {
         verify_multicast(cluster, deadline + GRACE)?;
     }
     verify_totem(cluster, deadline + GRACE)?;
-    verify_rearming(cluster, deadline + GRACE)
+    verify_rearming(cluster, deadline + GRACE)?;
+    if cluster.setup.knet.is_some() {
+        let limit = cluster.now().max(deadline + GRACE) + rearming_limit(cluster);
+        verify_carrier(cluster, limit)?;
+    }
+    Ok(())
+}
+
+/// Beside knet, the whole ring is on RDMA by `limit`.
+pub fn verify_carrier(cluster: &mut Cluster, limit: Time) -> Result<(), String> {
+    if cluster.run_until_true(limit, STEP, |it| it.is_whole() && it.is_on_rdma())? {
+        return Ok(());
+    }
+    let carriers = Vec::from_iter(
+        cluster
+            .everyone()
+            .map(|id| cluster.process(id).driver.carrier()),
+    );
+    fail(
+        cluster,
+        &format!("the ring does not move to RDMA: {carriers:?}"),
+    )
+}
+
+/// No membership has changed after `since`, and each ring delivers all its messages in one order.
+pub fn verify_undisturbed(cluster: &mut Cluster, since: Time) -> Result<(), String> {
+    for id in cluster.everyone() {
+        cluster.set_load(id, None);
+        cluster.with_host(id, |host| host.submit(1, usize::MAX));
+    }
+    let has_all = |cluster: &Cluster, id: MemberId| {
+        let totem = |id| cluster.process(id).host().totem.borrow();
+        let ring = cluster.members[id].ring;
+        let in_ring = cluster
+            .everyone()
+            .filter(|&it| cluster.members[it].ring == ring);
+        totem(id).deliveries.len() == in_ring.map(|it| totem(it).submitted()).sum()
+    };
+    let limit = cluster.now() + ms(1000);
+    let is_complete =
+        cluster.run_until_true(limit, ms(1), |it| it.everyone().all(|id| has_all(it, id)))?;
+    let totem = |id| cluster.process(id).host().totem.borrow();
+    let order = |id| Vec::from_iter(totem(id).deliveries.iter().map(|it| (it.origin, it.number)));
+    for id in cluster.everyone() {
+        let memberships = totem(id).memberships.clone();
+        if memberships.iter().any(|it| it.0 >= since) {
+            return fail(
+                cluster,
+                &format!("the membership has changed: {memberships:?}"),
+            );
+        }
+        if !is_complete {
+            return fail(cluster, "not every message is delivered");
+        }
+        if order(id) != order(cluster.members[id].ring * cluster.setup.nodes as usize) {
+            return fail(cluster, "the order of delivery differs");
+        }
+    }
+    Ok(())
 }
 
 fn fail(cluster: &Cluster, complaint: &str) -> Result<(), String> {

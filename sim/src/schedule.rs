@@ -83,6 +83,32 @@ pub enum Act {
     Load(MemberId, Load),
     /// A frame from outside the cluster, and how many times it comes.
     Stranger(InterfaceId, Vec<u8>, u32),
+    /// Beside knet, a reload closes RDMA, and opens it with a key of this byte if there is one.
+    Reload(MemberId, Option<u8>),
+    /// knet loses the member's frames (true), or no longer does.
+    CutKnet(MemberId, bool),
+}
+
+impl Act {
+    pub fn perform(self, cluster: &mut Cluster) {
+        match self {
+            Self::Inject(fault) => cluster.world().inject(fault),
+            Self::Heal(fault) => cluster.world().heal(fault),
+            Self::Cause(mishap) => cluster.world().cause(mishap),
+            Self::Start(id) => cluster.start(id),
+            Self::StartOnWrongPort(id) => cluster.start_on_wrong_port(id),
+            Self::List(id, listed) => cluster.list(id, listed),
+            Self::ShutDown(id) => drop(cluster.shut_down(id)),
+            Self::Kill(id) => cluster.kill(id),
+            Self::Stall(id, duration) => cluster.stall(id, duration),
+            Self::Load(id, load) => cluster.set_load(id, Some(load)),
+            Self::Reload(id, key) => cluster.reload(id, key),
+            Self::CutKnet(id, is_cut) => cluster.cut_knet(id, is_cut),
+            Self::Stranger(interface, frame, times) => {
+                (0..times).for_each(|_| cluster.send_from_stranger(interface, &frame))
+            }
+        }
+    }
 }
 
 pub(crate) fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
@@ -144,6 +170,7 @@ pub fn draw_setup(rng: &mut Rng) -> Setup {
     Setup {
         first_release,
         multicast,
+        knet: None,
         traits,
         nodes,
         layout,

@@ -56,6 +56,8 @@ pub struct Setup {
     /// The nodes that say nothing of heartbeats, as the first release, and so use none.
     pub first_release: Nodes,
     pub multicast: Multicast,
+    /// For a ring beside knet, the latency of knet.
+    pub knet: Option<Duration>,
 }
 
 impl Setup {
@@ -76,6 +78,17 @@ impl Setup {
             upstream: None,
             first_release: Nodes::default(),
             multicast: Multicast::Auto,
+            knet: None,
+        }
+    }
+
+    pub fn beside_knet(self, latency: Duration) -> Self {
+        Self {
+            knet: Some(latency),
+            family: Family::V3,
+            large_frames: true,
+            has_nodelist: true,
+            ..self
         }
     }
 

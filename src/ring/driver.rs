@@ -195,7 +195,12 @@ impl<W: Worker, H: Host> Driver<W, H> {
 
     /// Call this when the host has read its configuration again.
     pub fn reload(&self) -> bool {
-        self.call(Ring::invalidate_nodelists).is_some()
+        let is_open = self.call(Ring::invalidate_nodelists).is_some();
+        // A ring without peers may have no other reason for a turn.
+        if is_open {
+            self.host.wake();
+        }
+        is_open
     }
 
     /// Runs a turn when the loop has been woken. `ask` tells what woke it, by a system call.

@@ -51,17 +51,18 @@ impl<W: Worker> Ring<W> {
         self.review_carrier();
     }
 
-    /// A subnet manager or a switch can forget a member silently. Copies then hide that from the
-    /// multicast watchdog.
+    /// A subnet manager or a switch can forget a member silently. Copies or knet then hide that from
+    /// the multicast watchdog.
     fn review_group(&mut self, path: usize) {
         let beaconing = self.peers.tracked().filter(|it| {
             it.exchange.is_live() && it.exchange.can_judge() && it.exchange.beacons.contains(path)
         });
         let heard = beaconing.map(|it| it.routes[path].arrivals.sizes().multicast.is_some());
+        let is_hidden = self.routing.plan.has_contact || self.beside.is_some();
         let rejoins = &mut self.schedule.rejoins[path];
         match heard.max() {
             Some(true) => *rejoins = Rejoins::default(),
-            Some(false) if self.routing.plan.has_contact && rejoins.try_next(self.now) => {
+            Some(false) if is_hidden && rejoins.try_next(self.now) => {
                 self.routing.paths[path].path.rejoin();
             }
             _ => {}

@@ -1,7 +1,9 @@
 //! `cargo xtask bench`: the contenders side by side, in turns, in the same guests.
 
+mod beside;
 mod chart;
 mod cluster;
+mod duel;
 mod earlier;
 mod failover;
 mod profile;
@@ -65,6 +67,8 @@ enum Suite {
     Frames,
     /// Instructions and throughput beside an earlier commit's
     Earlier,
+    /// CPG throughput with RDMA beside knet, and with iba_link absent
+    BesideKnet,
     /// Where a node's CPU time goes
     Profile,
     /// Delivery gaps and recovery times under each fabric fault
@@ -134,6 +138,9 @@ pub fn run(options: &Options) -> Result<()> {
                 rounds,
                 &mut results,
             ),
+            Suite::BesideKnet => {
+                beside::run(&hosts, &history::build(RELEASES[0])?, rounds, &mut results)
+            }
             Suite::Profile => profile::run(&hosts, rounds, &mut results),
             Suite::Recovery => recovery::run(&hosts, options.layers.chosen(), &mut results),
             Suite::Failover => failover::run(&hosts, rounds, &mut results),

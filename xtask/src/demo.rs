@@ -1,25 +1,74 @@
 //! `cargo xtask demo`: three nodes form a ring, pass messages, outlive a subnet manager, fail over,
-//! and lose a node.
+//! and lose a node. With `--beside-knet`, a knet ring moves to RDMA and back.
 
 use anyhow::Result;
-use totemiba_lab::{Cluster, Config, Install, Lab, Launch, LinkLayer, Load, Report, Transport};
+use totemiba_lab::{
+    Carrier, Cluster, Config, Fault, Install, Lab, Launch, LinkLayer, Load, Report, Transport,
+};
 
 use crate::{corosync, packages, progress};
 
 const ALL: &[u8] = &[1, 2, 3];
 
-pub fn run(layer: LinkLayer) -> Result<()> {
+pub fn run(layer: LinkLayer, beside_knet: bool) -> Result<()> {
     packages::install(&[packages::LIBRARY, packages::COROSYNC, packages::LAB].concat())?;
     let install = Install::at(corosync::build()?)?;
 
     progress::step(format!(
         "Booting three guests with {layer} (RDMA in software, not an adapter)"
     ));
-    let lab = Lab::named("demo")
-        .link_layer(layer)
-        .guests(3)
-        .fabrics(2)
-        .boot()?;
+    let lab = Lab::named("demo").link_layer(layer).guests(3);
+    match beside_knet {
+        true => show_beside_knet(&lab.with_ethernet().boot()?, install),
+        false => show_two_paths(&lab.fabrics(2).boot()?, install),
+    }
+}
+
+fn show_beside_knet(lab: &Lab, install: Install) -> Result<()> {
+    progress::step(format!(
+        "Starting corosync {} on knet, with link 0 on Ethernet",
+        install.version()
+    ));
+    let with_rdma = Config::new(Transport::BesideKnet);
+    let knet_alone = with_rdma.clone().unset("totem.iba_link");
+    let cluster = Cluster::of(lab, &Launch::new(install, knet_alone.clone()));
+    let ring = cluster.start_all()?;
+    show_ring(&cluster, ALL)?;
+    cluster.start_steady_load(ALL)?;
+
+    let show = |title: &str, carrier: Carrier, cause: &dyn Fn() -> Result<()>| {
+        progress::step(title);
+        let gap = cluster.longest_gap(ALL, || {
+            progress::note(cluster.node(1).expect_log_after(carrier.line(), cause)?);
+            cluster.expect_carrier(ALL, carrier)
+        })?;
+        cluster.expect_unchanged(&ring)?;
+        let gap = gap.as_millis();
+        progress::note(format!(
+            "the longest gap in delivery was {gap} ms, and all nodes are still in {ring}"
+        ));
+        anyhow::Ok(())
+    };
+    show(
+        "Adding `iba_link: 1` and reloading, while every node sends",
+        Carrier::Rdma,
+        &|| cluster.reload(&with_rdma),
+    )?;
+    show(
+        "Making the RDMA fabric drop everything",
+        Carrier::Knet,
+        &|| lab.inject(Fault::on_fabric(0)),
+    )?;
+    show("Repairing the fabric", Carrier::Rdma, &|| lab.heal())?;
+    show("Removing `iba_link` and reloading", Carrier::Knet, &|| {
+        cluster.reload(&knet_alone)
+    })?;
+    show_reports(ALL, &cluster.stop_load(ALL)?);
+    stop(lab, &cluster)
+}
+
+fn show_two_paths(lab: &Lab, install: Install) -> Result<()> {
+    let layer = lab.guest(1).link_layer();
     if layer == LinkLayer::InfiniBand {
         for subnet in [0, 1] {
             let lids = lab.subnet(subnet).lids()?;
@@ -34,7 +83,7 @@ pub fn run(layer: LinkLayer) -> Result<()> {
         install.version()
     ));
     let cluster = Cluster::of(
-        &lab,
+        lab,
         &Launch::new(install, Config::new(Transport::Iba).links(2)),
     );
     cluster.start_all()?;
@@ -42,7 +91,7 @@ pub fn run(layer: LinkLayer) -> Result<()> {
     show_traffic(&cluster, ALL)?;
 
     if layer == LinkLayer::InfiniBand {
-        show_manager_restart(&lab, &cluster)?;
+        show_manager_restart(lab, &cluster)?;
     }
 
     progress::step("Pulling the cable of node 3's path 0: the ring fails over");
@@ -67,6 +116,10 @@ pub fn run(layer: LinkLayer) -> Result<()> {
     show_ring(&cluster, ALL)?;
     show_traffic(&cluster, ALL)?;
 
+    stop(lab, &cluster)
+}
+
+fn stop(lab: &Lab, cluster: &Cluster) -> Result<()> {
     progress::step("Stopping the nodes");
     for node in cluster.nodes() {
         node.stop()?;

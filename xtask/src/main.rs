@@ -32,6 +32,9 @@ enum Task {
         /// Run on Soft-RoCE, which has no subnet manager, instead of software InfiniBand
         #[arg(long)]
         roce: bool,
+        /// Move a running knet cluster to RDMA, let the fabric fail, and move it back
+        #[arg(long)]
+        beside_knet: bool,
     },
     /// Run every check and test
     Test(test::Options),
@@ -75,8 +78,14 @@ enum Task {
 
 fn main() -> Result<()> {
     match Task::parse() {
-        Task::Demo { roce: true } => demo::run(LinkLayer::Roce),
-        Task::Demo { roce: false } => demo::run(LinkLayer::InfiniBand),
+        Task::Demo { roce, beside_knet } => {
+            let layer = if roce {
+                LinkLayer::Roce
+            } else {
+                LinkLayer::InfiniBand
+            };
+            demo::run(layer, beside_knet)
+        }
         Task::Test(options) => test::run(&options),
         Task::Bench(options) => bench::run(&options),
         Task::CTests(options) => c_tests::run(&options),

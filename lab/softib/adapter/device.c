@@ -238,13 +238,33 @@ static int refuse_send(struct rvt_qp *qp, struct rvt_swqe *wqe, bool *call_send)
 	return -ENETDOWN;
 }
 
-static void __exit sib_exit(void)
+static void unregister(void)
 {
+	static bool done;
+
+	if (done)
+		return;
+	done = true;
 	/* Otherwise ib_sa would wait 12 s for answers as it leaves its multicast groups. */
 	adapter->rvt.driver_f.setup_wqe = refuse_send;
 	for (int i = 0; i < cable_count; i++)
 		sib_link_close(&adapter->ports[i]);
 	rvt_unregister_device(&adapter->rvt);
+}
+
+/* A write takes the adapter away, as rmmod cannot while it is in use. It waits for the users. */
+static int set_remove(const char *value, const struct kernel_param *parameter)
+{
+	if (!adapter)
+		return -ENODEV;
+	unregister();
+	return 0;
+}
+module_param_call(remove, set_remove, NULL, NULL, 0200);
+
+static void __exit sib_exit(void)
+{
+	unregister();
 	release();
 }
 

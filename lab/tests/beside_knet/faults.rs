@@ -50,7 +50,10 @@ fn expect_node_2_blamed(cluster: &Cluster) -> Result<()> {
         ["rdma", "reason", "reason_node", "age_ms"].map(|it| format!("stats.iba.carrier.{it}"));
     let [rdma, reason, blamed, age] = statistics(node, keys.each_ref().map(String::as_str))?;
     assert_eq!((rdma, reason, blamed, age > 0), (0, 5, 2, true));
-    assert_eq!(statistics(node, ["stats.iba.node2.link1.reachable"])?, [0]);
+    cluster.wait_until("the stats map to show node 2 as unreachable", || {
+        let reachable = statistics(node, ["stats.iba.node2.link1.reachable"])?;
+        Ok(Check::that(reachable == [0], || format!("{reachable:?}")))
+    })?;
     let metrics = node.run("totemiba-ctl status --prometheus || true")?;
     assert!(
         metrics.contains(r#"reason="unreachable",nodeid="2"} 1"#),
@@ -63,6 +66,10 @@ fn expect_node_2_blamed(cluster: &Cluster) -> Result<()> {
 on_both_link_layers!(knet_takes_over_at_once_and_hands_back);
 fn knet_takes_over_at_once_and_hands_back(layer: LinkLayer) -> Result<()> {
     let lab = tool::boot(three_guests("faults", layer))?;
+    let provider = "echo driver rxe > /etc/libibverbs.d/lab-spare.driver";
+    if layer == LinkLayer::InfiniBand {
+        lab.guest(2).run(provider)?;
+    }
     // Each new failure doubles the failback delay, so the default would be slow.
     let (cluster, ring) = loaded_on_rdma(&lab, config().set("totem.iba_failback_ms", 200))?;
     let (guest, fabric) = (lab.guest(2), Fault::on_fabric(0));
@@ -80,9 +87,14 @@ fn knet_takes_over_at_once_and_hands_back(layer: LinkLayer) -> Result<()> {
     assert_eq!(carrier_status(cluster.node(2))?["reason"]["name"], "port");
     guest.port(0).plug_cable()?;
 
+    // librdmacm lets go of a software adapter only if another one remains.
+    guest.run("modprobe --all crc32_generic rdma_rxe; rdma link add spare type rxe netdev eth1")?;
     let (remove, missing): (_, &[_]) = match layer {
         LinkLayer::Roce => ("rdma link delete rxe0", &[Piece::Device]),
-        LinkLayer::InfiniBand => ("rmmod softib", &[Piece::Device, Piece::Address]),
+        LinkLayer::InfiniBand => (
+            "echo 1 > /sys/module/softib/parameters/remove; rmmod softib",
+            &[Piece::Device, Piece::Address],
+        ),
     };
     fall_back(&cluster, "the device is removed", || {
         guest.run(remove).map(drop)

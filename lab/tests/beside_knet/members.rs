@@ -66,11 +66,10 @@ fn a_stock_node_keeps_the_ring_on_knet_until_it_is_upgraded(layer: LinkLayer) ->
     cluster.expect_ring(PAIR)?;
     cluster.expect_ring(&[3])?;
     cluster.expect_carrier(PAIR, Carrier::Rdma)?;
-    assert_eq!(
-        cluster
-            .node(1)
-            .run("corosync-cmapctl -m stats stats.iba.node3")?,
-        ""
+    let keys = cluster.node(1).run("corosync-cmapctl -m stats stats.iba")?;
+    assert!(
+        keys.contains(".node2.") && !keys.contains(".node3."),
+        "{keys}"
     );
     third.stop()?;
 

@@ -15,7 +15,7 @@ use crate::protection::count_readable;
 
 fn expect_no_trace_of_rdma(node: &Node) -> Result<()> {
     let traces = node.run(&format!(
-        "corosync-cmapctl -m stats stats.iba
+        "corosync-cmapctl -m stats stats.iba || true
         ls /run/totemiba 2> /dev/null || true
         grep -h totemiba /proc/{}/task/*/comm || true",
         node.pid()?

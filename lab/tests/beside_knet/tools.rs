@@ -1,11 +1,10 @@
 //! The tools of a corosync cluster go on working, and ours understand the mode.
 
 use std::fs;
-use std::path::{Path, PathBuf};
-use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
+use totemiba_lab::shell::quote;
 use totemiba_lab::wait::Check;
 use totemiba_lab::{Carrier, Cluster, Fault, Lab, Node, debian};
 
@@ -19,34 +18,19 @@ const EDITORS: &str = "pcs crmsh python3-cffi-backend python3-cryptography pytho
     python3-dateutil python3-lxml python3-openssl python3-parallax python3-pkg-resources \
     python3-pycurl python3-pyparsing python3-six python3-yaml libcurl3-gnutls libxslt1.1 libyaml-0-2";
 
-/// Debian's pcs and crmsh. They only edit a file here, so they need not run in a slow guest.
-struct Editors(PathBuf);
-
-impl Editors {
-    fn fetch() -> Result<Self> {
-        let packages = || Ok(EDITORS.split_whitespace().map(Into::into).collect());
-        let root = debian::unpacked("pcs-and-crmsh", packages, |_| Ok(()));
-        Ok(Self(root.context(
-            "cannot get pcs and crmsh; try `apt-get update`",
-        )?))
-    }
-
-    fn edit(&self, file: &Path, program: &str, arguments: &str) -> Result<()> {
-        let mut command = Command::new("/usr/bin/python3");
-        command.arg(self.0.join("usr/sbin").join(program));
-        if program == "pcs" {
-            command.arg("--corosync_conf").arg(file);
-        }
-        let output = command
-            .args(arguments.split(' '))
-            .env("COROSYNC_MAIN_CONFIG_FILE", file)
-            .env("HOME", file.with_file_name(""))
-            .env("PYTHONPATH", self.0.join("usr/lib/python3/dist-packages"))
-            .env("LD_LIBRARY_PATH", self.0.join("usr/lib/x86_64-linux-gnu"))
-            .output()?;
-        ensure!(output.status.success(), "{program} {arguments}: {output:?}");
-        Ok(())
-    }
+/// A script after which Debian's pcs and crm edit the file that `$CONF` names.
+fn editors() -> Result<String> {
+    let packages = || Ok(EDITORS.split_whitespace().map(Into::into).collect());
+    let root = debian::unpacked("pcs-and-crmsh", packages, |_| Ok(()))
+        .context("cannot get pcs and crmsh; try `apt-get update`")?;
+    let usr = quote(root.join("usr"));
+    Ok(format!(
+        "mkdir -p /var/log/crmsh
+        pcs() {{ /usr/bin/python3 {usr}/sbin/pcs \"$@\"; }}
+        export PATH=$PATH:{usr}/sbin PYTHONPATH={usr}/lib/python3/dist-packages HOME=/tmp
+        export LD_LIBRARY_PATH=$LD_LIBRARY_PATH:{usr}/lib/x86_64-linux-gnu
+        export COROSYNC_MAIN_CONFIG_FILE=$CONF"
+    ))
 }
 
 fn check_of_knet(node: &Node) -> Result<Value> {
@@ -61,7 +45,7 @@ fn check_of_knet(node: &Node) -> Result<Value> {
 
 #[test]
 fn pcs_crmsh_notifyd_and_pacemaker_work_and_the_key_survives() -> Result<()> {
-    let (editors, archive) = (Editors::fetch()?, pacemaker::install::fetch()?);
+    let (editors, archive) = (editors()?, pacemaker::install::fetch()?);
     let lab = Lab::named("beside-knet-tools")
         .guests(2)
         .with_ethernet()
@@ -80,25 +64,19 @@ fn pcs_crmsh_notifyd_and_pacemaker_work_and_the_key_survives() -> Result<()> {
     let _daemons = pacemaker::start(&cluster)?;
     let started = pacemaker::expect_events(&lab, 1)?;
 
-    let edit = |program, arguments| {
-        editors.edit(&node.config_file(), program, arguments)?;
+    let edit = |command| {
+        node.run(&tool::script(node, &format!("{editors}\n{command}")))?;
         fs::copy(node.config_file(), cluster.node(2).config_file())?;
-        node.run("corosync-cfgtool -R; corosync-cmapctl -g totem.iba_link totem.token")
+        node.run("corosync-cfgtool -R > /dev/null; corosync-cmapctl -g totem.iba_link totem.token")
     };
     let expected = |token| format!("totem.iba_link (str) = 1\ntotem.token (u32) = {token}\n");
-    assert_eq!(
-        edit("crm", "corosync set totem.iba_link 1")?,
-        expected(5000)
-    );
+    assert_eq!(edit("crm corosync set totem.iba_link 1")?, expected(5000));
     cluster.expect_carrier(BOTH, Carrier::Rdma)?;
     assert_eq!(
-        edit("pcs", "cluster config update totem token=6000")?,
+        edit("pcs --corosync_conf $CONF cluster config update totem token=6000")?,
         expected(6000)
     );
-    assert_eq!(
-        edit("crm", "corosync set totem.token 7000")?,
-        expected(7000)
-    );
+    assert_eq!(edit("crm corosync set totem.token 7000")?, expected(7000));
     cluster.expect_carrier(BOTH, Carrier::Rdma)?;
     pacemaker::expect_to_work(&cluster, "on-rdma")?;
 

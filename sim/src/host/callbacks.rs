@@ -79,7 +79,7 @@ impl SimHost {
         ring.seq / RING_SEQS != self.ring as u64
     }
 
-    fn handle(&self, message: Message) {
+    pub(super) fn handle(&self, message: Message) {
         match message.body {
             Body::Data(data) if data.ring == TEST_RING => {
                 return self.heard.set(self.heard.get() | Nodes::only(data.origin));
@@ -100,7 +100,7 @@ impl SimHost {
                 self.receive_flush();
             }
             // After a stall, whatever has queued up is out of date.
-            Body::Join(_) if self.was_stalled.take() => {
+            Body::Join(_) if self.was_stalled.take() && self.setup.knet.is_none() => {
                 let discarded = self.call(Inside::Plain, SimDriver::discard_multicasts);
                 if self.rules.borrow_mut().forget_own() && !discarded {
                     self.judge(Err("denies having discarded its own multicast"));
@@ -229,12 +229,19 @@ impl Host for SimHost {
         }
         self.check_delivery(buffer, len, from, message.as_ref());
         let Some(message) = message else { return };
+        if self.setup.knet.is_some() {
+            self.check_carrier(&message, true);
+        }
         if message.sender != self.node {
             self.last_source.set(Some(from));
         }
         self.fabric.world().delivering.push(buffer.as_ptr().addr());
         self.handle(message);
         self.fabric.world().delivering.pop();
+    }
+
+    fn send_token_by_knet(&self, token: &mut [u8]) {
+        self.send_by_knet(Some(self.knet_target.get()), token);
     }
 
     fn target_set_completed(&self) {

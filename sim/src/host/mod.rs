@@ -1,5 +1,6 @@
 //! A stand-in for corosync: runs Totem on a ring's driver, and re-enters it from its callbacks.
 
+mod beside;
 mod callbacks;
 mod rules;
 
@@ -14,6 +15,7 @@ use self::rules::{Inside, Rules, Verdict};
 use crate::agenda::Time;
 use crate::cluster::Member;
 use crate::fabric::{Event, SimFabric, trace, violation};
+use crate::knet::Knet;
 use crate::setup::Setup;
 use crate::totem::{Action, Body, Data, Message, NodeId, Nodes, RingId, Totem};
 use crate::worker::SimWorker;
@@ -55,6 +57,7 @@ pub struct Ledger {
     pub nodelist: Nodes,
     /// The nodes that have been removed from every nodelist but their own.
     pub unlisted: Nodes,
+    pub knet: Knet,
 }
 
 pub struct SimHost {
@@ -92,6 +95,7 @@ pub struct SimHost {
     alarm: Cell<Option<Time>>,
     load: Cell<Option<(Time, Load)>>,
     was_stalled: Cell<bool>,
+    knet_target: Cell<NodeId>,
 }
 
 impl SimHost {
@@ -135,6 +139,7 @@ impl SimHost {
             alarm: Cell::new(None),
             load: Cell::new(None),
             was_stalled: Cell::new(false),
+            knet_target: Cell::new(node),
         }
     }
 
@@ -165,6 +170,7 @@ impl SimHost {
             self.wake_at.set(None);
             self.wake();
         }
+        self.receive_from_knet(driver);
         self.totem().run_timers();
         self.act();
         if let Some((_, load)) = self.load.get().filter(|(due, _)| *due <= now) {
@@ -291,6 +297,12 @@ impl SimHost {
                 Action::Multicast(body) => self.multicast(Outgoing::Multicast, body),
                 Action::BatchedMulticast(body) => self.multicast(Outgoing::BatchedMulticast, body),
                 Action::SendFlush => _ = self.call(Inside::Plain, SimDriver::send_flush),
+                Action::SetTarget(node) if self.setup.knet.is_some() => {
+                    self.knet_target.set(node);
+                    self.ledger.borrow_mut().unanswered[self.node as usize] = None;
+                    self.totem().on_target_set();
+                }
+                Action::SetRingSize(_) | Action::TokenLost if self.setup.knet.is_some() => {}
                 Action::SetTarget(node) => self.set_target(node),
                 Action::SetRingSize(size) => {
                     self.call(Inside::Plain, |driver| driver.set_ring_size(size as u32));
@@ -326,6 +338,9 @@ impl SimHost {
     }
 
     fn send(&self, kind: Outgoing, frame: Vec<u8>) {
+        if self.setup.knet.is_some() {
+            return self.offer(kind, &frame);
+        }
         self.call(Inside::Plain, |driver| driver.send(kind, &frame));
         if kind != Outgoing::Token {
             self.rules.borrow_mut().expect_own(frame, self.time());
@@ -346,7 +361,8 @@ impl SimHost {
             .setup
             .upstream
             .map(|node| self.setup.address(self.ring, node));
-        let is_exempt = self.fabric.world().paths[self.fabric.path].target == upstream
+        let target = self.fabric.world().paths[self.fabric.path].target;
+        let is_exempt = target == upstream && self.setup.knet.is_none()
             || self.setup.upstream == Some(self.node);
         if !is_exempt && limit.is_some_and(|(start, limit)| now > since.max(start) + limit) {
             self.judge(Err("does not get its token through to a healthy target"));

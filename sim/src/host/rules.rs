@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use crate::agenda::{Time, ms};
-use crate::totem::{Body, Family, Message};
+use crate::totem::{Body, Family, Message, RingId, Token};
 
 /// The node's own multicast needs no fabric, so it is back within a turn or two.
 const LOOPBACK_LIMIT: Duration = ms(20);
@@ -36,6 +36,8 @@ pub struct Rules {
     joined: bool,
     target_pending: bool,
     awaited: VecDeque<(Time, Vec<u8>)>,
+    /// Beside knet: the ring of the last token, and the highest hop from either carrier and from RDMA.
+    tokens: (RingId, Option<u32>, Option<u32>),
 }
 
 impl Rules {
@@ -112,6 +114,17 @@ impl Rules {
             (Inside::Loop | Inside::ReceiveFlush, _) => Ok(()),
             _ => Err("delivers from inside a call that must not"),
         }
+    }
+
+    /// Beside knet, only a token that knet alone has brought may come again, and only by knet.
+    pub fn on_token(&mut self, token: &Token, is_by_rdma: bool) -> Verdict {
+        if self.tokens.0 != token.ring {
+            self.tokens = (token.ring, None, None);
+        }
+        let (hop, (_, by_any, by_rdma)) = (Some(token.token_seq), &mut self.tokens);
+        let is_new = hop > if is_by_rdma { *by_any } else { *by_rdma };
+        (*by_any, *by_rdma) = (hop.max(*by_any), if is_by_rdma { hop } else { *by_rdma });
+        require(is_new, "doubles a token")
     }
 
     /// Checks the rules that hold between two turns of the loop.

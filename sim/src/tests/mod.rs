@@ -1,5 +1,6 @@
 //! Stories of one fault each, and the first seeds. All run under the simulator's invariants.
 
+mod beside_knet;
 mod completions;
 mod costs;
 mod deafness;

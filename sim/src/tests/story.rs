@@ -13,6 +13,7 @@ use crate::agenda::{Time, ms};
 use crate::cluster::{Cluster, MemberId};
 use crate::fabric::{Fault, InterfaceId, Mishap, Personality, Tapped};
 use crate::host::{Load, SimHost};
+use crate::recovery;
 use crate::setup::{Cabling, Layout, Setup};
 use crate::totem::{Action, Body, Data, Family, Join, NodeId, Nodes, State, Token};
 
@@ -350,38 +351,7 @@ impl Story {
     /// Asserts that no membership changed, and that each ring delivered all messages in one order.
     #[track_caller]
     pub fn assert_undisturbed(&mut self) {
-        for id in self.everyone() {
-            self.set_load(id, None);
-            self.with_host(id, |host| host.submit(1, usize::MAX));
-        }
-        self.until(1000, |it| {
-            it.all(|id| {
-                let in_ring = it
-                    .everyone()
-                    .filter(|other| it.members[*other].ring == it.members[id].ring);
-                let submitted: usize = in_ring
-                    .map(|other| it.host(other).totem.borrow().submitted())
-                    .sum();
-                it.host(id).totem.borrow().deliveries.len() == submitted
-            })
-        });
-        let order = |id| -> Vec<_> {
-            let totem = self.host(id).totem.borrow();
-            totem
-                .deliveries
-                .iter()
-                .map(|it| (it.origin, it.number))
-                .collect()
-        };
-        for id in self.everyone() {
-            let first = self.members[id].ring * self.setup.nodes as usize;
-            assert!(order(id) == order(first), "the order of delivery differs");
-            let memberships = &self.host(id).totem.borrow().memberships;
-            assert!(
-                memberships.iter().all(|it| it.0 < self.since),
-                "the membership has changed: {memberships:?}"
-            );
-        }
+        recovery::verify_undisturbed(&mut self.cluster, self.since).unwrap();
     }
 }
 

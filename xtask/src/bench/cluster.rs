@@ -4,7 +4,7 @@ use std::fmt::Display;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use totemiba_lab::{Cluster, Config, Fault, Install, Lab, Launch, Meter, Node, Transport};
+use totemiba_lab::{Carrier, Cluster, Config, Fault, Install, Lab, Launch, Meter, Node, Transport};
 
 use super::{Hosts, Results};
 use crate::progress;
@@ -27,7 +27,7 @@ pub struct Entrant {
 
 impl Entrant {
     pub fn new(install: &Install, transport: Transport) -> Self {
-        let is_rival = transport != Transport::Iba;
+        let is_rival = !matches!(transport, Transport::Iba | Transport::BesideKnet);
         Self {
             name: if is_rival { transport.name() } else { "ours" }.into(),
             transport,
@@ -87,6 +87,9 @@ pub fn turn(
     if entrant.transport == Transport::Knet {
         // It sends small datagrams until it has probed the path's MTU.
         cluster.ask(members, |node| node.expect_log("PMTUD link change"))?;
+    }
+    if entrant.transport == Transport::BesideKnet {
+        cluster.expect_carrier(members, Carrier::Rdma)?;
     }
     measure(&Meter::start(lab, &cluster, members)?)?;
     cluster.ask(members, Node::kill).map(drop)

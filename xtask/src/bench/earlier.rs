@@ -1,18 +1,15 @@
-//! The present code beside an earlier commit's.
-//!
-//! The difference is a few percent, and a machine's speed drifts by more from one second to the
-//! next. So the two take very short turns.
+//! The present code beside an earlier commit's, in very short turns.
 
 use std::fs;
 
 use anyhow::Result;
 use totemiba_lab::history::EarlierBuild;
 use totemiba_lab::table_ring::{BURST, Contender, Plan};
-use totemiba_lab::{Install, Lab, Meter, Transport};
+use totemiba_lab::{Install, Lab, Transport};
 
-use super::cluster::{self, Entrant, IN_FLIGHT, RATE, SIZES, THREE, TURN};
+use super::cluster::Entrant;
 use super::transport::{self, TURNS_IN_A_ROUND, WINDOWS};
-use super::{Hosts, Results};
+use super::{Hosts, Results, duel};
 
 const NOW: &str = "now";
 
@@ -79,37 +76,12 @@ fn three_daemons(
     let first = Lab::named("bench-earlier-first").guests(3).boot()?;
     let second = Lab::named("bench-earlier-second").guests(3);
     let second = second.boot_beside(&first)?;
-    // One set of guests can be faster than another, so the rings change places within each round.
-    for _ in 0..rounds {
-        let [now_there, earlier_there] = duel([(&first, &now), (&second, &earlier)])?;
-        let [earlier_back, now_back] = duel([(&first, &earlier), (&second, &now)])?;
-        for (name, there, back) in [
-            (NOW, now_there, now_back),
-            (then.name(), earlier_there, earlier_back),
-        ] {
-            for (((size, _), there), back) in SIZES[1..].iter().zip(there).zip(back) {
-                let measure = format!("Three daemons, {size}");
-                results.add(&measure, RATE, name, there.midpoint(back));
-            }
-        }
-    }
-    Ok(())
-}
-
-/// Each entrant's rate at each size.
-fn duel([(one, first), (other, second)]: [(&Lab, &Entrant); 2]) -> Result<[Vec<f64>; 2]> {
-    let mut rates = [Vec::new(), Vec::new()];
-    cluster::turn(one, first, THREE, |one_meter| {
-        cluster::turn(other, second, THREE, |other_meter| {
-            let rings = [(one, one_meter), (other, other_meter)];
-            for &(_, bytes) in &SIZES[1..] {
-                let readings = Meter::saturate_in_slices(rings, bytes, IN_FLIGHT, 2 * TURN)?;
-                for (rates, reading) in rates.iter_mut().zip(readings) {
-                    rates.push(reading.per_second);
-                }
-            }
-            Ok(())
-        })
-    })?;
-    Ok(rates)
+    (0..rounds).try_for_each(|_| {
+        duel::round(
+            "Three daemons",
+            [&first, &second],
+            [&now, &earlier],
+            results,
+        )
+    })
 }
