@@ -5,7 +5,7 @@
 
 use std::ffi::CStr;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, Mutex};
 
 use super::buffers;
 use super::configure::KnetRequest;
@@ -27,7 +27,7 @@ pub(super) struct Beside {
     is_pending: AtomicBool,
     /// Made when the settings first ask for anything, so that a host without them has no descriptor
     /// of ours.
-    poller: OnceLock<Arc<Poller>>,
+    poller: Mutex<Option<Arc<Poller>>>,
 }
 
 impl Beside {
@@ -49,24 +49,23 @@ impl Beside {
             ring.suspend_rdma();
             self.is_pending.store(true, Ordering::Relaxed);
         }
-        if wish.is_some() && self.poller.get().is_none() {
+        if wish.is_some() && services.poller().is_none() {
             match services.start_polling(None, 1, true) {
-                Ok(poller) => _ = self.poller.set(poller),
+                Ok(poller) => *lock(&self.poller) = Some(poller),
                 Err(reason) => refuse(ring, &reason),
             }
         }
-        if self.is_pending.load(Ordering::Relaxed) {
+        if self.is_pending() {
             services.wake();
         }
         matches!(wish, Some(Ok(_)))
     }
 
     /// Does what the last reload has asked for. Only the loop may call it, never a callback.
-    pub fn apply(&self, ring: &Ring, current: &Mutex<Option<Arc<Reporter>>>) {
-        let is_pending = self.is_pending.load(Ordering::Relaxed);
-        let Some(poller) = self.poller.get().filter(|_| is_pending) else {
+    pub fn apply(&self, ring: &Ring, poller: &Arc<Poller>, current: &Mutex<Option<Arc<Reporter>>>) {
+        if !self.is_pending() {
             return;
-        };
+        }
         self.is_pending.store(false, Ordering::Relaxed);
         let services = *ring.host();
         let tell = |name: &CStr, exists| services.announce_statistic(name, exists);
@@ -101,6 +100,7 @@ impl Beside {
     }
 
     pub fn finalize(&self) {
+        *lock(&self.poller) = None;
         self.is_pending.store(false, Ordering::Relaxed);
         if let Some(Ok(_)) = lock(&self.wish).take() {
             buffers::ring_closed();

@@ -196,7 +196,7 @@ impl Instance {
                 self.driver.on_timer();
             }
             if let Some(beside) = &self.beside {
-                beside.apply(&self.driver, &self.reporter);
+                beside.apply(&self.driver, &poller, &self.reporter);
             }
             if poller.take_clients()
                 && let Some(reporter) = self.reporter()
