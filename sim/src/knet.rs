@@ -12,7 +12,7 @@ pub struct Knet {
     latency: Duration,
     /// The percentage of frames that come late, and of those that come twice.
     pub disorder: u8,
-    /// The nodes whose frames are lost, in both directions.
+    /// The nodes that reach only each other.
     pub cut_off: Nodes,
     /// Counts the frames that have been sent to other nodes.
     pub frames: u64,
@@ -49,7 +49,7 @@ impl Knet {
     /// Sends to one node, or to all and so also to the sender.
     pub fn send(&mut self, world: &mut World, from: NodeId, to: Option<NodeId>, frame: &[u8]) {
         for (&node, socket) in &mut self.sockets {
-            let is_cut = node != from && [node, from].iter().any(|&it| self.cut_off.contains(it));
+            let is_cut = self.cut_off.contains(node) != self.cut_off.contains(from);
             if to.is_some_and(|to| to != node) || is_cut {
                 continue;
             }

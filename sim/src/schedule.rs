@@ -85,7 +85,7 @@ pub enum Act {
     Stranger(InterfaceId, Vec<u8>, u32),
     /// Beside knet, a reload closes RDMA, and opens it with a key of this byte if there is one.
     Reload(MemberId, Option<u8>),
-    /// knet loses the member's frames (true), or no longer does.
+    /// The member goes to the far side of a partition of knet (true), or comes back.
     CutKnet(MemberId, bool),
 }
 

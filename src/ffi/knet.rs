@@ -110,7 +110,7 @@ pub unsafe extern "C" fn totemiba_beside_mcast_noflush_send(
 }
 
 /// Takes each message that knet has received, and may deliver earlier data from RDMA. Returns false
-/// if the host must not be given the message, since RDMA has brought it too.
+/// if the host must not be given the message, as when RDMA has brought it first.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn totemiba_beside_admit(
     context: *mut c_void,

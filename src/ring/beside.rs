@@ -62,10 +62,11 @@ impl<W: Worker> Ring<W> {
         let selector = &mut beside.selector;
         let hop = selector.hop_of(token);
         let mut waiting = self.inbox.tokens.iter().map(|it| it.message.bytes());
-        if hop.is_some() && waiting.any(|it| selector.hop_of(it) == hop) {
-            return false;
-        }
-        let is_admitted = selector.admit_token(token, Via::Knet, self.now);
+        let via = match hop.is_some() && waiting.any(|it| selector.hop_of(it) == hop) {
+            true => Via::Rdma,
+            false => Via::Knet,
+        };
+        let is_admitted = selector.admit_token(token, via, self.now);
         if selector.status.on_knet.is_some() {
             self.watchdog.on_ring_end(self.now);
         }
@@ -139,6 +140,8 @@ impl<W: Worker> Ring<W> {
         let other = unready.and_then(|it| Some(KnetReason::PeerNotReady(it.node_id?)));
         beside.selector.set_obstacles(own, other, self.now);
 
+        beside.selector.has_outsiders =
+            self.peers.nodelists[0].nodes().len() > members().count() + 1;
         beside.sources.clear();
         let sources = members().filter_map(|it| it.routes[0].fabric);
         beside.sources.extend(sources.map(|it| it.source_by_lid()));

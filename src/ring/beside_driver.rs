@@ -86,6 +86,11 @@ impl<W: Worker, H: Host> Driver<W, H> {
                 self.receive_flush();
                 true
             }
+            Kind::Other if Dialect::V3.is_hold_cancel(message) => {
+                self.inspect(|ring| Some(ring.beside.as_ref()?.selector.admits_hold_cancel()))
+                    .flatten()
+                    != Some(false)
+            }
             Kind::Data | Kind::Other => true,
         }
     }

@@ -126,6 +126,32 @@ fn without_knet_a_node_is_lost_as_soon_as_rdma_is_in_doubt() {
 }
 
 #[test]
+fn two_busy_rings_on_rdma_find_each_other_when_knet_is_whole_again() {
+    let mut story = Story::new(Setup::new(Roce, 4).beside_knet(us(300)));
+    [2, 3].into_iter().for_each(|id| story.cut_knet(id, true));
+    story.start_all();
+    story.load(100);
+    story.until(3000, |it| {
+        it.has_ring(A, &[1, 2]) && it.has_ring(C, &[3, 4]) && it.is_on_rdma()
+    });
+    story.run(1000);
+    [2, 3].into_iter().for_each(|id| story.cut_knet(id, false));
+    story.until_whole(200);
+}
+
+#[test]
+fn a_late_request_for_the_held_token_does_not_make_the_next_message_wait() {
+    let mut story = on_rdma(Story::idle(beside(InfiniBand).beside_knet(ms(10))));
+    let delivered = |story: &Story| story.host(C).totem.borrow().deliveries.len();
+    for id in [A, B, C].repeat(3) {
+        let before = delivered(&story);
+        story.with_host(id, |host| host.submit(1, 100));
+        assert_ms(story.until(1000, |it| delivered(it) > before), ..15);
+        story.run(250);
+    }
+}
+
+#[test]
 fn a_node_without_rdma_keeps_the_ring_on_knet_until_it_has_it_or_leaves() {
     let mut story = on_rdma(Story::busy(beside(InfiniBand)));
     story.reload(C, None);

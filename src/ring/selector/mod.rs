@@ -23,6 +23,9 @@ use crate::wire::totem::{Dialect, Kind, Token};
 const DIALECT: Dialect = Dialect::V3;
 /// How long a token that went by RDMA waits for its copy by knet.
 const COPY_DELAY: Duration = Duration::from_millis(50);
+/// A busy ring sends no merge detection, and other rings find it by its data. So while a listed node
+/// is no member, a node's data takes knet too this often.
+const MERGE_INTERVAL: Duration = Duration::from_millis(100);
 /// A visit that repeats data adds this to the loss score, and any other takes one off. So the limit
 /// is reached when more than one visit in nine does, and after 16 visits at the earliest.
 const LOSS_PENALTY: u32 = 8;
@@ -58,6 +61,9 @@ struct Sent {
 pub(super) struct Selector {
     pub membership: Membership,
     pub status: CarrierStatus,
+    /// Whether a listed node is no member.
+    pub has_outsiders: bool,
+    next_merge_copy: Time,
     /// Whether the host has sent a regular token since its last join.
     is_formed: bool,
     visit: Option<Visit>,
@@ -86,6 +92,8 @@ impl Selector {
                 since: now,
                 changes: 0,
             },
+            has_outsiders: false,
+            next_merge_copy: now,
             is_formed: false,
             visit: None,
             rdma_hop: None,
@@ -194,6 +202,14 @@ impl Selector {
         true
     }
 
+    /// Whether the host may have a request for the held token.
+    ///
+    /// Only the representative acts on one. Any other node would restart its count of idle rotations,
+    /// and late, as knet is slower. It would then not know that the token is held again.
+    pub fn admits_hold_cancel(&self) -> bool {
+        self.status.on_knet.is_some() || self.membership.is_representative()
+    }
+
     /// Returns whether the visit is to use RDMA.
     fn begin_visit(&mut self, via: Via, now: Time) -> bool {
         self.loss_score = self.loss_score.saturating_sub(1);
@@ -235,7 +251,13 @@ impl Selector {
     /// Totem repeats data only on request, so a repeat shows a loss. It takes both carriers.
     fn route_data(&mut self, data: &[u8], now: Time) -> Via {
         match self.visit.zip(DIALECT.seq_of_data(data)) {
-            Some((visit, seq)) if visit.is_on_rdma && is_after(seq, visit.seq) => Via::Rdma,
+            Some((visit, seq)) if visit.is_on_rdma && is_after(seq, visit.seq) => {
+                if !self.has_outsiders || now < self.next_merge_copy {
+                    return Via::Rdma;
+                }
+                self.next_merge_copy = now + MERGE_INTERVAL;
+                Via::Both
+            }
             Some((visit, _)) if visit.is_on_rdma => {
                 self.on_loss(now);
                 Via::Both

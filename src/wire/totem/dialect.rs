@@ -104,6 +104,10 @@ impl Dialect {
         }
     }
 
+    pub(crate) fn is_hold_cancel(self, frame: &[u8]) -> bool {
+        frame.get(self.layout().type_offset) == Some(&HOLD_CANCEL)
+    }
+
     /// `None` for anything but a regular token.
     pub fn progress(self, frame: &[u8]) -> Option<Progress> {
         let (layout, message) = (self.layout(), self.reader(frame)?);
