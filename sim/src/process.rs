@@ -141,6 +141,7 @@ impl Process {
         match event {
             Event::Work(path) => return self.workers[path - self.path(0)].work(),
             Event::Ready(path) => World::while_awake(&self.fabric.world, path, || {
+                self.host().receive_from_knet(&self.driver);
                 self.driver
                     .on_readable(|| self.fabric.world().take_readiness(path));
             }),

@@ -33,7 +33,8 @@ impl SimHost {
         knet.send(&mut world, self.node, to, frame);
     }
 
-    pub(super) fn receive_from_knet(&self, driver: &SimDriver) {
+    /// Corosync reads knet's socket before it reads ours.
+    pub fn receive_from_knet(&self, driver: &SimDriver) {
         let next = || {
             self.ledger
                 .borrow_mut()

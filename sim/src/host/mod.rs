@@ -241,7 +241,8 @@ impl SimHost {
         self.act();
         let finalized = self.call(Inside::Finalized, SimDriver::finalize);
         self.rules.borrow_mut().inside = Inside::Finalized;
-        if !finalized || self.timer.get().is_some() {
+        // Beside knet, RDMA may be closed already.
+        if !finalized && self.setup.knet.is_none() || self.timer.get().is_some() {
             self.judge(Err("leaves its timer behind"));
         }
     }
