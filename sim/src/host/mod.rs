@@ -159,6 +159,7 @@ impl SimHost {
     }
 
     pub fn on_alarm(&self, driver: &SimDriver) {
+        self.receive_from_knet(driver);
         let now = self.time();
         self.alarm
             .set(self.alarm.get().filter(|alarm| *alarm > now));
@@ -170,7 +171,6 @@ impl SimHost {
             self.wake_at.set(None);
             self.wake();
         }
-        self.receive_from_knet(driver);
         self.totem().run_timers();
         self.act();
         if let Some((_, load)) = self.load.get().filter(|(due, _)| *due <= now) {
