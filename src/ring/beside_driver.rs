@@ -3,17 +3,16 @@
 //! Such a driver lives as long as the host. It always follows the host's ring, so that a reload can
 //! open or close RDMA at any time.
 
-use std::sync::{MutexGuard, PoisonError};
 use std::time::Duration;
 
+use super::beside::Beside;
 use super::driver::Driver;
 use super::host::Host;
 use super::outbound::Outgoing;
 use super::selector::{Selector, Via};
-use super::state::{Beside, Ring};
+use super::state::Ring;
 use crate::config::{Config, Options, Sizes};
 use crate::path::Worker;
-use crate::report::CarrierStatus;
 use crate::time::Time;
 use crate::wire::totem::{Dialect, Kind};
 
@@ -69,7 +68,7 @@ impl<W: Worker, H: Host> Driver<W, H> {
             selector.route(kind, message, Time::ZERO);
             return false;
         }
-        self.call(|ring| ring.offer(kind, message)) == Some(true)
+        self.call(|ring| ring.offer(kind, message, || self.host().now())) == Some(true)
     }
 
     /// Takes a message that knet has brought. Returns false if the host must not be given it.
@@ -93,15 +92,5 @@ impl<W: Worker, H: Host> Driver<W, H> {
             }
             Kind::Data | Kind::Other => true,
         }
-    }
-
-    /// `None` unless the driver runs beside knet.
-    pub fn carrier(&self) -> Option<CarrierStatus> {
-        let closed = self.parked().as_ref().map(|selector| selector.status);
-        closed.or_else(|| self.inspect(|ring| Some(ring.beside.as_ref()?.selector.status))?)
-    }
-
-    fn parked(&self) -> MutexGuard<'_, Option<Selector>> {
-        self.parked.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

@@ -1,8 +1,10 @@
 //! Takes messages from the inbox for the host, and recycles their buffers afterwards.
 
 use super::inbox::{Delivery, Storage};
+use super::selector::Via;
 use super::state::Ring;
 use crate::path::{Lease, Worker};
+use crate::report::KnetReason;
 use crate::wire::totem::Kind;
 
 impl<W: Worker> Ring<W> {
@@ -34,6 +36,25 @@ impl<W: Worker> Ring<W> {
         // Repost receives now, since the other nodes send as soon as the token moves on.
         self.routing.repost();
         self.inbox.tokens.pop_front().map(|token| self.lend(token))
+    }
+
+    /// Beside knet, the next token that has come by RDMA, and not by knet before.
+    fn next_token_beside(&mut self) -> Option<Delivery<Lease<W>>> {
+        loop {
+            let (token, beside) = (self.inbox.tokens.pop_front()?, self.beside.as_deref_mut()?);
+            let (selector, bytes) = (&mut beside.selector, token.message.bytes());
+            if !selector.admit_token(bytes, Via::Rdma, self.now) {
+                self.recycle(token);
+                continue;
+            }
+            // Totem's limits count rotations, and RDMA could use them up before knet's data comes.
+            if self.watchdog.is_stalled() {
+                selector.move_to_knet(KnetReason::DataLost, self.now);
+                self.watchdog.on_ring_end(self.now);
+            }
+            beside.note_carrier(&mut self.peers, &mut self.routing, &mut self.log, self.now);
+            return Some(token);
+        }
     }
 
     fn lend(&mut self, delivery: Delivery<Lease<W>>) -> Delivery<Lease<W>> {

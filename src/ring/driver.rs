@@ -17,7 +17,9 @@ use super::state::Ring;
 use crate::config::{Alternate, Config, Multicast, Options, Sizes};
 use crate::fabric::{Error, Ready};
 use crate::path::{Lease, Path, Worker, probe_port};
-use crate::report::{FailoverStatus, Level, Notice, PeerStatus, Profile, Report, Status};
+use crate::report::{
+    CarrierStatus, FailoverStatus, Level, Notice, PeerStatus, Profile, Report, Status,
+};
 use crate::time::Time;
 use crate::wire::path_set::PathSet;
 
@@ -35,7 +37,7 @@ pub struct Driver<W: Worker, H> {
     /// Whether the loop is inside one of our turns. The turn's end then does whatever is due.
     in_turn: AtomicBool,
     /// Beside knet, the selector while RDMA is closed. Otherwise the ring has it.
-    pub(super) parked: Mutex<Option<Selector>>,
+    parked: Mutex<Option<Selector>>,
     net_mtu: u32,
     redundant: bool,
     host: H,
@@ -157,6 +159,12 @@ impl<W: Worker, H: Host> Driver<W, H> {
     /// `None` with one path, and until the host has been started.
     pub fn failover_status(&self) -> Option<FailoverStatus> {
         self.inspect(|ring| Some(ring.routing.failover.as_ref()?.status()))?
+    }
+
+    /// `None` unless the driver runs beside knet.
+    pub fn carrier(&self) -> Option<CarrierStatus> {
+        let closed = self.parked().as_ref().map(|selector| selector.status);
+        closed.or_else(|| self.inspect(|ring| Some(ring.beside.as_ref()?.selector.status))?)
     }
 
     /// The paths that work between this node and the one that has `peer` on path 0.
@@ -448,6 +456,10 @@ impl<W: Worker, H: Host> Driver<W, H> {
 
     fn inside_turn(&self) -> bool {
         self.in_turn.load(Ordering::Relaxed) && self.host.on_loop_thread()
+    }
+
+    pub(super) fn parked(&self) -> MutexGuard<'_, Option<Selector>> {
+        self.parked.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     fn lock(&self) -> MutexGuard<'_, Option<Box<State<W>>>> {

@@ -29,8 +29,8 @@ impl<W: Worker> Ring<W> {
         let (dialect, bytes) = (self.config.dialect, message.bytes());
         let passes = if !dialect.is_sound(bytes, self.config.limits) {
             Err(DropCause::Malformed)
-        } else if self.beside.is_some() {
-            let is_present = self.is_of_present_ring(datagram, bytes);
+        } else if let Some(beside) = &self.beside {
+            let is_present = beside.is_of_present_ring(datagram, bytes);
             self.drops.add(DropCause::Foreign, (!is_present).into());
             Ok(is_present)
         } else if let Some(origin) = dialect.origin(bytes, self.config.ring_number.into()) {

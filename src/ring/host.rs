@@ -13,8 +13,8 @@ pub struct Listed {
     pub address: IpAddr,
 }
 
-/// The ring's lock is never held during these calls, so the host may re-enter the driver from
-/// `deliver`, `joined` and `target_set_completed`.
+/// The ring's lock is never held during these calls, except `now`. So the host may re-enter the driver
+/// from `deliver`, `joined` and `target_set_completed`.
 pub trait Host {
     fn now(&self) -> Time;
     fn log(&self, level: Level, text: &str);

@@ -5,6 +5,7 @@
 mod addresses;
 mod beside;
 mod beside_driver;
+mod carriers;
 mod delivery;
 mod driver;
 mod failback;

@@ -90,7 +90,7 @@ impl<W: Worker> Ring<W> {
         {
             // A port's MTU can shrink without an event.
             self.routing.each_path(Path::inspect);
-            self.hurry(true);
+            self.peers.hurry(true);
             self.replan();
         }
         if self.watchdog.stands_aside(now) {

@@ -48,7 +48,8 @@ impl<W: Worker> Ring<W> {
             }
         }
         (0..self.routing.paths.len()).for_each(|path| self.review_group(path));
-        self.review_carrier();
+        let fault = self.beside.as_mut().and_then(|it| it.lasting_fault(now));
+        self.log.report(fault, now);
     }
 
     /// A subnet manager or a switch can forget a member silently. Copies or knet then hide that from

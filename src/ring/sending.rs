@@ -104,7 +104,7 @@ impl<W: Worker> Ring<W> {
             self.membership.on_join_sent(message);
             self.end_ring();
             if !std::mem::replace(&mut self.is_gathering, true) {
-                self.hurry(false);
+                self.peers.hurry(false);
             }
         }
         let looped = self.loop_back(Traffic::Multicast, message);

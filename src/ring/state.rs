@@ -4,6 +4,7 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::beside::Beside;
 use super::finder::Finder;
 use super::inbox::Inbox;
 use super::membership::Membership;
@@ -12,7 +13,6 @@ use super::peers::{Nodelist, Peers, Upstream};
 use super::ring_path::RingPath;
 use super::routing::Routing;
 use super::screening::Screening;
-use super::selector::Selector;
 use super::target::Target;
 use super::token_filter::TokenFilter;
 use super::watchdog::{Rejoins, Watchdog};
@@ -20,7 +20,7 @@ use crate::config::{Alternate, Config, FailoverConfig, Options, PathConfig, Size
 use crate::fabric::SourceAddress;
 use crate::framing::{Framing, Pool, SessionSource};
 use crate::path::{Lease, Path, Worker};
-use crate::report::{Drops, KnetReason, Level, LogLimiter, Status};
+use crate::report::{Drops, Level, LogLimiter, Status};
 use crate::time::Time;
 use crate::wire::path_set::PATHS;
 use crate::wire::probe::NodeKey;
@@ -62,34 +62,6 @@ pub(super) struct Ring<W: Worker> {
     pub multicast_failures: u32,
     /// `None` unless the ring runs beside knet.
     pub beside: Option<Box<Beside>>,
-}
-
-/// What only a ring beside knet has.
-pub(super) struct Beside {
-    pub selector: Selector,
-    pub is_closing: bool,
-    /// Whether the peer table has yet to learn of the host's members, or of their addresses.
-    pub has_new_members: bool,
-    /// The members' source addresses on InfiniBand, in order.
-    pub sources: Vec<SourceAddress>,
-    /// The present reason for knet, and since when it has been that.
-    pub reason: (Option<KnetReason>, Time),
-    pub reason_logged: Option<KnetReason>,
-    pub changes_logged: u64,
-}
-
-impl Beside {
-    pub fn new(selector: Selector, now: Time) -> Self {
-        Self {
-            is_closing: false,
-            has_new_members: true,
-            sources: Vec::new(),
-            reason: (None, now),
-            reason_logged: None,
-            changes_logged: selector.status.changes,
-            selector,
-        }
-    }
 }
 
 /// When heartbeats and reviews of the peers are due, and the buffers for heartbeats.
@@ -208,12 +180,16 @@ impl<W: Worker> Ring<W> {
 
     #[inline(never)]
     fn replan_now(&mut self) {
-        self.adopt_members();
+        if let Some(beside) = &mut self.beside {
+            beside.adopt_members(&mut self.peers, &mut self.routing, self.now);
+        }
         self.routing
             .replan(&mut self.peers, self.options.multicast, self.now);
         let notice = self.watchdog.set_contact(self.routing.plan.has_contact);
         self.log.report(notice, self.now);
-        self.review_obstacles();
+        if let Some(beside) = &mut self.beside {
+            beside.review(&mut self.peers, &mut self.routing, &mut self.log, self.now);
+        }
         let due = self.peers.tracked().map(|it| it.exchange.due).min();
         self.schedule.next_round = due.map(|due| due.max(self.schedule.next_batch));
     }
@@ -221,15 +197,6 @@ impl<W: Worker> Ring<W> {
     /// For how long a peer may be silent before it counts as unreachable.
     pub fn patience(&self) -> Duration {
         self.watchdog.token_timeout.max(self.peers.pace().memory())
-    }
-
-    /// Has the routes to all peers tested at once.
-    pub fn hurry(&mut self, doubts_multicast: bool) {
-        let pace = self.peers.pace();
-        for peer in self.peers.edit_all() {
-            peer.exchange.hurry(pace);
-            peer.exchange.is_in_doubt |= doubts_multicast;
-        }
     }
 
     /// Records that a peer's multicast has arrived.

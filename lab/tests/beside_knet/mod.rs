@@ -25,8 +25,9 @@ fn three_guests(name: &str, layer: LinkLayer) -> LabBuilder {
         .with_ethernet()
 }
 
+/// As knet's users write it: with no `interface` section.
 fn config() -> Config {
-    Config::new(Transport::BesideKnet)
+    Config::new(Transport::BesideKnet).unset("totem.interface")
 }
 
 fn knet_alone() -> Config {
@@ -86,6 +87,32 @@ fn expect_traffic_on(cluster: &Cluster, carrier: Carrier) -> Result<()> {
 fn carrier_status(node: &Node) -> Result<Value> {
     let (_, mut status) = tool::ask(node, "totemiba-ctl status --json")?;
     Ok(status["rings"][0]["beside_knet"].take())
+}
+
+#[test]
+fn the_only_link_carries_knets_largest_frames_at_the_smallest_usual_mtu() -> Result<()> {
+    let lab = Lab::named("beside-knet-small-mtu")
+        .guests(3)
+        .link_mtu(1500)
+        .boot()?;
+    let config = Config::new(Transport::Knet)
+        .protected()
+        .set("totem.iba_link", 0);
+    let cluster = Cluster::new(&lab, config)?;
+    cluster.install_key()?;
+    cluster.start_all()?;
+    cluster.expect_carrier(ALL, Carrier::Rdma)?;
+    let sent = || statistics(cluster.node(2), ["stats.iba.link0.frames_sent"]);
+    let [before] = sent()?;
+    // With more in flight, an emulated guest takes so long to open them that knet is quicker.
+    cluster.exchange(ALL, Load::messages(60).size(100_000).in_flight(1))?;
+    let [after] = sent()?;
+    ensure!(
+        after - before > 5000,
+        "only {} datagrams were sent",
+        after - before
+    );
+    Ok(())
 }
 
 /// Makes a test for each link layer of a function that takes one.

@@ -27,7 +27,8 @@ fn expect_no_trace_of_rdma(node: &Node) -> Result<()> {
 on_both_link_layers!(the_key_comes_and_goes_and_crypto_changes);
 fn the_key_comes_and_goes_and_crypto_changes(layer: LinkLayer) -> Result<()> {
     let lab = tool::boot(three_guests("reloads", layer))?;
-    let cluster = Cluster::form(&lab, knet_alone())?;
+    // The first reload adds the link as well as the key.
+    let cluster = Cluster::form(&lab, knet_alone().links(1))?;
     let (node, capture) = (cluster.node(2), lab.guest(2).port(0).capture()?);
     start_load(&cluster, ALL)?;
     let ring = cluster.expect_ring(ALL)?;

@@ -120,7 +120,10 @@ fn check_and_ping_use_the_named_link_and_check_wants_knet_elsewhere() -> Result<
     }
 
     let text = fs::read_to_string(node.config_file())?;
-    let prefers_rdma = text.replace("linknumber: 1", "linknumber: 1\nknet_link_priority: 2");
+    let prefers_rdma = text.replace(
+        "totem {",
+        "totem {\ninterface {\nlinknumber: 1\nknet_link_priority: 2\n}",
+    );
     fs::write(node.config_file(), prefers_rdma)?;
     let finding = check_of_knet(node)?;
     assert_eq!(finding["result"], "warning");

@@ -52,6 +52,16 @@ fn a_held_token_or_a_slow_node_is_no_fault() {
 }
 
 #[test]
+fn a_long_turn_does_not_send_its_token_by_knet_at_once() {
+    let mut setup = beside(InfiniBand);
+    (setup.traits.latency, setup.tuning.seqno_unchanged_const) = (ms(1), 1000);
+    let mut story = on_rdma(Story::busy(setup));
+    story.host(B).slow_turn.set(ms(70));
+    story.run(500);
+    assert_eq!([A, B, C].map(|id| story.log(id).len()), [0; 3]);
+}
+
+#[test]
 fn a_silent_fault_costs_one_copy_delay_and_the_ring_returns_after_the_failback_delay() {
     for personality in FABRICS {
         let mut story = on_rdma(Story::busy(beside(personality)));

@@ -65,6 +65,15 @@ impl Peers {
         }
     }
 
+    /// Has the routes to all peers tested at once.
+    pub fn hurry(&mut self, doubts_multicast: bool) {
+        let pace = self.pace();
+        for peer in self.edit_all() {
+            peer.exchange.hurry(pace);
+            peer.exchange.is_in_doubt |= doubts_multicast;
+        }
+    }
+
     /// A row to change. The ring's plan is made anew afterwards.
     pub fn edit(&mut self, id: PeerId) -> Option<&mut Peer> {
         self.has_changed = true;

@@ -54,6 +54,7 @@ struct Visit {
 #[derive(Clone, Copy)]
 struct Sent {
     hop: u32,
+    is_posted: bool,
     /// `None` once the copy has gone, or is needless.
     copy_at: Option<Time>,
 }
@@ -238,7 +239,7 @@ impl Selector {
     pub fn route(&mut self, kind: Outgoing, message: &[u8], now: Time) -> Via {
         match kind {
             Outgoing::BatchedMulticast => self.route_data(message, now),
-            Outgoing::Token => self.route_token(message, now),
+            Outgoing::Token => self.route_token(message),
             Outgoing::Multicast => {
                 if DIALECT.kind(message) == Kind::Join {
                     self.on_join_sent(message, now);
@@ -278,7 +279,7 @@ impl Selector {
         }
     }
 
-    fn route_token(&mut self, token: &[u8], now: Time) -> Via {
+    fn route_token(&mut self, token: &[u8]) -> Via {
         if self.membership.on_token_sent(token) {
             (self.visit, self.rdma_hop) = (None, None);
         }
@@ -300,8 +301,11 @@ impl Selector {
             Some(sent) if sent.copy_at.is_some() => Via::Rdma,
             Some(_) => Via::Both,
             None => {
-                let copy_at = Some(now + COPY_DELAY);
-                self.sent = Some(Sent { hop, copy_at });
+                self.sent = Some(Sent {
+                    hop,
+                    is_posted: false,
+                    copy_at: None,
+                });
                 Via::Rdma
             }
         }
@@ -312,6 +316,14 @@ impl Selector {
         (self.is_formed, self.sent) = (false, None);
         if self.is_ready() {
             self.set_obstacles(Some(KnetReason::Forming), None, now);
+        }
+    }
+
+    /// Call this when a token has been posted. Sealing and posting its data can take a slow node
+    /// longer than the copy's delay.
+    pub fn on_token_posted(&mut self, now: Time) {
+        if let Some(sent) = self.sent.as_mut().filter(|it| !it.is_posted) {
+            (sent.is_posted, sent.copy_at) = (true, Some(now + COPY_DELAY));
         }
     }
 

@@ -28,7 +28,7 @@ fn node(id: u32) -> Selector {
     selector.route(Outgoing::Multicast, &message(3, id, &[&[id]]), Time::ZERO);
     let commit = message(4, id, &[&[0], &RING, &[0, 1, 2, 1, 2]]);
     for token in [commit, token(id, 0)] {
-        assert_eq!(selector.route_token(&token, Time::ZERO), Via::Knet);
+        assert_eq!(selector.route_token(&token), Via::Knet);
     }
     selector.set_obstacles(None, None, Time::ZERO);
     selector
@@ -38,7 +38,9 @@ fn node(id: u32) -> Selector {
 fn visit(selector: &mut Selector, via: Via, now: Time) -> Via {
     let hop = selector.visit.map_or(1, |it| it.hop + 2);
     assert!(selector.admit_token(&token(2, hop), via, now));
-    selector.route_token(&token(1, hop + 1), now)
+    let via = selector.route_token(&token(1, hop + 1));
+    selector.on_token_posted(now);
+    via
 }
 
 #[test]
@@ -66,7 +68,7 @@ fn another_node_follows_the_token_however_long_rdma_has_worked() {
     ] {
         assert!(selector.admit_token(&token(1, hop), via, ms(60_000)));
         assert_eq!(selector.route_data(&data(11), ms(60_000)), via);
-        assert_eq!(selector.route_token(&token(2, hop + 1), ms(60_000)), via);
+        assert_eq!(selector.route_token(&token(2, hop + 1)), via);
     }
 }
 
@@ -74,15 +76,15 @@ fn another_node_follows_the_token_however_long_rdma_has_worked() {
 fn a_token_is_copied_to_knet_once_and_only_later_repeats_take_both_carriers() {
     let mut selector = node(1);
     assert_eq!(visit(&mut selector, Via::Knet, ms(1000)), Via::Rdma);
-    assert_eq!(selector.route_token(&token(1, 2), ms(1001)), Via::Rdma);
+    assert_eq!(selector.route_token(&token(1, 2)), Via::Rdma);
     let copies = [1049, 1050, 1051].map(|now| selector.take_due_copy(ms(now)));
     assert_eq!(copies, [false, true, false]);
-    assert_eq!(selector.route_token(&token(1, 2), ms(1052)), Via::Both);
+    assert_eq!(selector.route_token(&token(1, 2)), Via::Both);
 
     visit(&mut selector, Via::Rdma, ms(2000));
     selector.set_obstacles(Some(KnetReason::Port), None, ms(2001));
     assert_eq!(selector.deadline(), Some(ms(2001)));
-    assert_eq!(selector.route_token(&token(1, 4), ms(2002)), Via::Knet);
+    assert_eq!(selector.route_token(&token(1, 4)), Via::Knet);
 }
 
 #[test]
