@@ -27,7 +27,7 @@ pub enum KnetReason {
     /// None of several other members answers.
     Isolated,
     PeerNotReady(u32),
-    /// This node has passed on a token by knet, in a ring that was on RDMA.
+    /// The named node has passed on a token by knet, in a ring that was on RDMA.
     TokenByKnet(u32),
     DataLost,
     Waiting,
@@ -92,8 +92,8 @@ impl fmt::Display for KnetReason {
             ),
             Self::TokenByKnet(id) => write!(
                 f,
-                "the token came from node {id} by knet, so RDMA has failed at that node or an \
-                 earlier one. If this repeats, check the fabric"
+                "the token came from node {id} by knet, so RDMA has failed between that node and \
+                 this one, or earlier in the ring. If this repeats, check the fabric"
             ),
             Self::DataLost => f.write_str(
                 "RDMA loses data. Check the fabric for errors, congestion and unequal MTUs",

@@ -1,4 +1,4 @@
-//! Beside knet: chooses the carrier of each message, and lets one copy of each token through.
+//! Beside knet: chooses the carrier of each message, and drops the copies of RDMA's tokens.
 //!
 //! The carrier follows the token. A visit uses RDMA only if its token came by RDMA, and this node
 //! reaches every member there. So any node can move the ring to knet, and only the representative
@@ -78,6 +78,8 @@ pub(super) struct Selector {
     clear_since: Time,
     failback: Failback,
     loss_score: u32,
+    /// The last message that has been repeated by knet too, and when.
+    last_repeat: Option<(u32, Time)>,
 }
 
 fn is_after(later: u32, earlier: u32) -> bool {
@@ -104,6 +106,7 @@ impl Selector {
             clear_since: now,
             failback: Failback::default(),
             loss_score: 0,
+            last_repeat: None,
         }
     }
 
@@ -249,7 +252,7 @@ impl Selector {
         }
     }
 
-    /// Totem repeats data only on request, so a repeat shows a loss. It takes both carriers.
+    /// Totem repeats data only on request, so a repeat shows a loss.
     fn route_data(&mut self, data: &[u8], now: Time) -> Via {
         match self.visit.zip(DIALECT.seq_of_data(data)) {
             Some((visit, seq)) if visit.is_on_rdma && is_after(seq, visit.seq) => {
@@ -259,12 +262,23 @@ impl Selector {
                 self.next_merge_copy = now + MERGE_INTERVAL;
                 Via::Both
             }
-            Some((visit, _)) if visit.is_on_rdma => {
+            Some((visit, seq)) if visit.is_on_rdma => {
                 self.on_loss(now);
-                Via::Both
+                self.route_repeat(seq, now)
             }
             _ => Via::Knet,
         }
+    }
+
+    /// A request stays on the token until knet has brought the data, for many of RDMA's rotations.
+    /// To answer each by knet would fill its queues just before the ring needs them.
+    fn route_repeat(&mut self, seq: u32, now: Time) -> Via {
+        let is_on_its_way = |(last, at)| !is_after(seq, last) && now < at + COPY_DELAY;
+        if self.last_repeat.is_some_and(is_on_its_way) {
+            return Via::Rdma;
+        }
+        self.last_repeat = Some((seq, now));
+        Via::Both
     }
 
     /// Call this on a sign that data of this visit, or an earlier one, has not got through.

@@ -110,13 +110,29 @@ fn only_knets_own_repeats_reach_the_host_even_after_the_hop_count_has_wrapped() 
 }
 
 #[test]
-fn repeated_data_takes_both_carriers_and_ends_rdma_only_if_that_is_frequent() {
+fn knet_gets_each_repeated_message_once_until_that_should_have_arrived() {
+    let mut selector = node(1);
+    assert_eq!(visit(&mut selector, Via::Knet, ms(500)), Via::Rdma);
+    for (seq, now, via) in [
+        (8, 500, Via::Both),
+        (9, 500, Via::Both),
+        (8, 501, Via::Rdma),
+        (9, 549, Via::Rdma),
+        (8, 550, Via::Both),
+        (9, 550, Via::Both),
+    ] {
+        assert_eq!(selector.route_data(&data(seq), ms(now)), via);
+    }
+}
+
+#[test]
+fn repeated_data_ends_rdma_only_if_it_is_frequent() {
     for (period, carrier) in [(10, None), (8, Some(KnetReason::DataLost))] {
         let mut selector = node(1);
         assert_eq!(visit(&mut selector, Via::Knet, ms(500)), Via::Rdma);
         for count in 0..2000 {
             if visit(&mut selector, Via::Rdma, ms(500)) == Via::Rdma && count % period == 0 {
-                assert_eq!(selector.route_data(&data(10), ms(500)), Via::Both);
+                assert_ne!(selector.route_data(&data(10), ms(500)), Via::Knet);
             }
         }
         assert_eq!(selector.status.on_knet, carrier);
