@@ -413,7 +413,7 @@ bool totemiba_beside_mcast_noflush_send(void *context, const void *msg, unsigned
 
 /**
  * Takes each message that knet has received, and may deliver earlier data from RDMA. Returns false
- * if the host must not be given the message, since RDMA has brought it too.
+ * if the host must not be given the message, as when RDMA has brought it first.
  */
 bool totemiba_beside_admit(void *context, const void *msg, unsigned int msg_len);
 

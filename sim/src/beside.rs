@@ -13,7 +13,9 @@ use crate::setup::{Layout, Setup};
 use crate::totem::Nodes;
 
 pub fn draw_setup(rng: &mut Rng) -> Setup {
-    let drawn = schedule::draw_setup(rng);
+    let (mut drawn, latency) = (schedule::draw_setup(rng), us(rng.u64(1000..15_000)));
+    // Totem forms its rings on knet.
+    drawn.tuning.recovery = 3 * latency;
     Setup {
         nodes: drawn.nodes.max(2),
         layout: Layout::OnePath,
@@ -25,7 +27,7 @@ pub fn draw_setup(rng: &mut Rng) -> Setup {
         ),
         ..drawn
     }
-    .beside_knet(us(rng.u64(1000..15_000)))
+    .beside_knet(latency)
 }
 
 /// Whether knet alone would go through the act with its membership.
