@@ -46,7 +46,6 @@ struct Visit {
     hop: u32,
     /// The highest message number before the visit.
     seq: u32,
-    is_on_rdma: bool,
     has_loss: bool,
 }
 
@@ -158,9 +157,6 @@ impl Selector {
         }
         self.failback.on_failure(now - self.status.since);
         self.note_change(now);
-        if let Some(visit) = &mut self.visit {
-            visit.is_on_rdma = false;
-        }
         if let Some(sent) = &mut self.sent {
             sent.copy_at = sent.copy_at.map(|_| now);
         }
@@ -196,11 +192,10 @@ impl Selector {
             _ => Some(hop),
         };
         self.sent = None;
-        let is_on_rdma = self.begin_visit(via, now);
+        self.begin_visit(via, now);
         self.visit = Some(Visit {
             hop,
             seq: progress.seq,
-            is_on_rdma,
             has_loss: false,
         });
         true
@@ -214,14 +209,14 @@ impl Selector {
         self.status.on_knet.is_some() || self.membership.is_representative()
     }
 
-    /// Returns whether the visit is to use RDMA.
-    fn begin_visit(&mut self, via: Via, now: Time) -> bool {
+    /// Chooses the carrier of a new visit. Only this moves a node to RDMA.
+    fn begin_visit(&mut self, via: Via, now: Time) {
         self.loss_score = self.loss_score.saturating_sub(1);
         if self.status.on_knet.is_none() {
             if let Some(from) = self.membership.predecessor().filter(|_| via == Via::Knet) {
                 self.move_to_knet(KnetReason::TokenByKnet(from.id), now);
             }
-            return self.status.on_knet.is_none();
+            return;
         }
         let moves = match self.membership.is_representative() {
             true => self.obstacle().is_none() && now >= self.clear_since + self.waiting_time(),
@@ -231,7 +226,10 @@ impl Selector {
             self.status.on_knet = None;
             self.note_change(now);
         }
-        moves
+    }
+
+    fn visit_on_rdma(&self) -> Option<Visit> {
+        self.visit.filter(|_| self.status.on_knet.is_none())
     }
 
     fn waiting_time(&self) -> Duration {
@@ -254,19 +252,19 @@ impl Selector {
 
     /// Totem repeats data only on request, so a repeat shows a loss.
     fn route_data(&mut self, data: &[u8], now: Time) -> Via {
-        match self.visit.zip(DIALECT.seq_of_data(data)) {
-            Some((visit, seq)) if visit.is_on_rdma && is_after(seq, visit.seq) => {
+        match self.visit_on_rdma().zip(DIALECT.seq_of_data(data)) {
+            Some((visit, seq)) if is_after(seq, visit.seq) => {
                 if !self.has_outsiders || now < self.next_merge_copy {
                     return Via::Rdma;
                 }
                 self.next_merge_copy = now + MERGE_INTERVAL;
                 Via::Both
             }
-            Some((visit, seq)) if visit.is_on_rdma => {
+            Some((_, seq)) => {
                 self.on_loss(now);
                 self.route_repeat(seq, now)
             }
-            _ => Via::Knet,
+            None => Via::Knet,
         }
     }
 
@@ -306,7 +304,7 @@ impl Selector {
             self.failback.forget_failures();
         }
         match self.sent.filter(|it| it.hop == hop) {
-            _ if !self.visit.is_some_and(|it| it.is_on_rdma) => {
+            _ if self.visit_on_rdma().is_none() => {
                 self.sent = None;
                 Via::Knet
             }
