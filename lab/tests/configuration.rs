@@ -134,10 +134,7 @@ fn a_reload_adds_and_removes_a_node_and_refuses_by_name_what_needs_a_restart() -
     cluster.install_key()?;
     cluster.ask(BOTH, Node::start)?;
     cluster.expect_ring(BOTH)?;
-    let reload = |config: &Config| {
-        cluster.ask(ALL, |node| node.write_config(config))?;
-        cluster.node(1).run("corosync-cfgtool -R")
-    };
+    let reload = |config: &Config| cluster.reload(ALL, config);
     let have_statistics = || {
         let keys = cluster
             .node(1)

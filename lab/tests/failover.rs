@@ -40,12 +40,6 @@ fn expect_move(cluster: &Cluster, path: u8, cause: impl FnOnce() -> Result<()>) 
     cluster.expect_delivery(ALL, ALL, 5)
 }
 
-fn expect_no_harm(cluster: &Cluster, ring: &Ring) -> Result<()> {
-    cluster.expect_delivery(ALL, ALL, 10)?;
-    cluster.stop_load(ALL)?;
-    cluster.expect_unchanged(ring)
-}
-
 #[test]
 fn a_pulled_cable_causes_a_failover_and_its_return_a_failback() -> Result<()> {
     let lab = two_fabrics("failover-cable")?;
@@ -68,7 +62,7 @@ fn a_pulled_cable_causes_a_failover_and_its_return_a_failback() -> Result<()> {
 
     cluster.node(1).run("corosync-cfgtool -R")?;
     expect_move(&cluster, 1, || preferred.pull_cable())?;
-    expect_no_harm(&cluster, &ring)
+    cluster.expect_no_harm(ALL, &ring)
 }
 
 #[test]
@@ -86,7 +80,7 @@ fn silent_failures_are_found_by_probing() -> Result<()> {
     lab.inject(fabric.multicast_only())?;
     lab.expect_drops(dropped)?;
     cluster.expect_delivery(ALL, ALL, 50)?;
-    expect_no_harm(&cluster, &ring)
+    cluster.expect_no_harm(ALL, &ring)
 }
 
 #[test]
@@ -104,7 +98,7 @@ fn twenty_failovers_and_failbacks_in_a_row_are_counted() -> Result<()> {
     cluster
         .node(2)
         .expect_log(&format!("(migration {})", before + 40))?;
-    expect_no_harm(&cluster, &ring)
+    cluster.expect_no_harm(ALL, &ring)
 }
 
 #[test]
@@ -132,7 +126,7 @@ fn active_mode_outlives_either_fabric() -> Result<()> {
         counts.expect_each(Counter::Retransmits, 0..=0)?;
         node.expect_log_after(&format!("path {path}: armed"), || lab.heal())?;
     }
-    expect_no_harm(&cluster, &ring)
+    cluster.expect_no_harm(ALL, &ring)
 }
 
 #[test]
@@ -148,7 +142,7 @@ fn a_third_node_bridges_two_that_have_lost_different_paths() -> Result<()> {
         })?;
 
     cluster.expect_delivery(ALL, ALL, 200)?;
-    expect_no_harm(&cluster, &ring)
+    cluster.expect_no_harm(ALL, &ring)
 }
 
 #[test]
@@ -189,7 +183,7 @@ fn ten_minutes_of_full_load_cause_no_migration() -> Result<()> {
     cluster.start_load(ALL, Load::continuous().sizes(1..=100_000).in_flight(16))?;
     lab.endure(Duration::from_secs(600));
 
-    expect_no_harm(&cluster, &ring)?;
+    cluster.expect_no_harm(ALL, &ring)?;
     assert_eq!(migrations()?, before);
     Ok(())
 }

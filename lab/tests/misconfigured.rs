@@ -101,8 +101,7 @@ fn a_reload_that_lengthens_the_visits_loses_no_token() -> Result<()> {
     let raised = with_visits(150)
         .set("totem.token", 1_000_000)
         .set("totem.hold", 200);
-    cluster.ask(PAIR, |node| node.write_config(&raised))?;
-    cluster.node(1).run("corosync-cfgtool -R")?;
+    cluster.reload(PAIR, &raised)?;
 
     cluster.expect_delivery(PAIR, PAIR, 10)?;
     cluster.stop_load(PAIR)?;

@@ -80,12 +80,6 @@ fn expect_seamless_rejoin(counts: &Counts) -> Result<()> {
     counts.expect_each(Counter::Unroutable, 0..=0)
 }
 
-fn expect_no_harm(cluster: &Cluster, members: &[u8], ring: &Ring) -> Result<()> {
-    cluster.expect_delivery(members, members, 10)?;
-    cluster.stop_load(members)?;
-    cluster.expect_unchanged(ring)
-}
-
 /// OpenSM restarts, and no join reaches it until the lab is healed. It leaves the switch's groups
 /// as they were, since it programs none that has fewer than two members.
 fn lose_joins(lab: &Lab, length: Duration) -> Result<()> {
@@ -139,7 +133,7 @@ fn nodes_wait_for_a_late_manager_and_ride_out_its_restart() -> Result<()> {
 
     let counts = cluster.cost(ALL, || subnet.restart_master(1))?.counts;
     expect_seamless_rejoin(&counts)?;
-    expect_no_harm(&cluster, ALL, &ring)?;
+    cluster.expect_no_harm(ALL, &ring)?;
     cluster
         .ask(ALL, |node| {
             node.expect_log("pinned the IPoIB broadcast record")
@@ -186,7 +180,7 @@ fn an_absent_manager_and_a_handover_change_no_membership() -> Result<()> {
     })?;
     expect_seamless_rejoin(&counts)?;
     assert_eq!(subnet.manager_lids()?, [lids[0]; 3]);
-    expect_no_harm(&cluster, ALL, &ring)
+    cluster.expect_no_harm(ALL, &ring)
 }
 
 /// With equal queue pair numbers, a token that is sent to a stale LID reaches the wrong node.
@@ -216,7 +210,7 @@ fn ports_that_swap_lids_under_equal_queue_pair_numbers_change_no_membership() ->
             "{before:?}, then {after:?}"
         );
     }
-    expect_no_harm(&cluster, ALL, &ring)
+    cluster.expect_no_harm(ALL, &ring)
 }
 
 #[test]
@@ -240,7 +234,7 @@ fn lost_joins_go_unnoticed_while_the_switch_forwards() -> Result<()> {
         )?;
         counts.expect_each(Counter::Unroutable, 0..=0)?;
     }
-    expect_no_harm(&cluster, ALL, &ring)
+    cluster.expect_no_harm(ALL, &ring)
 }
 
 #[test]
@@ -267,7 +261,7 @@ fn a_ring_that_is_held_to_multicast_waits_out_a_blackout_under_load() -> Result<
         after.growth_kib_since(&before),
         "KiB",
     )?;
-    expect_no_harm(&cluster, ALL, &ring)?;
+    cluster.expect_no_harm(ALL, &ring)?;
     assert!(cluster.node(2).times_logged(NO_MULTICAST)? > 0);
     after.expect_flat_since(&before)
 }
@@ -300,7 +294,7 @@ fn a_ring_that_is_held_to_multicast_waits_out_a_blackout_idle_with_one_sender_or
     let complaints = || cluster.ask(PAIR, |node| node.times_logged(NO_MULTICAST));
     let before = complaints()?;
     blackout(PAIR)?;
-    expect_no_harm(&cluster, PAIR, &pair)?;
+    cluster.expect_no_harm(PAIR, &pair)?;
     assert_eq!(complaints()?, [before[0] + 1, before[1] + 1]);
     Ok(())
 }
@@ -366,7 +360,7 @@ fn the_survivors_form_a_ring_when_the_node_with_the_only_manager_dies() -> Resul
     cluster.expect_ring(&[3])?;
     lab.heal()?;
     let ring = cluster.expect_ring(SURVIVORS)?;
-    expect_no_harm(&cluster, SURVIVORS, &ring)
+    cluster.expect_no_harm(SURVIVORS, &ring)
 }
 
 fn restart_forty_times(name: &str, config: Config) -> Result<()> {
@@ -376,7 +370,7 @@ fn restart_forty_times(name: &str, config: Config) -> Result<()> {
         let counts = measure(&cluster, name, || lab.subnet(0).restart_master(1))?;
         counts.expect_each(Counter::Unroutable, 0..=0)?;
     }
-    expect_no_harm(&cluster, ALL, &ring)
+    cluster.expect_no_harm(ALL, &ring)
 }
 
 #[test]

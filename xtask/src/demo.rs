@@ -52,7 +52,7 @@ fn show_beside_knet(lab: &Lab, install: Install) -> Result<()> {
     show(
         "Adding `iba_link: 1` and reloading, while every node sends",
         Carrier::Rdma,
-        &|| cluster.reload(&with_rdma),
+        &|| cluster.reload(&cluster.numbers(), &with_rdma),
     )?;
     show(
         "Making the RDMA fabric drop everything",
@@ -61,7 +61,7 @@ fn show_beside_knet(lab: &Lab, install: Install) -> Result<()> {
     )?;
     show("Repairing the fabric", Carrier::Rdma, &|| lab.heal())?;
     show("Removing `iba_link` and reloading", Carrier::Knet, &|| {
-        cluster.reload(&knet_alone)
+        cluster.reload(&cluster.numbers(), &knet_alone)
     })?;
     show_reports(ALL, &cluster.stop_load(ALL)?);
     stop(lab, &cluster)

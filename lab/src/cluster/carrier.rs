@@ -2,9 +2,7 @@
 
 use anyhow::Result;
 
-use super::{Cluster, Config, Node};
-use crate::process::tail;
-use crate::wait::Check;
+use super::Cluster;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Carrier {
@@ -29,18 +27,10 @@ impl Cluster<'_> {
             let is_on_rdma = log.rfind(Carrier::Rdma.line()) > log.rfind(Carrier::Knet.line());
             is_on_rdma == (carrier == Carrier::Rdma)
         };
-        self.wait_until(&format!("{members:?} to use {carrier:?}"), || {
-            let logs = self.ask(members, Node::log)?;
-            Ok(match logs.iter().find(|log| !is_on_it(log)) {
-                Some(log) => Check::Pending(format!("\n{}", tail(log))),
-                None => Check::Done(()),
-            })
-        })
-    }
-
-    /// Gives every node this configuration, and has node 1's ring reload it.
-    pub fn reload(&self, config: &Config) -> Result<()> {
-        self.ask(&self.numbers(), |node| node.write_config(config))?;
-        self.node(1).run("corosync-cfgtool -R").map(drop)
+        self.wait_for_logs(
+            &format!("{members:?} to use {carrier:?}"),
+            members,
+            is_on_it,
+        )
     }
 }

@@ -68,8 +68,19 @@ impl Cluster<'_> {
                 && later("path 1: armed", "path 1: failed")
                 && !later("path 1: now carries", "path 0: now carries")
         };
-        self.wait_until("both paths to be armed on every node", || {
-            let logs = self.ask(&self.numbers(), Node::log)?;
+        let what = "both paths to be armed on every node";
+        self.wait_for_logs(what, &self.numbers(), is_ready)
+    }
+
+    /// Waits until the whole log of each of these nodes satisfies `is_ready`.
+    pub(super) fn wait_for_logs(
+        &self,
+        what: &str,
+        members: &[u8],
+        is_ready: impl Fn(&str) -> bool,
+    ) -> Result<()> {
+        self.wait_until(what, || {
+            let logs = self.ask(members, Node::log)?;
             Ok(match logs.iter().find(|log| !is_ready(log)) {
                 Some(log) => Check::Pending(format!("\n{}", tail(log))),
                 None => Check::Done(()),

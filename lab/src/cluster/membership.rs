@@ -28,6 +28,13 @@ impl Cluster<'_> {
         })
     }
 
+    /// Expects the load of `members` to go on, stops it, and expects `ring` to be unchanged.
+    pub fn expect_no_harm(&self, members: &[u8], ring: &Ring) -> Result<()> {
+        self.expect_delivery(members, members, 10)?;
+        self.stop_load(members)?;
+        self.expect_unchanged(ring)
+    }
+
     /// Fails if any member of `ring` has seen a membership change since, even to the same members.
     pub fn expect_unchanged(&self, ring: &Ring) -> Result<()> {
         let is_member = |node: &&Node| ring.members.contains(&node.number().into());

@@ -63,6 +63,12 @@ impl<'lab> Cluster<'lab> {
         self.expect_ring(&self.numbers())
     }
 
+    /// Gives `members` this configuration, and has node 1's ring reload it.
+    pub fn reload(&self, members: &[u8], config: &Config) -> Result<()> {
+        self.ask(members, |node| node.write_config(config))?;
+        self.node(1).run("corosync-cfgtool -R").map(drop)
+    }
+
     /// The numbers of all nodes.
     pub fn numbers(&self) -> Vec<u8> {
         self.nodes.iter().map(Node::number).collect()

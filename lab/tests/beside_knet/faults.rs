@@ -8,7 +8,7 @@ use totemiba_lab::wait::Check;
 use totemiba_lab::{Carrier, Cluster, Config, Fault, Lab, LinkLayer, Node, Piece, figure};
 
 use super::{
-    ALL, carrier_status, config, expect_no_harm, expect_traffic_on, knet_alone, loaded_on_rdma,
+    ALL, carrier_status, config, expect_traffic_on, knet_alone, loaded_on_rdma,
     on_both_link_layers, start_load, statistics, three_guests,
 };
 use crate::ctl::tool;
@@ -113,14 +113,10 @@ fn knet_takes_over_at_once_and_hands_back(layer: LinkLayer) -> Result<()> {
     }
     assert_eq!(returns()?, before);
     cluster.expect_carrier(ALL, Carrier::Rdma)?;
-    expect_no_harm(&cluster, &ring)
+    cluster.expect_no_harm(ALL, &ring)
 }
 
-fn gap_when_the_managers_node_dies(
-    name: &str,
-    config: Config,
-    carrier: Carrier,
-) -> Result<Duration> {
+fn survive_the_managers_node(name: &str, config: Config, carrier: Carrier) -> Result<()> {
     const SURVIVORS: &[u8] = &[2, 3];
     let lab: Lab = three_guests("manager-dies", LinkLayer::InfiniBand).boot()?;
     let cluster = Cluster::form(&lab, config)?;
@@ -141,20 +137,17 @@ fn gap_when_the_managers_node_dies(
     cluster.stop_load(SURVIVORS)?;
     let after = cluster.ask(SURVIVORS, Node::membership_changes)?;
     assert_eq!(after, Vec::from_iter(before.iter().map(|count| count + 1)));
-    Ok(gap)
+    ensure!(gap < NEW_RING, "nothing was delivered for {gap:?}");
+    Ok(())
 }
 
 #[test]
 fn the_only_managers_node_dies_and_the_others_go_on_in_totems_time() -> Result<()> {
-    let gap = gap_when_the_managers_node_dies("Beside knet", config(), Carrier::Rdma)?;
-    ensure!(gap < NEW_RING, "nothing was delivered for {gap:?}");
-    Ok(())
+    survive_the_managers_node("Beside knet", config(), Carrier::Rdma)
 }
 
 #[test]
 #[ignore = "only for its figure"]
 fn the_only_managers_node_dies_on_knet_alone() -> Result<()> {
-    let gap = gap_when_the_managers_node_dies("knet alone", knet_alone(), Carrier::Knet)?;
-    ensure!(gap < NEW_RING, "nothing was delivered for {gap:?}");
-    Ok(())
+    survive_the_managers_node("knet alone", knet_alone(), Carrier::Knet)
 }

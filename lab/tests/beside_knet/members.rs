@@ -3,9 +3,7 @@
 use anyhow::{Context, Result};
 use totemiba_lab::{Carrier, Cluster, Launch, LinkLayer, Node, OpenSm, Piece, debian};
 
-use super::{
-    ALL, config, expect_no_harm, expect_traffic_on, on_both_link_layers, start_load, three_guests,
-};
+use super::{ALL, config, expect_traffic_on, on_both_link_layers, start_load, three_guests};
 
 const PAIR: &[u8] = &[1, 2];
 
@@ -46,7 +44,7 @@ fn a_stock_node_keeps_the_ring_on_knet_until_it_is_upgraded(layer: LinkLayer) ->
         node.expect_log("node 3 does not answer on RDMA")
     })?;
     expect_traffic_on(&cluster, Carrier::Knet)?;
-    cluster.reload(&config())?;
+    cluster.reload(ALL, &config())?;
     cluster.expect_delivery(ALL, ALL, 10)?;
     cluster.expect_unchanged(&ring)?;
     let log = third.log()?.to_lowercase();
@@ -61,8 +59,7 @@ fn a_stock_node_keeps_the_ring_on_knet_until_it_is_upgraded(layer: LinkLayer) ->
     expect_traffic_on(&cluster, Carrier::Rdma)?;
 
     // As with knet alone, a node that is taken off the list while it runs is shut out.
-    cluster.ask(PAIR, |node| node.write_config(&config().listing(PAIR)))?;
-    cluster.node(1).run("corosync-cfgtool -R")?;
+    cluster.reload(PAIR, &config().listing(PAIR))?;
     cluster.expect_ring(PAIR)?;
     cluster.expect_ring(&[3])?;
     cluster.expect_carrier(PAIR, Carrier::Rdma)?;
@@ -73,12 +70,12 @@ fn a_stock_node_keeps_the_ring_on_knet_until_it_is_upgraded(layer: LinkLayer) ->
     );
     third.stop()?;
 
-    cluster.reload(&config())?;
+    cluster.reload(ALL, &config())?;
     third.start()?;
     let ring = cluster.expect_ring(ALL)?;
     start_load(&cluster, ALL)?;
     expect_traffic_on(&cluster, Carrier::Rdma)?;
-    expect_no_harm(&cluster, &ring)
+    cluster.expect_no_harm(ALL, &ring)
 }
 
 on_both_link_layers!(the_ring_starts_without_rdma_and_rdma_follows);
@@ -108,5 +105,5 @@ fn the_ring_starts_without_rdma_and_rdma_follows(layer: LinkLayer) -> Result<()>
         lab.subnet(0).start_master(1, OpenSm::default())?;
     }
     expect_traffic_on(&cluster, Carrier::Rdma)?;
-    expect_no_harm(&cluster, &ring)
+    cluster.expect_no_harm(ALL, &ring)
 }

@@ -49,12 +49,6 @@ fn loaded_on_rdma(lab: &Lab, config: Config) -> Result<(Cluster<'_>, Ring)> {
     Ok((cluster, ring))
 }
 
-fn expect_no_harm(cluster: &Cluster, ring: &Ring) -> Result<()> {
-    cluster.expect_delivery(ALL, ALL, 10)?;
-    cluster.stop_load(ALL)?;
-    cluster.expect_unchanged(ring)
-}
-
 /// The values of these keys of the stats map.
 fn statistics<const N: usize>(node: &Node, keys: [&str; N]) -> Result<[u64; N]> {
     let lines = node.run(&format!("corosync-cmapctl -m stats -g {}", keys.join(" ")))?;

@@ -7,8 +7,8 @@ use serde_json::json;
 use totemiba_lab::{Carrier, Cluster, LinkLayer, Node};
 
 use super::{
-    ALL, carrier_status, config, expect_no_harm, expect_traffic_on, knet_alone,
-    on_both_link_layers, start_load, three_guests,
+    ALL, carrier_status, config, expect_traffic_on, knet_alone, on_both_link_layers, start_load,
+    three_guests,
 };
 use crate::ctl::tool;
 use crate::protection::count_readable;
@@ -35,11 +35,11 @@ fn the_key_comes_and_goes_and_crypto_changes(layer: LinkLayer) -> Result<()> {
     expect_no_trace_of_rdma(node)?;
     assert_eq!(node.times_logged("iba")?, 0);
 
-    cluster.reload(&config())?;
+    cluster.reload(ALL, &config())?;
     expect_traffic_on(&cluster, Carrier::Rdma)?;
     assert!(count_readable(&fs::read(&capture)?) >= 10);
 
-    cluster.reload(&knet_alone())?;
+    cluster.reload(ALL, &knet_alone())?;
     expect_traffic_on(&cluster, Carrier::Knet)?;
     expect_no_trace_of_rdma(node)?;
 
@@ -58,24 +58,24 @@ fn the_key_comes_and_goes_and_crypto_changes(layer: LinkLayer) -> Result<()> {
         ("iba_mtu", "1500", "iba_mtu is \"1500\", but must be"),
     ] {
         let before = node.times_logged("iba:")?;
-        cluster.reload(&config().set(&format!("totem.{key}"), value))?;
+        cluster.reload(ALL, &config().set(&format!("totem.{key}"), value))?;
         node.expect_log(complaint)?;
         let reason = &carrier_status(node)?["reason"];
         assert!(tool::says(&reason["message"], complaint), "{reason}");
         assert_eq!(node.times_logged("iba:")?, before + 1);
     }
 
-    cluster.reload(&config())?;
+    cluster.reload(ALL, &config())?;
     cluster.expect_carrier(ALL, Carrier::Rdma)?;
     let reopen = |config| {
         let line = Carrier::Rdma.line();
-        node.expect_log_after(line, || cluster.reload(config))?;
+        node.expect_log_after(line, || cluster.reload(ALL, config))?;
         expect_traffic_on(&cluster, Carrier::Rdma)
     };
     // Plaintext must end with the reload, and not only once RDMA has the key.
     let protected = config().protected();
     cluster.install_key()?;
-    node.expect_log_after("crypto reconfigured", || cluster.reload(&protected))?;
+    node.expect_log_after("crypto reconfigured", || cluster.reload(ALL, &protected))?;
     cluster.ask(ALL, |node| node.expect_log("crypto reconfigured"))?;
     let start = fs::read(&capture)?.len();
     expect_traffic_on(&cluster, Carrier::Rdma)?;
@@ -86,7 +86,7 @@ fn the_key_comes_and_goes_and_crypto_changes(layer: LinkLayer) -> Result<()> {
     // Our cipher is not knet's, so RDMA goes on.
     let changes = carrier_status(node)?["changes"].take();
     let other_cipher = protected.clone().set("totem.crypto_cipher", "aes128");
-    node.expect_log_after("aes128", || cluster.reload(&other_cipher))?;
+    node.expect_log_after("aes128", || cluster.reload(ALL, &other_cipher))?;
     expect_traffic_on(&cluster, Carrier::Rdma)?;
     let status = carrier_status(node)?;
     assert_eq!(
@@ -97,6 +97,6 @@ fn the_key_comes_and_goes_and_crypto_changes(layer: LinkLayer) -> Result<()> {
     let sealed = &fs::read(&capture)?[start..];
     assert!(sealed.len() > 1_000_000, "only {} bytes", sealed.len());
     assert_eq!(count_readable(sealed), 0);
-    expect_no_harm(&cluster, &ring)?;
+    cluster.expect_no_harm(ALL, &ring)?;
     cluster.nodes().iter().try_for_each(Node::stop)
 }
