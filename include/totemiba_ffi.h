@@ -347,6 +347,12 @@ int totemiba_ring_crypto_set(void *context, bool protect);
 int totemiba_ring_check_reload(void *context, const struct totemiba_config *config);
 
 /**
+ * Applies a configuration that `totemiba_ring_check_reload` has passed and the host has made its
+ * own. Returns 0, or logs why it cannot and returns -1.
+ */
+int totemiba_ring_reconfigure(void *context, const struct totemiba_config *config);
+
+/**
  * As `totemiba_token_target_set`, by node id. For a node that has no address it logs that, drops
  * the tokens, and returns -1.
  */

@@ -6,6 +6,7 @@ mod configuration;
 mod counts;
 mod ctl;
 mod detours;
+mod dissector;
 mod failover;
 mod frame_size;
 mod infiniband;

@@ -11,6 +11,9 @@ pub struct Options {
     pub service_level: Option<u8>,
     /// The knet link whose addresses are on RDMA ports, for a ring beside knet.
     pub knet_link: Option<u8>,
+    /// The path that carries a passive ring while both work: the one with the higher
+    /// `knet_link_priority`, and otherwise path 0.
+    pub preferred_path: u8,
 }
 
 /// How Totem's multicasts travel.

@@ -346,6 +346,7 @@ mod tests {
             dscp: Some(34),
             service_level: Some(15),
             knet_link: Some(7),
+            preferred_path: 0,
         };
         assert_eq!(all.options(), options);
         assert_eq!(

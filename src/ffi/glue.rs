@@ -124,6 +124,21 @@ pub unsafe extern "C" fn totemiba_ring_check_reload(
     }
 }
 
+/// Applies a configuration that `totemiba_ring_check_reload` has passed and the host has made its
+/// own. Returns 0, or logs why it cannot and returns -1.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn totemiba_ring_reconfigure(
+    context: *mut c_void,
+    config: *const totemiba_config,
+) -> c_int {
+    // SAFETY: the caller's promise, which covers the pointers inside the structure.
+    unsafe {
+        status(context, |ring| {
+            config.as_ref().is_some_and(|new| ring.check_reload(new))
+        })
+    }
+}
+
 /// As `totemiba_token_target_set`, by node id. For a node that has no address it logs that, drops
 /// the tokens, and returns -1.
 #[unsafe(no_mangle)]

@@ -1,0 +1,1 @@
+//! The Wireshark dissector, on a capture from the lab.
