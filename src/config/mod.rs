@@ -2,6 +2,7 @@
 
 mod beside;
 mod dscp;
+pub mod file;
 mod options;
 mod path;
 mod ring;

@@ -1,17 +1,20 @@
 //! Our own settings: `totem.iba_*` in corosync.conf on corosync 3. Older hosts give a library no
 //! way to read that file, so there the same keys are in [`FILE`].
 
+use std::io;
 use std::net::IpAddr;
 use std::path::Path;
 use std::time::Duration;
-use std::{fs, io};
 
-use super::dscp;
 use super::options::{Multicast, Options};
 use super::ring::LinkMode;
+use super::{dscp, file};
 use crate::wire::seal::Protection;
 
 pub const FILE: &str = "/etc/corosync/totemiba.conf";
+
+/// The longest [`FILE`] that is read. Real ones have a few lines.
+pub const FILE_BYTES_MAX: usize = 1 << 20;
 
 /// Corosync 3's own key for the DSCP, which `iba_dscp` overrides.
 pub const IP_DSCP: &str = "ip_dscp";
@@ -166,7 +169,7 @@ impl AllSettings {
 
     /// A missing file means the defaults. A dangling link fails, lest it turn protection off.
     pub fn load(path: &Path) -> Result<Self, String> {
-        match fs::read(path) {
+        match file::read(path, FILE_BYTES_MAX) {
             Ok(bytes) => {
                 Self::parse(&bytes).map_err(|error| format!("{}: {error}", path.display()))
             }
@@ -449,7 +452,7 @@ mod tests {
         let link = std::env::temp_dir().join(format!("totemiba-link-{}", std::process::id()));
         std::os::unix::fs::symlink("/nonexistent/totemiba.conf", &link).unwrap();
         let loaded = Settings::load(&link);
-        fs::remove_file(&link).unwrap();
+        std::fs::remove_file(&link).unwrap();
         assert!(loaded.unwrap_err().starts_with("cannot read "));
     }
 
@@ -459,5 +462,7 @@ mod tests {
         assert_eq!(missing, Ok(Settings::default()));
         let error = Settings::load(Path::new("/")).unwrap_err();
         assert!(error.starts_with("cannot read /: "));
+        let error = Settings::load(Path::new("/dev/zero")).unwrap_err();
+        assert!(error.ends_with("longer than the limit of 1048576 bytes"));
     }
 }
