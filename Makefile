@@ -9,6 +9,9 @@ datadir = $(prefix)/share
 mandir = $(datadir)/man
 unitdir = $(prefix)/lib/systemd/system
 
+# With "no", the library needs no OpenSSL, and refuses protection.
+WITH_OPENSSL ?= yes
+
 CARGO ?= cargo
 CARGOFLAGS ?= --locked
 CARGO_TARGET_DIR ?= target
@@ -30,7 +33,12 @@ unusable = $(filter-out /%,$($(1)))$(word 2,$($(1)))
 $(foreach directory,prefix libdir includedir datadir,$(if $(call unusable,$(directory)),\
 	$(error $(directory) must be an absolute path without spaces, not "$($(directory))")))
 
-build = $(CARGO) build --release $(CARGOFLAGS) --target-dir '$(CARGO_TARGET_DIR)'
+$(if $(filter yes no,$(WITH_OPENSSL)),,$(error WITH_OPENSSL must be yes or no, not "$(WITH_OPENSSL)"))
+features = $(if $(filter no,$(WITH_OPENSSL)),--no-default-features)
+# The archive decides, so that "make install" need not be given WITH_OPENSSL again.
+openssl_modules = $(shell grep -qs EVP_aes_256_gcm '$(archive)' && echo ' libssl libcrypto')
+
+build = $(CARGO) build --release $(CARGOFLAGS) $(features) --target-dir '$(CARGO_TARGET_DIR)'
 require = @test -f '$(1)' || { echo '$(1) is missing: run "$(2)" first' >&2; exit 1; }
 put = $(INSTALL) -D --mode=644
 put_all = $(put) --target-directory='$(DESTDIR)$(2)' $(1)
@@ -59,6 +67,7 @@ install-devel:
 	$(put) "$$scratch" '$(DESTDIR)$(libdir)/libtotemiba.a'
 	$(scratch) && \
 	sed -e 's|@prefix@|$(prefix)|' -e 's|@version@|$(version)|' \
+		-e 's| @openssl@|$(openssl_modules)|' \
 		-e 's|@libdir@|$(call within_prefix,$(libdir))|' \
 		-e 's|@includedir@|$(call within_prefix,$(includedir))|' \
 		-e 's|@datadir@|$(call within_prefix,$(datadir))|' host/totemiba.pc.in >"$$scratch" && \

@@ -5,18 +5,19 @@
 //! 0..6 header   6 stream   7 path   8..24 session   24..32 counter   32.. ciphertext, 16 tag
 //! ```
 
+#[cfg_attr(not(feature = "openssl"), path = "seal/no_cipher.rs")]
+mod cipher;
+
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use openssl::cipher::Cipher;
-use openssl::cipher_ctx::CipherCtx;
-use openssl::error::ErrorStack;
-use openssl::md::Md;
-use openssl::pkey::Id;
-use openssl::pkey_ctx::PkeyCtx;
-
+pub use self::cipher::Error;
+use self::cipher::Gcm;
 use super::own::Kind;
 use super::{address_bytes, field};
+
+/// False in a build without OpenSSL, where no [`Sealer`] or [`Opener`] can be made.
+pub const AVAILABLE: bool = cfg!(feature = "openssl");
 
 const HEADER_BYTES: usize = 32;
 const TAG_BYTES: usize = 16;
@@ -128,12 +129,12 @@ pub struct Sealer {
     session: SessionId,
     counters: [u64; 2],
     /// Each stream's key, once it has been used.
-    ciphers: [Option<(KeyId, CipherCtx)>; 2],
+    ciphers: [Option<(KeyId, Gcm)>; 2],
 }
 
 impl Sealer {
     /// Fails if OpenSSL lacks the algorithms.
-    pub fn new(authkey: Arc<[u8]>, scope: Scope, session: SessionId) -> Result<Self, ErrorStack> {
+    pub fn new(authkey: Arc<[u8]>, scope: Scope, session: SessionId) -> Result<Self, Error> {
         let first = KeyId::new(session, Stream::Multicast, 0);
         Ok(Self {
             ciphers: [Some((first, encrypter(&authkey, scope, first)?)), None],
@@ -163,7 +164,7 @@ impl Sealer {
         stream: Stream,
         parts: [&[u8]; 2],
         out: &'a mut [u8],
-    ) -> Result<&'a [u8], ErrorStack> {
+    ) -> Result<&'a [u8], Error> {
         // The counter advances first, so that not even a failed attempt can reuse a nonce.
         let counter = self.counters[stream.index()];
         self.counters[stream.index()] += 1;
@@ -182,14 +183,10 @@ impl Sealer {
                     .1
             }
         };
-        cipher.encrypt_init(None, None, Some(&nonce(stream, counter)))?;
-        cipher.cipher_update(&associated_data(header, stream), None)?;
-        let mut len = 0;
-        for part in parts.into_iter().filter(|part| !part.is_empty()) {
-            len += cipher.cipher_update(part, Some(&mut body[len..]))?;
-        }
-        cipher.cipher_final(&mut [])?;
-        cipher.tag(&mut body[len..][..TAG_BYTES])?;
+        let len = parts[0].len() + parts[1].len();
+        let (ciphertext, tag) = body[..len + TAG_BYTES].split_at_mut(len);
+        let (nonce, associated) = (nonce(stream, counter), associated_data(header, stream));
+        cipher.encrypt(&nonce, &associated, parts, ciphertext, tag)?;
         Ok(&out[..len + OVERHEAD_BYTES])
     }
 }
@@ -197,14 +194,12 @@ impl Sealer {
 /// Decrypts and authenticates the frames of one key. It does not detect replays.
 pub struct Opener {
     id: KeyId,
-    cipher: CipherCtx,
+    cipher: Gcm,
 }
 
 impl Opener {
-    pub fn new(authkey: &[u8], scope: Scope, id: KeyId) -> Result<Self, ErrorStack> {
-        let mut cipher = CipherCtx::new()?;
-        let key = derive_key(authkey, scope, id)?;
-        cipher.decrypt_init(Some(Cipher::aes_256_gcm()), Some(&key), None)?;
+    pub fn new(authkey: &[u8], scope: Scope, id: KeyId) -> Result<Self, Error> {
+        let cipher = Gcm::decrypter(&derive_key(authkey, scope, id)?)?;
         Ok(Self { id, cipher })
     }
 
@@ -224,7 +219,7 @@ impl Opener {
         frame: &[u8],
         stream: Stream,
         out: &mut [u8],
-    ) -> Result<bool, ErrorStack> {
+    ) -> Result<bool, Error> {
         let parts = || {
             let (header, body) = frame.split_at_checked(HEADER_BYTES)?;
             let (ciphertext, tag) = body.split_last_chunk::<TAG_BYTES>()?;
@@ -237,39 +232,24 @@ impl Opener {
         let Some(out) = out.get_mut(..ciphertext.len()) else {
             return Ok(false);
         };
-        let cipher = &mut self.cipher;
-        cipher.decrypt_init(None, None, Some(&nonce(stream, counter)))?;
-        cipher.cipher_update(&associated_data(header, stream), None)?;
-        cipher.cipher_update(ciphertext, Some(out))?;
-        cipher.set_tag(tag)?;
-        Ok(cipher.cipher_final(&mut []).is_ok())
+        let (nonce, associated) = (nonce(stream, counter), associated_data(header, stream));
+        self.cipher
+            .decrypt(&nonce, &associated, ciphertext, tag, out)
     }
 }
 
-fn encrypter(authkey: &[u8], scope: Scope, id: KeyId) -> Result<CipherCtx, ErrorStack> {
-    let mut cipher = CipherCtx::new()?;
-    let key = derive_key(authkey, scope, id)?;
-    cipher.encrypt_init(Some(Cipher::aes_256_gcm()), Some(&key), None)?;
-    Ok(cipher)
+fn encrypter(authkey: &[u8], scope: Scope, id: KeyId) -> Result<Gcm, Error> {
+    Gcm::encrypter(&derive_key(authkey, scope, id)?)
 }
 
-fn derive_key(authkey: &[u8], scope: Scope, id: KeyId) -> Result<[u8; 32], ErrorStack> {
+fn derive_key(authkey: &[u8], scope: Scope, id: KeyId) -> Result<[u8; 32], Error> {
     let info = [
         KEY_LABEL,
         &scope.port.to_be_bytes(),
         &[scope.path, id.stream as u8],
         &id.epoch.to_be_bytes(),
     ];
-    let mut hkdf = PkeyCtx::new_id(Id::HKDF)?;
-    hkdf.derive_init()?;
-    hkdf.set_hkdf_md(Md::sha256())?;
-    hkdf.set_hkdf_key(authkey)?;
-    hkdf.set_hkdf_salt(&id.session)?;
-    // In one call: some versions of OpenSSL 3 keep only the last.
-    hkdf.add_hkdf_info(&info.concat())?;
-    let mut key = [0; 32];
-    hkdf.derive(Some(&mut key))?;
-    Ok(key)
+    cipher::hkdf(authkey, &id.session, &info.concat())
 }
 
 fn nonce(stream: Stream, counter: u64) -> [u8; 12] {
@@ -286,5 +266,5 @@ fn associated_data(header: &[u8], stream: Stream) -> [u8; HEADER_BYTES + 16] {
     data
 }
 
-#[cfg(test)]
+#[cfg(all(test, feature = "openssl"))]
 mod tests;
