@@ -102,6 +102,8 @@ impl Guest {
                 "rm /etc/libibverbs.d/*; echo driver {provider} > /etc/libibverbs.d/lab.driver"
             ),
             "ip link set lo up".to_owned(),
+            // An earlier lab's rules hold the module, so the reset cannot unload it.
+            "[ ! -d /sys/module/nf_tables ] || nft flush ruleset".to_owned(),
         ];
         script.extend(
             self.ports()

@@ -256,6 +256,13 @@ impl Lab {
         network::add_router(self.sandbox(), self.guest(1).ports().count().try_into()?)
     }
 
+    /// Plugs every RoCE port into one switch, so that the fabrics share their broadcasts.
+    pub fn merge_fabrics(&self) -> Result<()> {
+        ensure!(self.subnets.is_empty(), "only RoCE fabrics can be merged");
+        let ports = self.guests.iter().flat_map(Guest::ports);
+        network::merge_fabrics(self.sandbox(), ports.map(|port| port.link))
+    }
+
     /// Starts dropping frames, on top of any faults already there.
     pub fn inject(&self, fault: Fault) -> Result<()> {
         match self.subnets.get(usize::from(fault.fabric)) {

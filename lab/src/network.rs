@@ -133,6 +133,12 @@ pub fn connect(sandbox: &Sandbox, fabrics: &[LinkLayer], guests: u8, mtu: u32) -
     ip(sandbox, batch)
 }
 
+/// Moves the guests' cables of every other fabric to fabric 0's bridge.
+pub fn merge_fabrics(sandbox: &Sandbox, links: impl Iterator<Item = Link>) -> Result<()> {
+    let to_first = |link: Link| format!("link set {} master fabric0", link.tap());
+    ip(sandbox, links.map(to_first).collect())
+}
+
 /// Has the sandbox's own kernel route unicast between the bridges, for as long as they last.
 pub fn add_router(sandbox: &Sandbox, fabrics: u8) -> Result<()> {
     // With the next lab's bridges there are no addresses, and so no routes to forward by.
