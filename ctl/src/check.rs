@@ -1,24 +1,27 @@
 //! `totemiba-ctl check`: repeats the transport's start-up steps on each path, until one fails.
 
+mod findings;
+mod firewall;
 mod group;
+mod members;
 mod record;
+mod stacking;
+mod subnet;
 
 use std::fmt;
 use std::net::IpAddr;
 use std::time::Duration;
 
 use serde::Serialize;
-use totemiba::fabric::{LinkLayer, MTU_MAX};
+use totemiba::fabric::{Call, LinkLayer, MTU_MAX};
 
-use crate::conf::{self, Configuration, Fallback, Path, Source};
+use self::findings::{Finding, Findings, INFINIBAND_CHECK, PATH_CHECKS, Verdict};
+use crate::conf::{self, Configuration, Opinion, Path, Source};
 use crate::endpoint::{self, Endpoint, Queues, diagnose};
 use crate::machine::Machine;
-use crate::outcome::{Exit, Printout, Problem, Stop};
+use crate::outcome::{Exit, Printout, Problem, Stop, plain};
 use crate::status;
 
-const PATH_CHECKS: [&str; 6] = ["address", "device", "port", "mtu", "memory", "join"];
-/// Only InfiniBand has a subnet manager, which can refuse a port.
-const INFINIBAND_CHECK: &str = "group";
 /// The smallest value of `iba_mtu`.
 const MTU_MIN: u16 = 512;
 /// The first test group number for `check`. Lower numbers belong to `ping`.
@@ -50,32 +53,6 @@ struct Configured {
     mcastport: u16,
 }
 
-#[derive(Serialize)]
-struct Finding {
-    check: &'static str,
-    path: Option<usize>,
-    result: Verdict,
-    detail: String,
-    remedy: Option<String>,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "lowercase")]
-enum Verdict {
-    Ok,
-    Warning,
-    Failed,
-    Skipped,
-}
-
-/// The findings so far, and the path that is being checked.
-#[derive(Default)]
-struct Findings {
-    all: Vec<Finding>,
-    path: Option<usize>,
-    on_infiniband: bool,
-}
-
 pub fn run(options: &Options, json: bool) -> Result<Printout, Stop> {
     let (source, machine) = (Source::find(&options.conf)?, Machine::this()?);
     let mut findings = Findings::default();
@@ -91,6 +68,7 @@ pub fn run(options: &Options, json: bool) -> Result<Printout, Stop> {
         (findings.path, findings.on_infiniband) = (Some(index), false);
         queues.push(trial.check_path(path, &mut findings));
         findings.skip_the_rest();
+        check_surroundings(path, &machine, &mut findings);
     }
     let configured = paths.iter().enumerate().map(|(index, path)| Configured {
         path: index,
@@ -112,7 +90,7 @@ pub fn run(options: &Options, json: bool) -> Result<Printout, Stop> {
 }
 
 fn check_configuration(source: &Source, machine: &Machine, findings: &mut Findings) -> Vec<Path> {
-    if source.lacks_rdma {
+    if source.lacks_rdma() {
         let detail = "the installed corosync was built without the iba transport";
         let problem = Problem::new(detail, "Install one that was built with --enable-rdma.");
         findings.complain("config", Verdict::Failed, problem);
@@ -122,17 +100,34 @@ fn check_configuration(source: &Source, machine: &Machine, findings: &mut Findin
         warnings,
         faults,
         knet,
+        block_unlisted,
     }) = findings.require("config", source.read(machine))
     else {
         return Vec::new();
     };
+    // Corosync reads without limits, so it gets no file that has failed here.
+    let opinion = (faults.is_empty() && !source.lacks_rdma()).then(|| source.ask_corosync());
     for (verdict, problems) in [(Verdict::Failed, faults), (Verdict::Warning, warnings)] {
         for problem in problems {
             findings.complain("config", verdict, problem);
         }
     }
+    if let Some(Opinion::Refuses(problem)) = &opinion {
+        findings.complain("config", Verdict::Failed, problem.clone());
+    }
     if findings.all.is_empty() {
         findings.pass("config", describe(&paths[0]));
+    }
+    match opinion {
+        Some(Opinion::Unsure(problem)) => findings.complain("corosync", Verdict::Warning, problem),
+        Some(Opinion::NotAsked(why)) => findings.skip("corosync", why),
+        _ => {}
+    }
+    if source.major < 3
+        && let Some((verdict, problem)) =
+            members::judge(&paths[0].nodes, block_unlisted, source.major)
+    {
+        findings.complain("nodelist", verdict, problem);
     }
     match knet {
         Some(Ok(detail)) => findings.pass("knet", detail),
@@ -140,6 +135,19 @@ fn check_configuration(source: &Source, machine: &Machine, findings: &mut Findin
         None => {}
     }
     paths
+}
+
+/// Looks for what keeps frames from a port that works.
+fn check_surroundings(path: &Path, machine: &Machine, findings: &mut Findings) {
+    let Ok(local) = path.local(machine) else {
+        return;
+    };
+    for problem in subnet::judge(local, &path.nodes, machine) {
+        findings.complain("subnet", Verdict::Warning, problem);
+    }
+    if stacking::is_on_soft_roce(local) {
+        firewall::check(local, path, findings);
+    }
 }
 
 fn describe(
@@ -186,14 +194,23 @@ impl Trial<'_> {
             Err(error) if error.errno == libc::ENETDOWN => "port",
             _ => "device",
         };
-        let endpoint = findings.require(step, opened.map_err(|error| diagnose(error, local)))?;
+        let opened = opened.map_err(|error| match (error.call, error.errno) {
+            (Call::Bind, libc::ENODEV) => {
+                stacking::without_device(address).unwrap_or_else(|| diagnose(error, local))
+            }
+            _ => diagnose(error, local),
+        });
+        let endpoint = findings.require(step, opened)?;
         findings.on_infiniband = endpoint.port.link_layer == LinkLayer::InfiniBand;
         let kind = match endpoint.port.link_layer {
             LinkLayer::InfiniBand => "InfiniBand",
             LinkLayer::Ethernet => "RoCE",
         };
         let device = &endpoint.port.binding.device_name;
-        findings.pass("device", format!("{device}, {kind}"));
+        match stacking::judge(address, device) {
+            Some((verdict, problem)) => findings.complain("device", verdict, problem),
+            None => findings.pass("device", format!("{device}, {kind}")),
+        }
 
         findings.require("port", endpoint.require_active())?;
         findings.pass("port", format!("{} is active", endpoint.port_name()));
@@ -234,8 +251,7 @@ impl Trial<'_> {
         if !path.fallback.joins_a_group() {
             let last = findings.on_infiniband.then_some(INFINIBAND_CHECK);
             for check in ["join"].into_iter().chain(last) {
-                let detail = "not needed with iba_multicast: no".into();
-                findings.add(check, Verdict::Skipped, detail, None);
+                findings.skip(check, "not needed with iba_multicast: no".into());
             }
             return None;
         }
@@ -277,62 +293,13 @@ fn judge_mtu(port: u16, iba_mtu: Option<u16>) -> Option<(Verdict, Problem)> {
     })
 }
 
-impl Findings {
-    fn add(
-        &mut self,
-        check: &'static str,
-        result: Verdict,
-        detail: String,
-        remedy: Option<String>,
-    ) {
-        self.all.push(Finding {
-            check,
-            path: self.path,
-            result,
-            detail,
-            remedy,
-        });
-    }
-
-    fn pass(&mut self, check: &'static str, detail: String) {
-        self.add(check, Verdict::Ok, detail, None);
-    }
-
-    fn complain(&mut self, check: &'static str, verdict: Verdict, problem: Problem) {
-        self.add(check, verdict, problem.detail, Some(problem.remedy));
-    }
-
-    fn lack_multicast(&mut self, check: &'static str, fallback: Fallback, fault: Problem) {
-        match fallback.without_multicast(fault) {
-            Ok(warning) => self.complain(check, Verdict::Warning, warning),
-            Err(fault) => self.complain(check, Verdict::Failed, fault),
-        }
-    }
-
-    fn require<T>(&mut self, check: &'static str, result: Result<T, Problem>) -> Option<T> {
-        let failed = |problem| self.complain(check, Verdict::Failed, problem);
-        result.map_err(failed).ok()
-    }
-
-    /// Marks the path's remaining checks as skipped, so that each check has one finding.
-    fn skip_the_rest(&mut self) {
-        let last = self.on_infiniband.then_some(INFINIBAND_CHECK);
-        for check in PATH_CHECKS.into_iter().chain(last) {
-            let is_it = |each: &Finding| each.path == self.path && each.check == check;
-            match self.all.iter().position(is_it) {
-                Some(index) => self.all[index..].rotate_left(1),
-                None => self.add(check, Verdict::Skipped, "not tried".into(), None),
-            }
-        }
-    }
-}
-
 impl fmt::Display for Results {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(
             f,
             "{}, as corosync {} reads it",
-            self.config, self.corosync_major
+            plain(&self.config),
+            self.corosync_major
         )?;
         for finding in &self.checks {
             if let Some(index) = finding.path.filter(|_| finding.check == PATH_CHECKS[0]) {
@@ -349,9 +316,14 @@ impl fmt::Display for Results {
                 Verdict::Failed => "FAILED",
                 Verdict::Skipped => "skipped",
             };
-            writeln!(f, "  {verdict:<8} {:<8} {}", finding.check, finding.detail)?;
+            writeln!(
+                f,
+                "  {verdict:<8} {:<8} {}",
+                finding.check,
+                plain(&finding.detail)
+            )?;
             if let Some(remedy) = &finding.remedy {
-                writeln!(f, "{:20}{remedy}", "")?;
+                writeln!(f, "{:20}{}", "", plain(remedy))?;
             }
         }
         Ok(())

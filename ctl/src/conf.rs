@@ -1,6 +1,7 @@
 //! Finds corosync.conf and the corosync that will read it.
 
 mod fallback;
+mod installed;
 mod knet;
 mod meaning;
 mod names;
@@ -10,13 +11,17 @@ mod syntax;
 #[cfg(test)]
 mod tests;
 
+use std::fs::{self, File};
+use std::os::unix::fs::{FileTypeExt, OpenOptionsExt};
 use std::path::PathBuf;
-use std::process::Command;
-use std::{env, fs};
+use std::{env, io};
 
+use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use totemiba::wire::totem::Dialect;
 
 pub use fallback::Fallback;
+use installed::Installed;
+pub use installed::Opinion;
 pub use meaning::Configuration;
 pub use names::resolve_any;
 pub use path::Path;
@@ -25,6 +30,8 @@ use crate::machine::Machine;
 use crate::outcome::{Exit, Problem, Stop};
 
 const USUAL_FILE: &str = "/etc/corosync/corosync.conf";
+/// A file with the most nodes that corosync allows, on all its links, is a twentieth of this.
+const FILE_BYTES_MAX: usize = 4 << 20;
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -41,19 +48,19 @@ pub struct Options {
 pub struct Source {
     pub file: PathBuf,
     pub major: u8,
-    /// Whether the installed corosync lists its features, and `rdma` is not among them.
-    pub lacks_rdma: bool,
+    /// The corosync that will read the file, if that is installed.
+    installed: Option<Installed>,
     bytes: Vec<u8>,
 }
 
 impl Source {
     pub fn find(options: &Options) -> Result<Self, Stop> {
-        let banner = options.corosync.is_none().then(banner).flatten();
-        let major = options.corosync.or(banner.as_deref().and_then(major_of));
-        let by_environment = env::var_os("COROSYNC_MAIN_CONFIG_FILE").filter(|_| major != Some(3));
+        let installed = Installed::find();
+        let major = options.corosync.or(installed.map(|it| it.major));
+        let by_environment = env::var_os(installed::FILE_VARIABLE).filter(|_| major != Some(3));
         let file = options.config.clone().or(by_environment.map(PathBuf::from));
         let file = file.unwrap_or(USUAL_FILE.into());
-        let bytes = fs::read(&file)
+        let bytes = read_file_or_pipe(&file)
             .map_err(|error| Stop::unreadable(&file, &error, "Name the file with --config."))?;
         let major = major.ok_or_else(|| {
             Problem::new(
@@ -65,9 +72,27 @@ impl Source {
         Ok(Self {
             file,
             major,
-            lacks_rdma: banner.as_deref().is_some_and(lacks_rdma),
+            installed: installed.filter(|it| {
+                // With --corosync, the file may be meant for a corosync that is yet to come.
+                it.major == major && !(it.lacks_rdma && options.corosync.is_some())
+            }),
             bytes,
         })
+    }
+
+    pub fn lacks_rdma(&self) -> bool {
+        self.installed.is_some_and(|it| it.lacks_rdma)
+    }
+
+    pub fn ask_corosync(&self) -> Opinion {
+        let not_asked = |why| Opinion::NotAsked(format!("`corosync -t` not tried: {why}"));
+        // Names such as /dev/stdin would mean something else to another process.
+        let file = fs::canonicalize(&self.file).ok().filter(|it| it.is_file());
+        match (self.installed, file) {
+            (Some(installed), Some(file)) => installed.test(&file),
+            (Some(_), None) => not_asked("it needs a regular file".into()),
+            (None, _) => not_asked(format!("no corosync {} with RDMA is installed", self.major)),
+        }
     }
 
     pub fn read(&self, machine: &Machine) -> Result<Configuration, Problem> {
@@ -80,19 +105,19 @@ impl Source {
     }
 }
 
-fn banner() -> Option<String> {
-    let run = |program| Command::new(program).arg("-v").output().ok();
-    let output = run("corosync").or_else(|| run("/usr/sbin/corosync"))?;
-    Some(String::from_utf8_lossy(&output.stdout).into())
-}
-
-fn major_of(banner: &str) -> Option<u8> {
-    let (major, _) = banner.split_once("version '")?.1.split_once('.')?;
-    major.parse().ok().filter(|major| (1..=3).contains(major))
-}
-
-fn lacks_rdma(banner: &str) -> bool {
-    let mut lines = banner.lines();
-    let features = lines.find_map(|line| line.strip_prefix("Built-in features:"));
-    features.is_some_and(|features| !features.split_whitespace().any(|name| name == "rdma"))
+/// A pipe serves only if it already has its writer, as a shell's pipes do.
+fn read_file_or_pipe(path: &std::path::Path) -> io::Result<Vec<u8>> {
+    if !fs::metadata(path)?.file_type().is_fifo() {
+        return totemiba::file::read(path, FILE_BYTES_MAX);
+    }
+    let mut options = File::options();
+    let pipe = options
+        .read(true)
+        .custom_flags(libc::O_NONBLOCK)
+        .open(path)?;
+    fcntl(&pipe, FcntlArg::F_SETFL(OFlag::empty()))?;
+    match totemiba::file::read_from(pipe, FILE_BYTES_MAX)? {
+        bytes if bytes.is_empty() => Err(io::Error::other("it is a pipe with nothing in it")),
+        bytes => Ok(bytes),
+    }
 }

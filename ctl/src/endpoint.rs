@@ -234,6 +234,10 @@ pub fn diagnose(error: Error, local: IpAddr) -> Problem {
             "iWARP and EFA adapters cannot carry this transport. Use an InfiniBand or RoCE port, \
              or another transport, such as knet.",
         ),
+        (Call::CreateQp, libc::EOPNOTSUPP | libc::EINVAL) => (
+            format!("the RDMA adapter of {local} refuses a datagram queue pair"),
+            "Some RoCE adapters offer none to programs. Use another port, or another transport.",
+        ),
         (_, libc::ENETDOWN) => (
             format!("the interface of {local} is down"),
             "Bring it up, and check its cable.",

@@ -48,6 +48,11 @@ impl Machine {
 }
 
 impl Address {
+    /// The interface without the label of an alias, such as "ib0:1".
+    pub fn device(&self) -> &str {
+        self.interface.split(':').next().unwrap_or_default()
+    }
+
     /// The network that `ip` would be in, with this address's mask.
     pub fn network_of(&self, ip: IpAddr) -> Option<IpAddr> {
         match (ip, self.mask) {

@@ -6,6 +6,7 @@ mod endpoint;
 mod machine;
 mod outcome;
 mod ping;
+mod program;
 mod status;
 mod umad;
 

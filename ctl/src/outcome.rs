@@ -46,8 +46,21 @@ impl Problem {
 
 impl fmt::Display for Problem {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}. {}", self.detail, self.remedy)
+        write!(f, "{}. {}", plain(&self.detail), plain(&self.remedy))
     }
+}
+
+/// Escapes control characters, so that text from a file or a daemon cannot drive the terminal or
+/// forge a line.
+pub fn plain(text: impl fmt::Display) -> String {
+    let mut escaped = String::new();
+    for character in text.to_string().chars() {
+        match character.is_control() {
+            true => escaped.extend(character.escape_debug()),
+            false => escaped.push(character),
+        }
+    }
+    escaped
 }
 
 /// The error of a command that could not run.

@@ -332,6 +332,52 @@ fn a_configuration_that_cannot_be_used_ends_with_its_remedy() {
 }
 
 #[test]
+fn input_beyond_a_limit_is_refused() {
+    let scratch = RunDirectory::with("limits", &[&" ".repeat(5 << 20)]);
+    let (code, text) = scratch.run(&["status"]);
+    assert!(code == 1 && text.contains("limit of 4194304"), "{text}");
+
+    let file = |name| scratch.0.join(name).display().to_string();
+    let (pipe, conf) = (file("pipe"), file("conf"));
+    nix::unistd::mkfifo(&*pipe, nix::sys::stat::Mode::S_IRWXU).unwrap();
+    let check = |file| scratch.run(&["check", "--corosync", "3", "--config", file]);
+    for (endless, reason) in [("/dev/zero", "longer than the limit"), (&pipe, "a pipe")] {
+        let (code, text) = check(endless);
+        assert!(code == 3 && text.contains(reason), "{text}");
+        fs::write(
+            &conf,
+            with_totem(&format!("secauth: on\nkeyfile: {endless}")),
+        )
+        .unwrap();
+        let (code, text) = check(&conf);
+        assert!(code == 1 && text.contains(reason), "{text}");
+    }
+}
+
+/// A configuration that lists this machine, with more keys in its totem section.
+fn with_totem(keys: &str) -> String {
+    let text = fs::read_to_string(CONF).unwrap();
+    let text = text.replace("192.0.2.2", "127.0.0.1");
+    text.replace("transport: iba", &format!("transport: iba\n{keys}"))
+}
+
+#[test]
+fn plain_output_has_no_control_characters() {
+    let ring = RING.replace("is down", r"\u001b[2J\nforged");
+    let scratch = RunDirectory::with("escapes", &[&ring]);
+    let conf = scratch.0.join("\x1b[2J\nforged").display().to_string();
+    let check = ["check", "--corosync", "3", "--config", &conf];
+    let mut texts = vec![scratch.run(&["status"]).1, scratch.run(&check).1];
+    fs::write(&conf, with_totem("secauth: on\nkeyfile: /\x07\u{9b}")).unwrap();
+    texts.push(scratch.run(&check).1);
+    assert!(texts[2].contains(r"/\u{7}\u{9b}"), "{}", texts[2]);
+    for text in texts {
+        assert!(text.contains(r"\u{1b}[2J\nforged"), "{text}");
+        assert!(!text.contains(|it: char| it.is_control() && it != '\n'));
+    }
+}
+
+#[test]
 fn ping_refuses_a_running_daemons_port_and_group() {
     for theirs in [["--port", "5406"], ["--group", "239.1.1.2"]] {
         let arguments = [&["ping", "--config", "/dev/null", "127.0.0.1"], &theirs[..]].concat();

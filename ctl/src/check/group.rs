@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use totemiba::fabric::{UDP_QKEY, group_mgid, partition_entry};
 
-use super::Verdict;
+use super::findings::Verdict;
 use super::record::Record;
 use crate::endpoint::Endpoint;
 use crate::outcome::Problem;

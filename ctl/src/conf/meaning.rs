@@ -12,7 +12,7 @@ use super::knet;
 use super::names::{self, Families};
 use super::path::{Matching, Path};
 use super::protection;
-use super::syntax::Section;
+use super::syntax::{Entry, Section};
 use crate::machine::Machine;
 use crate::outcome::Problem;
 
@@ -27,6 +27,8 @@ pub struct Configuration {
     pub faults: Vec<Problem>,
     /// Beside knet, what knet falls back on, or why that would fail with the fabric.
     pub knet: Option<Result<String, Problem>>,
+    /// The value of `iba_block_unlisted`.
+    pub block_unlisted: Option<bool>,
 }
 
 struct Reader<'a> {
@@ -47,6 +49,7 @@ impl Configuration {
         ))?;
         let nodelist = file.take("nodelist").filter(|_| dialect != Dialect::V1);
         let nodes: Vec<_> = nodelist.iter().flat_map(|list| list.all("node")).collect();
+        within_node_limit(nodes.len(), dialect)?;
         let is_knet =
             dialect == Dialect::V3 && matches!(totem.text("transport"), None | Some("knet"));
         let is_beside_knet = is_knet && totem.entries.iter().any(|it| it.key.starts_with("iba_"));
@@ -62,6 +65,7 @@ impl Configuration {
             warnings,
             faults: Vec::new(),
             knet: None,
+            block_unlisted: None,
         };
         if is_beside_knet {
             configuration.add_beside_knet(&reader, machine)?;
@@ -71,6 +75,10 @@ impl Configuration {
         let links = reader.links(machine)?;
         let all = reader.settings(&mut configuration.warnings)?;
         let options = all.options();
+        configuration.block_unlisted = all.settings.block_unlisted;
+        for link in (0..).take(links.len()) {
+            configuration.faults.extend(reader.loopback_names(link));
+        }
         let mut host = reader.host_config(&links, all.settings, &mut configuration)?;
         let rings = if dialect == Dialect::V3 {
             1
@@ -88,7 +96,10 @@ impl Configuration {
         let all = reader.settings(&mut self.warnings)?;
         let options = all.options();
         let number = options.knet_link.ok_or_else(lacks_iba_link)?;
-        reader.local_node.ok_or_else(|| not_listed(machine))?;
+        reader
+            .local_node
+            .ok_or_else(|| reader.not_listed(machine))?;
+        self.faults.extend(reader.loopback_names(number.into()));
         let links = reader.knet_links()?;
         let rdma = links.iter().find(|it| it.number == u16::from(number));
         let setting = |key| reader.of_interface(number.into(), key);
@@ -187,7 +198,7 @@ impl Reader<'_> {
         let is_listed = self.local_node.is_some();
         if !is_listed && (self.dialect == Dialect::V3 || first.is_none() && !self.nodes.is_empty())
         {
-            return Err(not_listed(machine));
+            return Err(self.not_listed(machine));
         }
         let first = first.ok_or(Problem::new(
             "this node has no address",
@@ -269,16 +280,45 @@ impl Reader<'_> {
     fn interfaces(&self, number: u16) -> Result<Vec<&Section>, Problem> {
         let mut found = Vec::new();
         for interface in self.totem.all("interface") {
-            let as_link = interface.number("linknumber")?;
-            let as_link = as_link.filter(|_| self.dialect == Dialect::V3);
-            if as_link.or(interface.number("ringnumber")?).unwrap_or(0u16) == number {
+            if self.link_of(interface)? == number {
                 found.push(interface);
             }
         }
         Ok(found)
     }
 
+    /// Each version ignores the other's key, and gives link 0 a section that lacks its own.
+    fn link_of(&self, interface: &Section) -> Result<u16, Problem> {
+        let key = match self.dialect {
+            Dialect::V3 => "linknumber",
+            _ => "ringnumber",
+        };
+        Ok(interface.number(key)?.unwrap_or(0))
+    }
+
     fn listed(&self, link: u16) -> Result<Vec<IpAddr>, Problem> {
+        let entries = self.address_entries(link)?.into_iter();
+        entries.map(|entry| self.families.resolve(entry)).collect()
+    }
+
+    fn loopback_names(&self, link: u16) -> Vec<Problem> {
+        let entries = self.address_entries(link).unwrap_or_default().into_iter();
+        entries
+            .filter_map(|it| self.families.loopback(it))
+            .collect()
+    }
+
+    /// A name that stands for a loopback address is the usual reason.
+    fn not_listed(&self, machine: &Machine) -> Problem {
+        let loopback = self.loopback_names(0).into_iter().next();
+        loopback.unwrap_or(Problem::new(
+            format!("this machine, {}, is not in the nodelist", machine.name),
+            "Add a node with its name and ring0_addr, or bring up the interface that has that \
+             address.",
+        ))
+    }
+
+    fn address_entries(&self, link: u16) -> Result<Vec<&Entry>, Problem> {
         let key = address_key(link);
         let entries: Vec<_> = self
             .nodes
@@ -290,11 +330,12 @@ impl Reader<'_> {
             return Err(Problem::new(detail, "Give every node the same links."));
         }
         let interfaces = self.interfaces(link)?;
-        let members = interfaces.iter().flat_map(|each| each.all("member"));
+        let members = interfaces.into_iter().flat_map(|each| each.all("member"));
         let members = members.filter_map(|member| member.get("memberaddr"));
         let members = members.filter(|_| self.nodes.is_empty());
-        let all = entries.into_iter().chain(members);
-        all.map(|entry| self.families.resolve(entry)).collect()
+        let all: Vec<_> = entries.into_iter().chain(members).collect();
+        within_node_limit(all.len(), self.dialect)?;
+        Ok(all)
     }
 
     fn host_config(
@@ -305,7 +346,7 @@ impl Reader<'_> {
     ) -> Result<HostConfig, Problem> {
         let (dialect, totem) = (self.dialect, self.totem);
         let is_v3 = dialect == Dialect::V3;
-        let usual = Config::new(dialect, [0; 4].into(), [0; 4].into(), 0);
+        let usual = usual_config(dialect);
         let (net_mtu, headers) = if is_v3 { (65_536, 2) } else { (1500, 1) };
         let net_mtu: u32 = totem
             .number("netmtu")?
@@ -371,11 +412,17 @@ fn last_with<'a>(sections: &[&'a Section], key: &str) -> Option<&'a Section> {
     sections.iter().copied().rfind(|it| it.get(key).is_some())
 }
 
-fn not_listed(machine: &Machine) -> Problem {
-    Problem::new(
-        format!("this machine, {}, is not in the nodelist", machine.name),
-        "Add a node with its name and ring0_addr, or bring up the interface that has that address.",
-    )
+fn within_node_limit(nodes: usize, dialect: Dialect) -> Result<(), Problem> {
+    let most = usual_config(dialect).limits.nodes;
+    if nodes <= most {
+        return Ok(());
+    }
+    let detail = format!("{nodes} nodes are listed, which overruns corosync's limit of {most}");
+    Err(Problem::new(detail, "List fewer."))
+}
+
+fn usual_config(dialect: Dialect) -> Config {
+    Config::new(dialect, [0; 4].into(), [0; 4].into(), 0)
 }
 
 fn lacks_iba_link() -> Problem {

@@ -54,6 +54,19 @@ impl Families {
             })
         })
     }
+
+    /// Objects to a name that stands for a loopback address.
+    pub fn loopback(self, entry: &Entry) -> Option<Problem> {
+        let Entry { line, key, value } = entry;
+        let ip = self.resolve(entry).ok().filter(IpAddr::is_loopback)?;
+        value.parse::<IpAddr>().is_err().then(|| {
+            Problem::new(
+                format!("line {line}: {key} is {value:?}, which is the loopback address {ip} here"),
+                "Give the name its RDMA address in the hosts file, /etc/hosts, or write that \
+                 address in its place.",
+            )
+        })
+    }
 }
 
 pub fn resolve_any(name: &str) -> Vec<IpAddr> {

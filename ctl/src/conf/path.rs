@@ -44,6 +44,13 @@ impl Path {
             .address(configured)
             .or_else(on_network)
             .ok_or_else(|| {
+                if configured.is_loopback() {
+                    return Problem::new(
+                        format!("{configured} is a loopback address, which no other node reaches"),
+                        "Use an IPoIB or RoCE address. If a name is configured, correct the hosts \
+                         file, /etc/hosts.",
+                    );
+                }
                 Problem::new(
                     format!("no interface has an address that matches {configured}"),
                     "Give the IPoIB or RoCE interface its address, or correct the configuration; \

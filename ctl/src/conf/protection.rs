@@ -1,7 +1,7 @@
 //! Whether corosync would ask for protection, and with which key.
 
+use std::env;
 use std::path::PathBuf;
-use std::{env, fs};
 
 use totemiba::wire::totem::Dialect;
 
@@ -9,6 +9,7 @@ use super::syntax::Section;
 use crate::outcome::Problem;
 
 pub const KEY_BYTES_MIN: usize = 128;
+const KEY_BYTES_MAX: usize = 1 << 20;
 
 pub fn is_requested(totem: &Section, dialect: Dialect) -> Result<bool, Problem> {
     let by_secauth = match totem.text("secauth") {
@@ -38,7 +39,7 @@ pub fn authkey(totem: &Section, dialect: Dialect) -> Result<Vec<u8>, Problem> {
     let by_environment = by_environment.filter(|_| dialect != Dialect::V3);
     let file = named.or(by_environment.map(PathBuf::from));
     let file = file.unwrap_or("/etc/corosync/authkey".into());
-    let reason = match fs::read(&file) {
+    let reason = match totemiba::file::read(&file, KEY_BYTES_MAX) {
         Ok(key) if key.len() >= KEY_BYTES_MIN => return Ok(key),
         Ok(key) => format!("it has {} bytes of the {KEY_BYTES_MIN} needed", key.len()),
         Err(error) => error.to_string(),

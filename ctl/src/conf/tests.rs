@@ -93,7 +93,6 @@ fn what_corosync_accepts_reads_the_same() {
         V3_FILE.replace('\n', " \t\r\n"),
         V3_FILE.replace(": ", "\t:"),
         V3_FILE.replace("totem {", "totem: {\ntransport: knet"),
-        V3_FILE.replace("linknumber", "ringnumber"),
         V3_FILE.trim_end().into(),
     ] {
         assert_eq!(summary(&variant, V3, "beta"), summary(V3_FILE, V3, "beta"));
@@ -297,11 +296,35 @@ fn what_old_versions_pass_over_is_a_warning() {
 }
 
 #[test]
-fn the_banner_tells_the_version_and_the_features() {
-    let banner = "Corosync Cluster Engine, version '3.1.7'\n\nBuilt-in features: dbus rdma pie\n";
-    assert_eq!((major_of(banner), lacks_rdma(banner)), (Some(3), false));
-    assert!(lacks_rdma(&banner.replace("rdma", "systemd")));
-    let old = "Corosync Cluster Engine, version '1.4.10'\n";
-    assert_eq!((major_of(old), lacks_rdma(old)), (Some(1), false));
-    assert_eq!(major_of("version '4.0'"), None);
+fn corosync_3_gives_link_0_every_section_that_says_ringnumber() {
+    let blocks = "interface {\nringnumber: 0\nmcastaddr: 239.1.0.1\nmcastport: 4000\n}\n\
+        interface {\nmcastport: 4002";
+    let text = V3_FILE.replace("interface {", blocks);
+    let found = summary(&text.replace("linknumber", "ringnumber"), V3, "beta");
+    let paths = "192.0.2.2 239.1.1.1 4002 2, no 198.51.100.2 239.192.2.215 5406 2";
+    assert!(found.ends_with(paths), "{found}");
+}
+
+#[test]
+fn no_more_nodes_pass_than_corosync_can_hold() {
+    let with = |count: u32| {
+        let node = |n| format!("node {{\nring0_addr: 10.0.{}.{}\n}}\n", n / 256, n % 256);
+        let more: String = (2..count).map(node).collect();
+        let text = V2_FILE.replace("nodelist {\n", &format!("nodelist {{\n{more}"));
+        summary(&text, V2, "beta")
+    };
+    assert!(with(384).ends_with(" 5405 384"));
+    assert!(with(385).starts_with("385 nodes are listed"));
+}
+
+#[test]
+fn a_name_for_a_loopback_address_is_blamed_on_the_hosts_file() {
+    for (text, dialect) in [(V2_FILE, V2), (V3_FILE, V3)] {
+        for address in ["192.0.2.1", "192.0.2.2"] {
+            let found = summary(&text.replace(address, "localhost"), dialect, "gamma");
+            let named = "\"localhost\", which is the loopback address 127.0.0.1 here. Give the \
+                name its RDMA address in the hosts file";
+            assert!(found.contains(named), "{found}");
+        }
+    }
 }

@@ -1,7 +1,7 @@
 //! Reads the report of every ring that has a status socket.
 
 use std::fs;
-use std::io::{self, ErrorKind, Read};
+use std::io::{self, ErrorKind};
 use std::os::fd::AsRawFd;
 use std::os::unix::net::UnixStream;
 use std::path::Path;
@@ -14,7 +14,7 @@ use super::Unanswered;
 use super::ring::Ring;
 use crate::outcome::{Exit, Problem, Stop};
 
-const REPORT_BYTES_MAX: u64 = 1 << 20;
+const REPORT_BYTES_MAX: usize = 4 << 20;
 
 pub fn read_all(directory: &Path, limit: Duration) -> Result<(Vec<Ring>, Vec<Unanswered>), Stop> {
     let denied =
@@ -71,7 +71,5 @@ fn read(path: &Path, limit: Duration) -> io::Result<Vec<u8>> {
     stream.set_write_timeout(Some(limit))?;
     stream.set_read_timeout(Some(limit))?;
     connect(stream.as_raw_fd(), &UnixAddr::new(path)?)?;
-    let mut line = Vec::new();
-    stream.take(REPORT_BYTES_MAX).read_to_end(&mut line)?;
-    Ok(line)
+    totemiba::file::read_from(stream, REPORT_BYTES_MAX)
 }

@@ -6,12 +6,13 @@ use super::Results;
 use super::carrier::BesideKnet;
 use super::peer::{self, Peer, Route};
 use super::ring::{Health, Path, Ring};
+use crate::outcome::plain;
 
 impl Display for Results {
     fn fmt(&self, f: &mut Formatter<'_>) -> Result {
         self.rings.iter().try_for_each(|ring| ring.fmt(f))?;
         let mut unanswered = self.unanswered.iter();
-        unanswered.try_for_each(|each| writeln!(f, "{}: {}", each.socket, each.error))
+        unanswered.try_for_each(|each| writeln!(f, "{}: {}", plain(&each.socket), each.error))
     }
 }
 
@@ -120,7 +121,12 @@ impl Display for Peer {
             "not a member"
         };
         let listed = if self.listed { "" } else { ", not listed" };
-        writeln!(f, "{}: {}, {member}{listed}", name(self), self.state)?;
+        writeln!(
+            f,
+            "{}: {}, {member}{listed}",
+            name(self),
+            plain(&self.state)
+        )?;
         let mut routes = self.paths.iter();
         routes.try_for_each(|route| row(f, &format!("path {}", route.path), route))
     }
@@ -132,7 +138,7 @@ impl Display for Route {
             write!(f, "{address} ")?;
         }
         match &self.carrier {
-            Some(carrier) => write!(f, "by {carrier}")?,
+            Some(carrier) => write!(f, "by {}", plain(carrier))?,
             None => write!(f, "not reached")?,
         }
         if let Some(limit) = self.datagram_limit {
@@ -225,7 +231,7 @@ impl Display for Path {
 }
 
 fn row(f: &mut Formatter<'_>, label: &str, value: impl Display) -> Result {
-    writeln!(f, "  {label:<12}{value}")
+    writeln!(f, "  {label:<12}{}", plain(value))
 }
 
 fn span(seconds: f64) -> String {
