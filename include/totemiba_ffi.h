@@ -348,9 +348,18 @@ int totemiba_ring_check_reload(void *context, const struct totemiba_config *conf
 
 /**
  * Applies a configuration that `totemiba_ring_check_reload` has passed and the host has made its
- * own. Returns 0, or logs why it cannot and returns -1.
+ * own. Returns 0, or logs why it cannot and returns -1. Call it on the loop's thread.
+ *
+ * Call it once after opening the ring too. Until then, that check refuses every change that only
+ * this function applies.
  */
 int totemiba_ring_reconfigure(void *context, const struct totemiba_config *config);
+
+/**
+ * Sizes the queues for these values of Totem's, on a host that can change them at any time. Returns
+ * 0, or -1 if the ring is not open. Call it on the loop's thread.
+ */
+int totemiba_ring_resize(void *context, unsigned int window_size, unsigned int max_messages);
 
 /**
  * As `totemiba_token_target_set`, by node id. For a node that has no address it logs that, drops
@@ -360,14 +369,15 @@ int totemiba_ring_target_node(void *context, unsigned int nodeid);
 
 /**
  * The name of a statistic, such as `link0.frames_sent`, or NULL beyond the last. It is never
- * freed. Each ring's list is fixed.
+ * freed. The list is that of the ring's first paths.
  */
 const char *totemiba_ring_stat_name(void *context, unsigned int index);
 
 /**
  * Calls `add` with the name of each statistic, such as `node2.link0.reachable`, of each peer that
- * the nodelist has gained since the last call, and `remove` for each that it has lost. A name lasts
- * only for its callback, which may read the statistic. Does nothing if either callback is NULL.
+ * the nodelist has gained since the last call, and `remove` for each that it has lost. It does the
+ * same for a link that a reload has added or removed. A name lasts only for its callback, which may
+ * read the statistic. Does nothing if either callback is NULL.
  */
 void totemiba_ring_peer_stats_update(void *context,
                                      void (*add)(const char *name),

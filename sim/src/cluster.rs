@@ -13,6 +13,7 @@ use crate::fabric::{Event, InterfaceId, MachineId, PathId, Shared, World, trace,
 use crate::host::{Ledger, Load, SimHost};
 use crate::knet::Knet;
 use crate::process::Process;
+use crate::reloads::Change;
 use crate::setup::{Cabling, Setup};
 use crate::totem::{NodeId, Nodes, State};
 
@@ -180,6 +181,28 @@ impl Cluster {
                 process.open_rdma(config, options, delay);
             }
             process.finish_call();
+        }
+    }
+
+    /// Changes the member's configuration, and has it reloaded if the member runs.
+    pub fn change(&mut self, id: MemberId, change: Change) {
+        self.announce(id, &format!("RELOADS with {change:?}"));
+        let member = &mut self.members[id];
+        let config = &mut member.config;
+        match change {
+            Change::Key(key) => config
+                .keys
+                .iter_mut()
+                .for_each(|it| it.authkey = [key; 128].into()),
+            Change::Queues(window, visit) => {
+                (config.window_size, config.max_messages) = (window, visit)
+            }
+            Change::SecondLink(exists) => {
+                member.alternate = self.setup.alternate(member.node).filter(|_| exists);
+            }
+        }
+        if let Some(process) = &mut member.process {
+            process.reconfigure(config, member.alternate);
         }
     }
 

@@ -12,6 +12,7 @@ pub mod process;
 pub mod random_run;
 pub mod recovery;
 pub mod rejoin;
+mod reloads;
 pub mod scale;
 pub mod schedule;
 pub mod setup;

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use totemiba::fabric::Ready;
-use totemiba::ring::{Buffers, Config, Driver, Options, Outgoing, Status, Worker};
+use totemiba::ring::{Alternate, Buffers, Config, Driver, Options, Outgoing, Status, Worker};
 
 use crate::agenda::{Time, ms};
 use crate::cluster::Member;
@@ -102,6 +102,25 @@ impl Process {
             .driver
             .open_rdma(config, options, failback_delay, worker);
         opened.expect("there is a key, and RDMA is closed");
+    }
+
+    pub fn reconfigure(&mut self, config: &Config, alternate: Option<Alternate>) {
+        let driver = &self.driver;
+        driver.resize(config.window_size, config.max_messages);
+        let has_key = config
+            .keys
+            .iter()
+            .all(|it| driver.set_authkey(&it.authkey).is_ok());
+        let has_link = match alternate {
+            Some(_) if driver.status(1).is_some() => true,
+            Some(it) => driver.add_alternate(it, self.workers[1].clone()).is_ok(),
+            None => {
+                driver.remove_alternate();
+                true
+            }
+        };
+        self.require(has_key && has_link && driver.reload(), "fails a reload");
+        self.finish_call();
     }
 
     /// The fabric's id for the ring's path 0 or 1.

@@ -5,7 +5,7 @@ use fastrand::Rng;
 use crate::cluster::Cluster;
 use crate::fabric::violation;
 use crate::schedule;
-use crate::{beside, matrix, recovery};
+use crate::{beside, matrix, recovery, reloads};
 
 /// Most runs take a few thousand.
 const STEPS_MAX: u64 = 200_000;
@@ -31,7 +31,7 @@ pub fn run(seed: u64, tracing: bool) -> Outcome {
         3 | 7 => matrix::play(&mut cluster, &mut rng)
             .and_then(|()| recovery::verify(&mut cluster, false)),
         5 => beside::play(&mut cluster, &mut rng),
-        _ => play(&mut cluster, &mut rng),
+        kind => play(&mut cluster, &mut rng, kind == 1),
     };
     let verdict = verdict.and_then(|()| {
         cluster
@@ -47,10 +47,14 @@ pub fn run(seed: u64, tracing: bool) -> Outcome {
     }
 }
 
-fn play(cluster: &mut Cluster, rng: &mut Rng) -> Result<(), String> {
+fn play(cluster: &mut Cluster, rng: &mut Rng, has_reloads: bool) -> Result<(), String> {
     let only_link = schedule::draw_only_link(rng, &cluster.setup);
     let mut settled = None;
-    for (time, act) in schedule::draw_acts(rng, cluster, only_link) {
+    let mut acts = schedule::draw_acts(rng, cluster, only_link);
+    if has_reloads && only_link.is_none() {
+        reloads::add_to(&mut acts, rng, cluster);
+    }
+    for (time, act) in acts {
         cluster.run_until(time)?;
         if only_link.is_some() && time >= schedule::SETTLING_TIME && settled.is_none() {
             settled = Some(cluster.is_whole().then(|| memberships(cluster)));

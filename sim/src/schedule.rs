@@ -11,6 +11,7 @@ use crate::agenda::{Time, ms, us};
 use crate::cluster::{Cluster, MemberId};
 use crate::fabric::{Fault, Filter, Flow, InterfaceId, Mishap, Personality, QpNumbers, Traits};
 use crate::host::Load;
+use crate::reloads::Change;
 use crate::setup::{Cabling, Layout, LinkId, Setup};
 use crate::totem::{Family, Nodes, Tuning};
 
@@ -87,6 +88,8 @@ pub enum Act {
     Reload(MemberId, Option<u8>),
     /// The member goes to the far side of a partition of knet (true), or comes back.
     CutKnet(MemberId, bool),
+    /// A reload of a ring that runs by itself.
+    Change(MemberId, Change),
 }
 
 impl Act {
@@ -103,6 +106,7 @@ impl Act {
             Self::Stall(id, duration) => cluster.stall(id, duration),
             Self::Load(id, load) => cluster.set_load(id, Some(load)),
             Self::Reload(id, key) => cluster.reload(id, key),
+            Self::Change(id, change) => cluster.change(id, change),
             Self::CutKnet(id, is_cut) => cluster.cut_knet(id, is_cut),
             Self::Stranger(interface, frame, times) => {
                 (0..times).for_each(|_| cluster.send_from_stranger(interface, &frame))

@@ -50,7 +50,7 @@ impl Beside {
             self.is_pending.store(true, Ordering::Relaxed);
         }
         if wish.is_some() && services.poller().is_none() {
-            match services.start_polling(None, 1, true) {
+            match services.start_polling(1, true) {
                 Ok(poller) => *lock(&self.poller) = Some(poller),
                 Err(reason) => refuse(ring, &reason),
             }

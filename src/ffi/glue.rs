@@ -125,7 +125,10 @@ pub unsafe extern "C" fn totemiba_ring_check_reload(
 }
 
 /// Applies a configuration that `totemiba_ring_check_reload` has passed and the host has made its
-/// own. Returns 0, or logs why it cannot and returns -1.
+/// own. Returns 0, or logs why it cannot and returns -1. Call it on the loop's thread.
+///
+/// Call it once after opening the ring too. Until then, that check refuses every change that only
+/// this function applies.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn totemiba_ring_reconfigure(
     context: *mut c_void,
@@ -134,9 +137,21 @@ pub unsafe extern "C" fn totemiba_ring_reconfigure(
     // SAFETY: the caller's promise, which covers the pointers inside the structure.
     unsafe {
         status(context, |ring| {
-            config.as_ref().is_some_and(|new| ring.check_reload(new))
+            config.as_ref().is_some_and(|new| ring.reconfigure(new))
         })
     }
+}
+
+/// Sizes the queues for these values of Totem's, on a host that can change them at any time. Returns
+/// 0, or -1 if the ring is not open. Call it on the loop's thread.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn totemiba_ring_resize(
+    context: *mut c_void,
+    window_size: c_uint,
+    max_messages: c_uint,
+) -> c_int {
+    // SAFETY: the caller's promise.
+    unsafe { status(context, |ring| ring.resize(window_size, max_messages)) }
 }
 
 /// As `totemiba_token_target_set`, by node id. For a node that has no address it logs that, drops
@@ -148,7 +163,7 @@ pub unsafe extern "C" fn totemiba_ring_target_node(context: *mut c_void, nodeid:
 }
 
 /// The name of a statistic, such as `link0.frames_sent`, or NULL beyond the last. It is never
-/// freed. Each ring's list is fixed.
+/// freed. The list is that of the ring's first paths.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn totemiba_ring_stat_name(
     context: *mut c_void,
@@ -160,8 +175,9 @@ pub unsafe extern "C" fn totemiba_ring_stat_name(
 }
 
 /// Calls `add` with the name of each statistic, such as `node2.link0.reachable`, of each peer that
-/// the nodelist has gained since the last call, and `remove` for each that it has lost. A name lasts
-/// only for its callback, which may read the statistic. Does nothing if either callback is NULL.
+/// the nodelist has gained since the last call, and `remove` for each that it has lost. It does the
+/// same for a link that a reload has added or removed. A name lasts only for its callback, which may
+/// read the statistic. Does nothing if either callback is NULL.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn totemiba_ring_peer_stats_update(
     context: *mut c_void,
@@ -179,7 +195,7 @@ pub unsafe extern "C" fn totemiba_ring_peer_stats_update(
     let announce = |ring: &Instance| {
         _ = ring
             .reporter()
-            .map(|it| it.announce_peers(&ring.driver, tell))
+            .map(|it| it.announce_changes(&ring.driver, tell))
     };
     // SAFETY: the caller's promise.
     unsafe { with_instance(context, (), announce) }

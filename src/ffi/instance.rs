@@ -6,7 +6,8 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 
 use super::beside::Beside;
-use super::configure::{self, Configured};
+use super::configure;
+use super::reload::Running;
 use super::reporter::{Reporter, Ring};
 use super::services::Services;
 use super::startup::{self, Progress};
@@ -30,8 +31,8 @@ pub(super) struct Instance {
     /// Beside knet, a reload replaces the reporter, and there is none unless RDMA is asked for.
     reporter: Mutex<Option<Arc<Reporter>>>,
     beside: Option<Beside>,
-    /// The configuration that the ring was opened with. `None` beside knet, and once it is finalized.
-    running: Mutex<Option<Configured>>,
+    /// `None` beside knet, and once the ring is finalized.
+    running: Mutex<Option<Running>>,
     protection: Protection,
     message_bytes_max: usize,
     send_failures: Option<&'static AtomicU32>,
@@ -133,18 +134,18 @@ impl Instance {
         }
 
         let host_links = if config.dialect == Dialect::V3 { 2 } else { 1 };
-        let second_address = alternate.map(|alternate| alternate.configured_address);
-        let poller = services.start_polling(second_address, host_links, block_unlisted)?;
-        let second_port = alternate.map(|alternate| alternate.port);
-        let profile = Profile {
+        services.set_alternate(alternate.map(|it| it.configured_address));
+        let poller = services.start_polling(host_links, block_unlisted)?;
+        let mut profile = Profile {
             host_major: host.host_major,
             ring_number: config.ring_number,
             protection: config.protection,
             multicast: options.multicast,
-            link_mode: alternate.map(|alternate| alternate.failover.mode),
-            ports: [config.port].into_iter().chain(second_port).collect(),
+            link_mode: None,
+            ports: vec![config.port],
             knet: None,
         };
+        profile.set_alternate(alternate);
         let (protection, limits) = (config.protection, config.limits);
         let spawn = || WorkerThread::spawn(poller.clone());
         let start = || {
@@ -158,7 +159,7 @@ impl Instance {
             driver,
             reporter: Some(Arc::new(Reporter::open(profile, &poller, services))).into(),
             beside: None,
-            running: Mutex::new(Some(running)),
+            running: Some(Running::new(running, alternate)).into(),
             protection,
             message_bytes_max: limits.message_bytes(),
             send_failures: (!counter.is_null() && counter.is_aligned()).then(|| {
@@ -255,7 +256,7 @@ impl Instance {
         if let Some(reporter) = self.reporter().filter(|_| !beside.is_pending()) {
             self.driver.reload();
             let tell = |name: &CStr, exists| services.announce_statistic(name, exists);
-            reporter.announce_peers(&self.driver, tell);
+            reporter.announce_changes(&self.driver, tell);
         }
         wants_rdma
     }
@@ -288,16 +289,34 @@ impl Instance {
             return false;
         };
         // SAFETY: the caller's promise.
-        let refusal = match unsafe { configure::read(new) }.map(|new| running.needs_restart(&new)) {
-            Ok(keys) if keys.is_empty() => return self.driver.reload(),
-            Ok(keys) => format!(
-                "a reload cannot change {}: undo that, or restart corosync",
-                keys.join("; ")
-            ),
-            Err(error) => error,
+        let verdict = unsafe { configure::read(new) }.and_then(|new| running.check(&new));
+        self.conclude_reload(verdict)
+    }
+
+    /// Returns false, after logging why, if some part of `new` has not been applied.
+    ///
+    /// # Safety
+    /// As for [`Self::check_reload`].
+    pub unsafe fn reconfigure(&self, new: &totemiba_config) -> bool {
+        let running = lock(&self.running).clone();
+        let Some((mut running, reporter)) = running.zip(self.reporter()) else {
+            return false;
         };
-        self.services().log(Level::Error, &refusal);
-        false
+        // SAFETY: the caller's promise.
+        let new = unsafe { configure::read(new) };
+        let result = new.and_then(|new| running.apply(new, &self.driver, &reporter));
+        *lock(&self.running) = Some(running);
+        self.conclude_reload(result)
+    }
+
+    /// Beside knet, only a reload's configuration sizes the queues.
+    pub fn resize(&self, window_size: u32, max_messages: u32) -> bool {
+        self.beside.is_none() && self.driver.resize(window_size, max_messages)
+    }
+
+    fn conclude_reload(&self, result: Result<(), String>) -> bool {
+        let log = |reason: &String| self.services().log(Level::Error, reason);
+        result.inspect_err(log).is_ok() && self.driver.reload()
     }
 
     pub fn address(&self) -> Option<totem_ip_address> {

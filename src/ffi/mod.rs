@@ -11,6 +11,7 @@ mod instance;
 mod knet;
 mod panic;
 mod peer_view;
+mod reload;
 mod reporter;
 mod services;
 mod startup;

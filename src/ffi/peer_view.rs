@@ -3,9 +3,7 @@
 //! Those tools ask for one value at a time, and a report takes time for every peer. So their
 //! questions share a recent copy of the peers.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::ffi::{CStr, CString};
-use std::ops::Range;
+use std::collections::BTreeMap;
 use std::sync::Mutex;
 use std::time::Duration;
 
@@ -16,11 +14,7 @@ use crate::time::Time;
 const COPY_LIFETIME: Duration = Duration::from_millis(100);
 
 pub(super) struct PeerView {
-    /// The statistics that each node has.
-    names: Vec<String>,
     first_link: usize,
-    /// The nodes whose statistics the host has been told of.
-    announced: Mutex<BTreeSet<u32>>,
     recent: Mutex<Option<Recent>>,
 }
 
@@ -30,11 +24,9 @@ struct Recent {
 }
 
 impl PeerView {
-    pub fn new(links: Range<usize>) -> Self {
+    pub fn new(first_link: usize) -> Self {
         Self {
-            first_link: links.start,
-            names: peer_statistics::names(links),
-            announced: Mutex::default(),
+            first_link,
             recent: Mutex::default(),
         }
     }
@@ -61,7 +53,7 @@ impl PeerView {
         recent.peers.get(&node_id).cloned()
     }
 
-    /// `None` unless the name has been announced.
+    /// `None` unless the name is that of a node's statistic.
     pub fn statistic(
         &self,
         name: &str,
@@ -69,29 +61,15 @@ impl PeerView {
         fetch: impl FnOnce() -> Vec<PeerStatus>,
     ) -> Option<u64> {
         let (node_id, name) = name.strip_prefix("node")?.split_once('.')?;
-        let node_id = node_id.parse().ok()?;
-        let exists =
-            lock(&self.announced).contains(&node_id) && self.names.iter().any(|each| each == name);
-        exists.then(|| {
-            let peer = self.peer(node_id, now, fetch);
-            peer.map_or(0, |peer| {
-                peer_statistics::value(&peer, self.first_link, now, name)
-            })
-        })
+        let peer = self.peer(node_id.parse().ok()?, now, fetch);
+        Some(peer.map_or(0, |peer| {
+            peer_statistics::value(&peer, self.first_link, now, name)
+        }))
     }
 
-    /// Tells of each statistic that appears (true) or goes (false) now that `nodes` are the peers.
-    /// The host reads a statistic while it is told, so no lock is held, and all are readable.
-    pub fn announce(&self, nodes: BTreeSet<u32>, tell: impl Fn(&CStr, bool)) {
-        let before = lock(&self.announced).clone();
-        lock(&self.announced).extend(&nodes);
-        for node_id in before.symmetric_difference(&nodes) {
-            let full_name = |name| CString::new(format!("node{node_id}.{name}")).ok();
-            for name in self.names.iter().filter_map(full_name) {
-                tell(&name, nodes.contains(node_id));
-            }
-        }
-        *lock(&self.announced) = nodes;
+    /// Call this when the copy's paths are no longer the ring's.
+    pub fn forget(&self) {
+        *lock(&self.recent) = None;
     }
 }
 
@@ -104,7 +82,7 @@ mod tests {
 
     #[test]
     fn reading_every_key_of_the_largest_ring_takes_one_report() {
-        let (view, reports) = (PeerView::new(0..2), Cell::new(0));
+        let (view, reports) = (PeerView::new(0), Cell::new(0));
         let fetch = || {
             reports.set(reports.get() + 1);
             let peer = |node_id| PeerStatus {
@@ -113,9 +91,12 @@ mod tests {
             };
             (2..=384).map(peer).collect()
         };
-        view.announce((2..=384).collect(), |name, _| {
-            assert!(view.statistic(name.to_str().unwrap(), NOW, fetch).is_some());
-        });
+        for id in 2..=384 {
+            for name in peer_statistics::names(0..2) {
+                let value = view.statistic(&format!("node{id}.{name}"), NOW, fetch);
+                assert!(value.is_some());
+            }
+        }
         assert_eq!(reports.get(), 1);
         let later = NOW + COPY_LIFETIME;
         let age = view.statistic("node384.link0.last_heard_ms", later, fetch);
@@ -128,7 +109,7 @@ mod tests {
             is_listed: false,
             ..relayed_peer()
         };
-        let found = PeerView::new(0..1).peer(2, NOW, || vec![relayed_peer(), stranger]);
+        let found = PeerView::new(0).peer(2, NOW, || vec![relayed_peer(), stranger]);
         assert_eq!(found, Some(relayed_peer()));
     }
 }

@@ -1,5 +1,6 @@
 //! A ring's status socket, and its statistics for the host.
 
+use std::collections::BTreeSet;
 use std::ffi::{CStr, CString};
 use std::sync::{Mutex, OnceLock};
 
@@ -9,16 +10,18 @@ use super::status_socket::StatusSocket;
 use super::worker::WorkerThread;
 use crate::fabric::verbs::Poller;
 use crate::os::thread::lock;
-use crate::report::{self, PeerStatus, Profile, Statistic};
-use crate::ring::{Driver, Host, Level, RouteStatus};
+use crate::report::{self, PeerStatus, Profile, Statistic, peer_statistics};
+use crate::ring::{Alternate, Driver, Host, Level, RouteStatus};
 
 pub(super) type Ring = Driver<WorkerThread, &'static Services>;
 
 pub(super) struct Reporter {
     peers: PeerView,
-    profile: Profile,
+    profile: Mutex<Profile>,
     socket: Mutex<Option<StatusSocket>>,
     statistic_names: OnceLock<Vec<CString>>,
+    /// The statistics that the host has been told of.
+    announced: Mutex<Option<BTreeSet<String>>>,
     /// Each statistic's value at the last clear. The status socket's counters are never cleared.
     cleared_at: Mutex<Vec<u64>>,
 }
@@ -35,8 +38,9 @@ impl Reporter {
             services.log(Level::Warning, &text);
         });
         Self {
-            peers: PeerView::new(profile.links()),
-            profile,
+            peers: PeerView::new(profile.links().start),
+            profile: Mutex::new(profile),
+            announced: Mutex::default(),
             socket: Mutex::new(socket.ok()),
             statistic_names: OnceLock::new(),
             cleared_at: Mutex::default(),
@@ -44,7 +48,7 @@ impl Reporter {
     }
 
     pub fn serve(&self, ring: &Ring, poller: &Poller) {
-        if let Some(report) = ring.report(&self.profile)
+        if let Some(report) = ring.report(&lock(&self.profile))
             && let Some(socket) = &*lock(&self.socket)
         {
             socket.serve(poller, &(report.json() + "\n"));
@@ -64,30 +68,64 @@ impl Reporter {
         names.get(index).map(CString::as_c_str)
     }
 
-    /// Tells of the peers' statistics that the nodelist has added or removed since the last call.
-    pub fn announce_peers(&self, ring: &Ring, tell: impl Fn(&CStr, bool)) {
-        if !self.profile.ports.is_empty() {
-            self.peers.announce(ring.host().peer_ids(), tell);
-        }
+    /// Call this with each change of the ring's second path.
+    pub fn set_alternate(&self, ring: &Ring, alternate: Option<Alternate>) {
+        lock(&self.profile).set_alternate(alternate);
+        let count = self.statistics(ring).len();
+        lock(&self.cleared_at).truncate(count);
+        self.peers.forget();
+    }
+
+    /// Tells of the statistics that the nodelist and the links have added or removed since the last
+    /// call. The host knows those of [`Self::statistic_name`] from the start.
+    pub fn announce_changes(&self, ring: &Ring, tell: impl Fn(&CStr, bool)) {
+        let first = (0..).map_while(|index| self.statistic_name(ring, index));
+        let first = first.map(|it| it.to_string_lossy().into()).collect();
+        lock(&self.announced).get_or_insert(first);
+        self.announce_statistics(ring, true, tell);
     }
 
     /// Tells of all statistics that they now exist, or that they do so no longer.
     pub fn announce_statistics(&self, ring: &Ring, exist: bool, tell: impl Fn(&CStr, bool)) {
-        let names = (0..).map_while(|index| self.statistic_name(ring, index));
-        names.for_each(|name| tell(name, exist));
-        match exist {
-            true => self.announce_peers(ring, tell),
-            false => self.peers.announce(Default::default(), tell),
+        let names = if exist {
+            self.names(ring)
+        } else {
+            BTreeSet::new()
+        };
+        // The host reads a statistic while it is told, so no lock is held, and all are readable.
+        let before = lock(&self.announced).clone().unwrap_or_default();
+        *lock(&self.announced) = Some(&before | &names);
+        for name in before.symmetric_difference(&names) {
+            if let Ok(text) = CString::new(name.as_str()) {
+                tell(&text, names.contains(name));
+            }
         }
+        *lock(&self.announced) = Some(names);
+    }
+
+    fn names(&self, ring: &Ring) -> BTreeSet<String> {
+        let mut names = BTreeSet::from_iter(self.statistics(ring).into_iter().map(|it| it.name));
+        let links = lock(&self.profile).links();
+        if !links.is_empty() {
+            let of_each = peer_statistics::names(links);
+            for id in ring.host().peer_ids() {
+                names.extend(of_each.iter().map(|name| format!("node{id}.{name}")));
+            }
+        }
+        names
     }
 
     pub fn statistic(&self, ring: &Ring, name: &CStr) -> Option<u64> {
+        let name = name.to_str().ok()?;
+        let is_announced = lock(&self.announced).iter().any(|it| it.contains(name));
         let (now, fetch) = (ring.host().now(), || self.fetch_peers(ring));
-        if let Some(value) = self.peers.statistic(name.to_str().ok()?, now, fetch) {
+        if is_announced && let Some(value) = self.peers.statistic(name, now, fetch) {
             return Some(value);
         }
         let mut all = self.statistics(ring).into_iter().enumerate();
-        let (index, found) = all.find(|(_, each)| each.name.as_bytes() == name.to_bytes())?;
+        let Some((index, found)) = all.find(|(_, each)| each.name == name) else {
+            return is_announced.then_some(0);
+        };
         let cleared_at = lock(&self.cleared_at).get(index).copied();
         let before = cleared_at.filter(|_| found.is_counter).unwrap_or(0);
         Some(found.value.saturating_sub(before))
@@ -105,12 +143,12 @@ impl Reporter {
     }
 
     fn fetch_peers(&self, ring: &Ring) -> Vec<PeerStatus> {
-        ring.report(&self.profile)
+        ring.report(&lock(&self.profile))
             .map_or(Vec::new(), |report| report.peers)
     }
 
     fn statistics(&self, ring: &Ring) -> Vec<Statistic> {
-        ring.report(&self.profile)
+        ring.report(&lock(&self.profile))
             .map_or(Vec::new(), |report| report.statistics())
     }
 }

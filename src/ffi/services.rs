@@ -23,7 +23,6 @@ const LINE_BYTES_MAX: usize = 1000;
 struct RingSetup {
     /// The reference is weak, so that finalizing the ring closes the poller's descriptors.
     poller: Weak<Poller>,
-    alternate: Option<IpAddr>,
     /// The number of paths for which the host has a nodelist.
     host_links: usize,
     block_unlisted: bool,
@@ -62,6 +61,8 @@ pub(super) struct Services {
     table: Table,
     knet: Option<KnetTable>,
     knet_link: Mutex<Option<KnetLink>>,
+    /// The configured address or network of path 1.
+    alternate: Mutex<Option<IpAddr>>,
     pub glue: *mut c_void,
     setup: OnceLock<RingSetup>,
     pub progress: Progress,
@@ -97,6 +98,7 @@ impl Services {
             table,
             knet: None,
             knet_link: Mutex::default(),
+            alternate: Mutex::default(),
             glue,
             setup: OnceLock::new(),
             progress,
@@ -122,7 +124,6 @@ impl Services {
     /// Makes the ring's descriptor, and has the host's loop watch it.
     pub fn start_polling(
         &self,
-        alternate: Option<IpAddr>,
         host_links: usize,
         block_unlisted: bool,
     ) -> Result<Arc<Poller>, String> {
@@ -134,7 +135,6 @@ impl Services {
         let poller = Arc::new(poller);
         self.setup.get_or_init(|| RingSetup {
             poller: Arc::downgrade(&poller),
-            alternate,
             host_links,
             block_unlisted,
         });
@@ -146,6 +146,10 @@ impl Services {
             // SAFETY: the contract of `new`.
             unsafe { (self.table.unwatch)(self.glue, poller.as_raw_fd()) }
         }
+    }
+
+    pub fn set_alternate(&self, configured: Option<IpAddr>) {
+        *lock(&self.alternate) = configured;
     }
 
     pub fn set_knet_link(&self, link: KnetLink) {
@@ -237,7 +241,7 @@ impl Host for &'static Services {
 
     fn local_address(&self, path: usize) -> Option<IpAddr> {
         if path != 0 {
-            return interface::local_address(self.setup.get()?.alternate?);
+            return interface::local_address((*lock(&self.alternate))?);
         }
         if self.knet.is_some() {
             return interface::local_address((*lock(&self.knet_link))?.address);

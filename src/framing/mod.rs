@@ -12,8 +12,8 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::net::{IpAddr, Ipv4Addr};
 
 pub(crate) use self::pool::Pool;
-use self::protection::Protector;
-pub(crate) use self::protection::{SessionKey, SessionSource};
+use self::protection::Keyring;
+pub(crate) use self::protection::{Evidence, SessionKey, SessionSource};
 use self::reassembly::{MAX_PARTIALS, Reassembly};
 pub(crate) use self::unpack::Unpacked;
 use crate::config::{Config, Sizes, TOKEN_RESERVE};
@@ -30,8 +30,8 @@ pub(crate) struct Framing {
     /// The buffers of received messages that were sealed or split.
     pub pool: Pool,
     reassembly: Reassembly<SourceAddress>,
-    /// `None` until a session is started. A frame that must be sealed is dropped until then.
-    protector: Option<Protector>,
+    /// A frame that must be sealed is dropped until this has a key.
+    pub keyring: Keyring,
     protection: Protection,
     /// The path's `mcastport` and IP address.
     port: u16,
@@ -42,15 +42,13 @@ pub(crate) struct Framing {
 
 impl Framing {
     pub fn new(config: &Config, sizes: &Sizes, port: u16) -> Self {
-        let slots = sizes.slabs.least().receive_slots;
-        let window = (config.window_size as usize).min(slots.into());
+        let (window, limit) = pool_sizes(config, sizes);
         let copies_data = config.protection != Protection::Off || sizes.frame_bytes > MTU_MAX;
         let initial = if copies_data { window } else { 0 };
-        let limit = 2 * window + REASSEMBLY_BUFFERS + POOL_RESERVE;
         Self {
             pool: Pool::new(initial, limit, sizes.frame_bytes),
             reassembly: Reassembly::new(config.limits.message_bytes() + relay::HEADER_BYTES),
-            protector: None,
+            keyring: Keyring::default(),
             protection: config.protection,
             port,
             local: Ipv4Addr::UNSPECIFIED.into(),
@@ -58,10 +56,14 @@ impl Framing {
         }
     }
 
-    /// Seals with this key from now on. Fails if OpenSSL lacks the algorithms.
-    pub fn start_session(&mut self, key: SessionKey) -> Result<(), String> {
-        self.protector = Some(Protector::new(key, self.port)?);
-        Ok(())
+    /// Makes room for a larger window.
+    pub fn resize(&mut self, config: &Config, sizes: &Sizes) {
+        self.pool.raise_limit(pool_sizes(config, sizes).1);
+    }
+
+    /// Fails if OpenSSL lacks the algorithms.
+    pub fn add_key(&mut self, key: SessionKey) -> Result<(), String> {
+        self.keyring.add(key, self.port)
     }
 
     /// Receivers know a fragment by its LID, queue pair and message number. The first two can pass
@@ -74,29 +76,26 @@ impl Framing {
 
     pub fn on_group_joined(&mut self, now: Time) {
         if self.protection.seals()
-            && let Some(protector) = &mut self.protector
+            && let Some(protector) = self.keyring.sealing()
         {
             protector.announce(now);
         }
     }
 
-    /// When [`Self::hello`] has something to send.
-    pub fn deadline(&self) -> Option<Time> {
-        self.protector.as_ref()?.deadline()
-    }
-
     /// The hello that is due for the group, if any. Hellos are sealed even if other frames are not.
     pub fn hello(&mut self, now: Time) -> Option<&[u8]> {
-        self.protector.as_mut()?.hello(self.local, now)
-    }
-
-    /// Takes OpenSSL's latest error, for the log.
-    pub fn take_failure(&mut self) -> Option<String> {
-        self.protector.as_mut()?.failure.take()
+        self.keyring.hello(self.local, now)
     }
 
     /// Whether a multicast may keep its buffer while it waits for the host.
     pub fn can_spare_buffer(&self) -> bool {
         self.pool.available() >= POOL_RESERVE
     }
+}
+
+/// The buffers for one window, and the most that the pool may have.
+fn pool_sizes(config: &Config, sizes: &Sizes) -> (usize, usize) {
+    let slots = sizes.slabs.least().receive_slots;
+    let window = (config.window_size as usize).min(slots.into());
+    (window, 2 * window + REASSEMBLY_BUFFERS + POOL_RESERVE)
 }

@@ -51,7 +51,7 @@ impl Framing {
         if !self.protection.seals() {
             return Ok(parts);
         }
-        let protector = self.protector.as_mut();
+        let protector = self.keyring.sealing();
         let sealed = protector.and_then(|it| it.seal(stream, parts));
         Ok([&[], sealed.ok_or(DropCause::NoBuffer)?])
     }

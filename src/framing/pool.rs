@@ -6,6 +6,7 @@ pub(crate) struct Pool {
     spare: Vec<Vec<u8>>,
     /// How many more buffers may be allocated.
     allowance: usize,
+    limit: usize,
     usual_bytes: usize,
 }
 
@@ -17,9 +18,18 @@ impl Pool {
         spare.resize_with(initial.min(limit), || vec![0; usual_bytes]);
         Self {
             allowance: limit - spare.len(),
+            limit,
             spare,
             usual_bytes,
         }
+    }
+
+    /// Does nothing if the limit is already as high.
+    pub fn raise_limit(&mut self, limit: usize) {
+        self.allowance += limit.saturating_sub(self.limit);
+        self.limit = self.limit.max(limit);
+        self.spare
+            .reserve(self.limit.saturating_sub(self.spare.len()));
     }
 
     /// A buffer of at least `len` bytes, and of at least [`HOST_READS_BYTES`]. It is not cleared.
@@ -67,5 +77,9 @@ mod tests {
         pool.give_back(large);
         assert_eq!(pool.available(), 1);
         assert_eq!(pool.take(1).map(|buffer| buffer.len()), Some(5000));
+        for (limit, available) in [(5, 3), (4, 3), (6, 4)] {
+            pool.raise_limit(limit);
+            assert_eq!(pool.available(), available);
+        }
     }
 }

@@ -48,13 +48,15 @@ impl Framing {
             _ if self.protection == Protection::Require => return Err(DropCause::Plaintext),
             _ => return self.reassemble(datagram, traffic, Origin::Plain(source), drops, now),
         }
-        let protector = self.protector.as_mut().ok_or(DropCause::Sealed)?;
+        if self.keyring.is_empty() {
+            return Err(DropCause::Sealed);
+        }
         let stream = match traffic {
             Traffic::Multicast => Stream::Multicast,
             Traffic::Unicast => Stream::Unicast { to: self.local },
         };
         let mut buffer = self.pool.take(datagram.len()).ok_or(DropCause::NoBuffer)?;
-        let result = match protector.open(datagram, stream, &mut buffer, now) {
+        let result = match self.keyring.open(datagram, stream, &mut buffer, now) {
             Ok(Opened::Content { envelope, sender }) if is_listed(sender) => {
                 let (session, counter) = (envelope.session, envelope.counter);
                 let (origin, len) = (Origin::Sealed { session, counter }, envelope.content_len);

@@ -19,7 +19,7 @@ use super::send_queue::SendQueue;
 use super::task::{Jobs, Task};
 use super::types::{Purpose, To};
 use crate::config::{Multicast, PathConfig};
-use crate::fabric::{Fabric, LinkLayer, Remote, Result, Traffic};
+use crate::fabric::{Fabric, LinkLayer, Remote, Result, SlabLayout, Traffic};
 use crate::report::{EndpointFault, LogLimiter, Notice, QpFailure};
 use crate::time::{Time, earliest, is_due};
 use crate::wire::greeting::Introduction;
@@ -40,6 +40,7 @@ pub(super) struct Endpoint<F: Fabric> {
     pub slab: F::Slab,
     pub requests: Requests<F>,
     pub device: Device<F>,
+    pub layout: SlabLayout,
     pub check: PortCheck,
     pub reply: Reply,
     pub handles: Handles,
@@ -77,6 +78,7 @@ impl<F: Fabric> Endpoint<F> {
             receives: ReceiveQueue::new(unicast_qp, multicast_qp, receive_cq, slots.receive_slots),
             receive_slots: fabric.receive_slots(&resources.slab),
             slab: resources.slab,
+            layout: slots,
             check: PortCheck::new(config.needed_mtu, &device.port),
             requests: Requests::new(),
             device,

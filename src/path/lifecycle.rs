@@ -20,8 +20,10 @@ impl<W: Worker> Path<W> {
     /// Does what is due. Returns true if the endpoint was destroyed, and its slots with it.
     pub fn tick(&mut self) -> bool {
         let fault = self.endpoint.as_ref().and_then(|endpoint| endpoint.broken);
-        if let Some(fault) = fault {
-            self.report(Notice::Rebuilding(fault));
+        let notice = fault.map(Notice::Rebuilding).or_else(|| self.take_resize());
+        let must_close = notice.is_some();
+        if let Some(notice) = notice {
+            self.report(notice);
             self.close();
         }
         match (&mut self.endpoint, self.local) {
@@ -40,19 +42,20 @@ impl<W: Worker> Path<W> {
         if link != self.link {
             (self.link, self.link_since) = (link, self.now);
         }
-        fault.is_some()
+        must_close
     }
 
     pub(super) fn on_opened(&mut self, result: Result<Box<Resources<W::Fabric>>>) -> Option<Event> {
         self.opening = false;
-        let (local, fabric, now) = (self.local?, self.worker.fabric(), self.now);
+        let (local, now) = (self.local?, self.now);
         match result {
             Ok(resources) => {
-                let endpoint = Endpoint::new(fabric, &self.config, *resources, now);
+                let endpoint = Endpoint::new(self.worker.fabric(), &self.config, *resources, now);
                 self.counters.ports_opened += 1;
                 self.report(endpoint.device.notice());
                 self.next_opening = now + MIN_LIFETIME;
                 self.endpoint = Some(Box::new(endpoint));
+                self.confirm_resize();
                 self.repost();
                 Some(Event::Opened(local))
             }
@@ -62,6 +65,7 @@ impl<W: Worker> Path<W> {
                 self.report(Notice::NoDatagrams { local });
                 None
             }
+            Err(error) if self.undo_resize(error) => None,
             Err(error) => {
                 // A device that is being deleted cannot return until the other path has let go too.
                 let just_closed = now < self.link_since + MIN_LIFETIME;
@@ -75,7 +79,7 @@ impl<W: Worker> Path<W> {
                         local,
                         error,
                         needed_bytes: self.config.slabs.least().bytes(),
-                        limit_bytes: fabric.locked_memory_limit(),
+                        limit_bytes: self.worker.fabric().locked_memory_limit(),
                     },
                 });
                 None

@@ -16,6 +16,7 @@ mod queue_pair;
 mod receive_queue;
 mod reply;
 mod requests;
+mod resize;
 mod resolver;
 mod resources;
 mod results;
@@ -32,6 +33,7 @@ use std::time::Duration;
 use self::class::Class;
 use self::endpoint::Endpoint;
 pub(crate) use self::inbound::{Lease, Slot};
+use self::resize::Resize;
 pub(crate) use self::resolver::Resolution;
 pub(crate) use self::resources::probe_port;
 pub(crate) use self::types::{
@@ -41,7 +43,7 @@ pub use self::worker::{Finished, Job, Worker};
 use crate::config::PathConfig;
 use crate::fabric::Port;
 use crate::report::{Buffers, Counters, Link, LogLimiter, Notice, Status};
-use crate::time::Time;
+use crate::time::{Time, earliest};
 
 /// How often to look for a missing address, device or link.
 const RETRY_INTERVAL: Duration = Duration::from_millis(500);
@@ -64,6 +66,7 @@ pub(crate) struct Path<W: Worker> {
     opening: bool,
     next_opening: Time,
     alone: bool,
+    resize: Resize,
 }
 
 impl<W: Worker> Path<W> {
@@ -84,6 +87,7 @@ impl<W: Worker> Path<W> {
             opening: false,
             next_opening: now,
             alone: false,
+            resize: Resize::default(),
         }
     }
 
@@ -124,7 +128,7 @@ impl<W: Worker> Path<W> {
     pub fn deadline(&self) -> Option<Time> {
         match &self.endpoint {
             Some(_) if self.unread_events => Some(Time::ZERO),
-            Some(endpoint) => endpoint.deadline(),
+            Some(endpoint) => earliest([endpoint.deadline(), self.resize_deadline()]),
             None => (!self.opening).then_some(self.next_opening),
         }
     }

@@ -3,12 +3,14 @@
 
 pub(crate) mod carrier;
 mod json;
+mod key_change;
 mod limiter;
 pub(crate) mod notice;
 pub(crate) mod peer;
 pub(crate) mod peer_statistics;
 #[cfg(test)]
 pub(crate) mod samples;
+mod silence;
 mod snapshot;
 pub(crate) mod status;
 
@@ -16,9 +18,11 @@ use std::env;
 use std::path::PathBuf;
 
 pub(crate) use carrier::{CarrierStatus, KnetReason};
+pub(crate) use key_change::KeyChange;
 pub(crate) use limiter::LogLimiter;
 pub(crate) use notice::{Cause, EndpointFault, Level, Notice, PathFault, QpFailure, Refusal};
-pub(crate) use peer::{Carriage, PeerState, PeerStatus};
+pub(crate) use peer::{Carriage, NodeName, PeerState, PeerStatus};
+pub(crate) use silence::{SILENCE_TIME, Silence};
 pub(crate) use snapshot::{KnetProfile, Profile, Report, Statistic};
 pub(crate) use status::{
     Buffers, Counters, DropCause, Drops, FailoverStatus, Link, PathState, Status,

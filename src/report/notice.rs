@@ -4,7 +4,9 @@ use std::net::IpAddr;
 use std::{fmt, io};
 
 use super::carrier::KnetReason;
+use super::key_change::KeyChange;
 use super::peer::PeerState;
+use super::silence::Silence;
 use super::status::DropCause;
 use crate::fabric::{Call, Error};
 use crate::wire::probe::NodeKey;
@@ -21,7 +23,10 @@ pub enum Level {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Topic {
     Port,
+    Addresses,
+    Contact,
     Group,
+    Sharing,
     Pin,
     Target,
     Peers,
@@ -30,7 +35,9 @@ pub(crate) enum Topic {
     FrameSize,
     ForeignFrames,
     Keys,
+    KeyChange,
     Crypto,
+    Queues,
     Failover,
     Migration,
     Carrier,
@@ -44,7 +51,7 @@ impl Topic {
     pub fn burst_lines(self) -> u32 {
         if matches!(
             self,
-            Self::Failover | Self::Migration | Self::Carrier | Self::Reach
+            Self::Failover | Self::Migration | Self::Carrier | Self::Reach | Self::KeyChange
         ) {
             100
         } else {
@@ -69,6 +76,17 @@ pub(crate) enum Notice {
     },
     NoDatagrams {
         local: IpAddr,
+    },
+    Loopback {
+        address: IpAddr,
+    },
+    NotListed {
+        local: IpAddr,
+    },
+    Unheard(Silence),
+    Heard,
+    GroupShared {
+        group: IpAddr,
     },
     Rebuilding(EndpointFault),
     PortReady {
@@ -130,6 +148,14 @@ pub(crate) enum Notice {
     },
     /// The string is OpenSSL's own error text.
     CryptoFailed(String),
+    Key(KeyChange),
+    Resizing {
+        bytes: usize,
+    },
+    CannotResize {
+        error: Error,
+        bytes: usize,
+    },
     PathFailed(PathFault),
     PathArmed,
     Migrated {
@@ -220,6 +246,9 @@ impl Notice {
             | Self::GroupRefused { .. }
             | Self::GroupUnsupported { .. }
             | Self::Joined { .. } => Topic::Group,
+            Self::Loopback { .. } | Self::NotListed { .. } => Topic::Addresses,
+            Self::Unheard(_) | Self::Heard => Topic::Contact,
+            Self::GroupShared { .. } => Topic::Sharing,
             Self::PinLost(_) | Self::Pinned => Topic::Pin,
             Self::TargetUnresolved { .. } | Self::TargetResolved { .. } => Topic::Target,
             Self::PeerRefuses { .. } | Self::PeerAnswers { .. } => Topic::Peers,
@@ -233,6 +262,8 @@ impl Notice {
             } => Topic::ForeignFrames,
             Self::Refused { .. } => Topic::Keys,
             Self::CryptoFailed(_) => Topic::Crypto,
+            Self::Key(_) => Topic::KeyChange,
+            Self::Resizing { .. } | Self::CannotResize { .. } => Topic::Queues,
             Self::PathFailed(_) | Self::PathArmed => Topic::Failover,
             Self::Migrated { .. } => Topic::Migration,
             Self::OnRdma | Self::OnKnet(_) => Topic::Carrier,
@@ -247,16 +278,21 @@ impl Notice {
             | Self::CannotOpen { .. }
             | Self::PortDown { .. }
             | Self::NoDatagrams { .. }
+            | Self::Loopback { .. }
             | Self::GroupRefused { .. }
             | Self::PeerRefuses { .. }
             | Self::Oversize { .. }
             | Self::MtuMismatch { .. }
             | Self::CryptoFailed(_)
+            | Self::CannotResize { .. }
             | Self::NoMulticast
             | Self::StandingAside => Level::Error,
             Self::Rebuilding(_)
             | Self::GroupLost { .. }
             | Self::GroupUnsupported { .. }
+            | Self::NotListed { .. }
+            | Self::Unheard(_)
+            | Self::GroupShared { .. }
             | Self::PinLost(_)
             | Self::Refused { .. }
             | Self::PathFailed(_)
@@ -265,6 +301,7 @@ impl Notice {
             Self::PortReady { .. }
             | Self::Joined { .. }
             | Self::Pinned
+            | Self::Heard
             | Self::TargetResolved { .. }
             | Self::PeerAnswers { .. }
             | Self::QueuePairWorks
@@ -277,7 +314,8 @@ impl Notice {
             } => Level::Notice,
             Self::Peer { .. } => Level::Warning,
             Self::OnKnet(reason) if reason.is_fault() => Level::Warning,
-            Self::OnRdma | Self::OnKnet(_) => Level::Notice,
+            Self::Key(change) if change.is_fault() => Level::Warning,
+            Self::OnRdma | Self::OnKnet(_) | Self::Key(_) | Self::Resizing { .. } => Level::Notice,
         }
     }
 
@@ -298,6 +336,8 @@ impl Notice {
                 | Self::Migrated { .. }
                 | Self::OnRdma
                 | Self::OnKnet(_)
+                | Self::Key(_)
+                | Self::Resizing { .. }
         )
     }
 }
@@ -325,6 +365,24 @@ impl fmt::Display for Notice {
                 f,
                 "the adapter of {local} has no datagram service (iWARP and EFA have none); not \
                  using it. Use an InfiniBand or RoCE adapter, or another transport"
+            ),
+            Self::Loopback { address } => write!(
+                f,
+                "{address} is a loopback address, which no other node can reach. If the nodelist \
+                 has a name for it, correct that name in the hosts file, /etc/hosts"
+            ),
+            Self::NotListed { local } => write!(
+                f,
+                "this node's address {local} is not in the nodelist, so other nodes that run \
+                 totemiba ignore it. Add it, or set iba_block_unlisted: no on every node"
+            ),
+            Self::Unheard(silence) => silence.fmt(f),
+            Self::Heard => f.write_str("a listed peer is heard"),
+            Self::GroupShared { group } => write!(
+                f,
+                "multicast group {group} is shared with nodes outside this ring; dropping their \
+                 frames. Give each cluster and link its own mcastaddr: the defaults for similar \
+                 cluster names can be equal"
             ),
             Self::Rebuilding(fault) => write!(f, "{fault}; opening the port again"),
             Self::PortReady {
@@ -411,6 +469,19 @@ impl fmt::Display for Notice {
                 "dropping frames that OpenSSL fails to seal or open ({error}). Check the free \
                  memory, and OpenSSL's providers"
             ),
+            Self::Key(change) => change.fmt(f),
+            Self::Resizing { bytes } => write!(
+                f,
+                "opening the port again with queues of {} KiB, for window_size and max_messages",
+                bytes / 1024
+            ),
+            Self::CannotResize { error, bytes } => write!(
+                f,
+                "cannot have queues of {} KiB ({error}); keeping the smaller ones, so bursts may \
+                 be lost and repeated. Lower window_size and max_messages, or raise the \
+                 locked-memory limit, and reload",
+                bytes / 1024
+            ),
             Self::PathFailed(fault) => write!(
                 f,
                 "failed ({fault}); retrying every 2 s. Check this path's cables and switches"
@@ -453,7 +524,8 @@ fn cannot_open(
         (Call::Bind, libc::ENODEV) => write!(
             f,
             "the interface of {local} has no RDMA device: check `rdma link`, and that this is an \
-             IPoIB or RoCE address"
+             IPoIB or RoCE address. If it is on a bridge, Soft-RoCE belongs on the bridge and not \
+             on its port"
         ),
         (_, libc::EADDRINUSE) => write!(
             f,
@@ -539,21 +611,24 @@ impl fmt::Display for Refusal {
                  nodes one mcastport, and each cluster and link its own mcastaddr"
             }
             Self::Unlisted => {
-                "the sender is not in the nodelist. Add it, or give its cluster another mcastaddr"
+                "the sender is not in the nodelist. Add it, admit all nodes with \
+                 iba_block_unlisted: no, or give its cluster another mcastaddr"
             }
             Self::StrayToken => {
                 "they are tokens for another node. That passes once their sender has found its \
                  new address, as after a subnet manager has reassigned LIDs"
             }
             Self::Plaintext => {
-                "they are not sealed, and this node requires protection. Turn it on there too"
+                "they are not sealed, and this node requires protection. Turn it on there too, or \
+                 give that cluster another mcastaddr"
             }
             Self::Sealed => {
-                "they are sealed, and protection is off on this node. Turn it on here too"
+                "they are sealed, and protection is off on this node. Turn it on here too, or give \
+                 that cluster another mcastaddr"
             }
             Self::Forged => {
                 "they fail authentication, so they were altered or the sender has another key. \
-                 Give every node the same authkey"
+                 Give every node the same authkey, and another cluster another mcastaddr"
             }
         })
     }

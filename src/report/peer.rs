@@ -62,6 +62,22 @@ pub(crate) struct Carriage {
     pub is_unicast_only: bool,
 }
 
+/// A peer, as a log line names it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct NodeName {
+    pub node_id: Option<u32>,
+    pub address: IpAddr,
+}
+
+impl fmt::Display for NodeName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.node_id {
+            Some(id) => write!(f, "node {id} at {}", self.address),
+            None => self.address.fmt(f),
+        }
+    }
+}
+
 /// How a peer is reached, as far as the log tells it. Of two faults, the later variant is the worse.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum PeerState {
@@ -98,7 +114,7 @@ impl fmt::Display for PeerState {
             ),
             Self::Unreachable => f.write_str(
                 "cannot be reached. Check the fabric, and that corosync runs there with the same \
-                 settings",
+                 settings, and run totemiba-ctl check there",
             ),
             Self::Stopped => f.write_str("has stopped"),
         }

@@ -7,11 +7,12 @@ use std::ops::Range;
 use super::carrier::CarrierStatus;
 use super::peer::{Carriage, PeerStatus};
 use super::status::{DropCause, FailoverStatus, PathState, Status};
-use crate::config::{LinkMode, Multicast};
+use crate::config::{Alternate, LinkMode, Multicast};
 use crate::time::Time;
 use crate::wire::seal::Protection;
 
-/// What is fixed for the life of a ring.
+/// What the configuration says of a ring.
+#[derive(Clone)]
 pub(crate) struct Profile {
     pub host_major: u32,
     pub ring_number: u8,
@@ -25,6 +26,7 @@ pub(crate) struct Profile {
 }
 
 /// What the settings say of a ring beside knet.
+#[derive(Clone)]
 pub(crate) struct KnetProfile {
     /// `None` if the setting is wrong.
     pub link: Option<u8>,
@@ -33,6 +35,12 @@ pub(crate) struct KnetProfile {
 }
 
 impl Profile {
+    pub fn set_alternate(&mut self, alternate: Option<Alternate>) {
+        self.link_mode = alternate.map(|it| it.failover.mode);
+        self.ports.truncate(1);
+        self.ports.extend(alternate.map(|it| it.port));
+    }
+
     /// The host's numbers for the paths.
     pub fn links(&self) -> Range<usize> {
         let first = self
@@ -66,7 +74,7 @@ pub(crate) struct Statistic {
 }
 
 impl Report<'_> {
-    /// Returns the same names, in the same order, at every call.
+    /// Returns the same names, in the same order, for as long as the paths are the same.
     pub fn statistics(&self) -> Vec<Statistic> {
         let mut all = Vec::new();
         let mut add = |name, value, is_counter| {

@@ -79,7 +79,12 @@ impl<W: Worker> Ring<W> {
 
     pub fn recycle(&mut self, delivery: Delivery<Lease<W>>) {
         match (delivery.path, delivery.message.storage) {
-            (Some(path), storage) => self.routing.paths[path].recycle(storage),
+            // The message may be the reload that has removed its own path.
+            (Some(path), storage) => {
+                if let Some(it) = self.routing.paths.get_mut(path) {
+                    it.recycle(storage);
+                }
+            }
             (None, Storage::Heap(copy)) => self.copies.give_back(copy),
             (None, Storage::Slot(..)) => unreachable!("our own messages are copies"),
         }

@@ -39,6 +39,8 @@ pub struct Driver<W: Worker, H> {
     /// Beside knet, the selector while RDMA is closed. Otherwise the ring has it.
     parked: Mutex<Option<Selector>>,
     net_mtu: u32,
+    /// The ports' MTUs at the start, from which the frame size has followed.
+    port_mtus: Vec<Option<u16>>,
     redundant: bool,
     host: H,
 }
@@ -99,11 +101,16 @@ impl<W: Worker, H: Host> Driver<W, H> {
         let mtus = found
             .into_iter()
             .map(|it| it?.ok().filter(|port| port.active).map(|port| port.mtu));
-        let (sizes, redundant) = (Sizes::settle(&config, mtus), config.limits.redundant);
+        let port_mtus = Vec::from_iter(mtus);
+        let sizes = Sizes::settle(&config, port_mtus.iter().copied());
+        let redundant = config.limits.redundant;
         let now = host.now();
         let timeout = host.token_timeout();
         let ring = Ring::new(config, options, alternate, &sizes, ports, timeout, now)?;
-        let driver = Self::closed(host, sizes.net_mtu, redundant, None);
+        let driver = Self {
+            port_mtus,
+            ..Self::closed(host, sizes.net_mtu, redundant, None)
+        };
         driver.run(ring, now);
         Ok(driver)
     }
@@ -114,6 +121,7 @@ impl<W: Worker, H: Host> Driver<W, H> {
             in_turn: AtomicBool::new(false),
             parked: Mutex::new(parked),
             net_mtu,
+            port_mtus: Vec::new(),
             redundant,
             host,
         }
@@ -149,6 +157,10 @@ impl<W: Worker, H: Host> Driver<W, H> {
     /// The configured `net_mtu`, lowered until a recovery frame fits the port.
     pub fn net_mtu(&self) -> u32 {
         self.net_mtu
+    }
+
+    pub(super) fn port_mtus(&self) -> &[Option<u16>] {
+        &self.port_mtus
     }
 
     /// `None` if there is no such path.

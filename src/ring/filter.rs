@@ -11,7 +11,7 @@ use crate::path::{Datagram, Lease, Worker};
 use crate::report::{DropCause, Notice, Refusal};
 use crate::wire::path_set::PathSet;
 use crate::wire::seal::Protection;
-use crate::wire::totem::{Kind, Member};
+use crate::wire::totem::{ClaimedSender, Kind, Member};
 
 /// Whether a message passes. `Ok(false)` is a drop that has been counted already.
 type Passes = Result<bool, DropCause>;
@@ -39,7 +39,15 @@ impl<W: Worker> Ring<W> {
             self.filter_token(index, datagram, traffic, bytes)
         };
         let ring_path = &mut self.routing.paths[index];
-        if passes.inspect_err(|&cause| ring_path.refuse(cause, datagram.ip)) != Ok(true) {
+        let refuse = |&cause: &DropCause| {
+            // Before corosync 3, a message names the address that the nodelist lacks.
+            let named = match dialect.claimed_sender(bytes, self.config.ring_number.into()) {
+                Some(ClaimedSender::Address(it)) if cause == DropCause::Unlisted => Some(it),
+                _ => None,
+            };
+            ring_path.refuse(cause, datagram.ip.or(named));
+        };
+        if passes.inspect_err(refuse) != Ok(true) {
             ring_path.recycle(message.storage);
             return None;
         }

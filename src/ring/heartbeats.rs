@@ -222,6 +222,7 @@ impl<W: Worker> Ring<W> {
             // Where both paths share a group, each also hears the other's beacons.
             if datagram.ip.is_none_or(|ip| route.address == Some(ip)) {
                 route.arrivals.on_datagram(Traffic::Multicast, datagram.len);
+                route.beacon_source = Some(datagram.source);
                 route.heard_at = Some(now);
             }
         });

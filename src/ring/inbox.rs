@@ -87,9 +87,17 @@ impl<R> Inbox<R> {
 
     /// Drops the messages in a path's receive slots, after its port has been closed.
     pub fn forget_slots(&mut self, path: usize) {
-        for queue in [&mut self.multicasts, &mut self.tokens] {
-            queue.retain(|delivery| delivery.slot_of() != Some(path));
-        }
+        self.retain(|delivery| delivery.slot_of() != Some(path));
+    }
+
+    /// Drops every message that a path has brought, after the path has been removed.
+    pub fn forget_path(&mut self, path: usize) {
+        self.retain(|delivery| delivery.path != Some(path));
+    }
+
+    fn retain(&mut self, keep: impl Fn(&Delivery<R>) -> bool) {
+        self.multicasts.retain(&keep);
+        self.tokens.retain(&keep);
     }
 
     pub fn slots_held(&self, path: usize) -> usize {

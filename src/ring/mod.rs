@@ -3,6 +3,7 @@
 //! [`Driver`] is the entry point. What its callers need from lower layers is re-exported here.
 
 mod addresses;
+mod authkeys;
 mod beside;
 mod beside_driver;
 mod carriers;
@@ -21,13 +22,16 @@ mod outbound;
 mod peers;
 mod plan;
 mod receiving;
+mod reload;
 mod review;
 mod ring_path;
 mod routing;
 mod screening;
 mod selector;
 mod sending;
+mod silence;
 mod state;
+mod strangers;
 mod target;
 mod token_filter;
 mod turn;

@@ -8,6 +8,7 @@ use std::net::IpAddr;
 
 use super::peers::{Peer, Peers, Software};
 use crate::config::Multicast;
+use crate::fabric::SourceAddress;
 use crate::path::PeerId;
 use crate::time::Time;
 use crate::wire::path_set::{PATHS, PathSet};
@@ -52,6 +53,8 @@ pub(super) struct PathPlan {
     /// The peers that get a unicast copy of each message, and of each hello.
     pub copies: Vec<PeerId>,
     pub hello_copies: Vec<PeerId>,
+    /// The peers' source addresses on InfiniBand, in order.
+    sources: Vec<SourceAddress>,
     pub has_beacons: bool,
     /// Whether the beacons test every size, since some peer may hear only the smaller ones.
     pub tests_all_sizes: bool,
@@ -64,6 +67,7 @@ impl Default for PathPlan {
             limit: u16::MAX,
             copies: Vec::new(),
             hello_copies: Vec::new(),
+            sources: Vec::new(),
             has_beacons: false,
             tests_all_sizes: false,
         }
@@ -145,6 +149,10 @@ impl Plan {
         let mut plan = std::mem::take(&mut self.paths[path]);
         plan.copies.clear();
         plan.hello_copies.clear();
+        plan.sources.clear();
+        let sources = peers.tracked().flat_map(|it| it.routes[path].sources());
+        plan.sources.extend(sources.flatten());
+        plan.sources.sort_unstable();
         let mtu = self.ports.mtus[path].unwrap_or(u16::MAX);
         plan.ceiling = around.fold(mtu, |size, it| it.routes[path].ceiling(size));
         (plan.limit, plan.tests_all_sizes) = (mtu, false);
@@ -184,6 +192,11 @@ impl Plan {
             (plan.limit, plan.ceiling) = (mtu, mtu);
         }
         self.paths[path] = plan;
+    }
+
+    #[inline]
+    pub fn knows_source(&self, path: usize, source: SourceAddress) -> bool {
+        self.paths[path].sources.binary_search(&source).is_ok()
     }
 
     pub fn hears_multicast(&self, peer: &Peer, path: usize) -> bool {

@@ -30,6 +30,7 @@ impl<W: Worker> Ring<W> {
                 match self.routing.paths[index].unpack(&mut datagram, slot, nodelist) {
                     Received::Message(message) => self.on_message(index, &datagram, message),
                     Received::Hello => self.on_multicast(datagram.source),
+                    Received::OtherPort(sender) => self.on_other_port(index, &datagram, sender),
                     Received::Nothing => {}
                 }
             }
@@ -43,6 +44,9 @@ impl<W: Worker> Ring<W> {
         }
         if own::is_ours(message.bytes()) {
             self.on_own_frame(index, datagram, message.bytes());
+            return self.routing.paths[index].recycle(message.storage);
+        }
+        if datagram.traffic == Traffic::Multicast && !self.check_source(index, datagram) {
             return self.routing.paths[index].recycle(message.storage);
         }
         let Some(delivery) = self.filter(index, datagram, datagram.traffic, message) else {
@@ -112,10 +116,14 @@ impl<W: Worker> Ring<W> {
             (_, Some(Kind::Probe), _) => self.on_probe(index, datagram, Probe::decode(frame, port)),
             (Traffic::Multicast, Some(Kind::Tunnel), _) => self.on_tunnel(index, datagram, frame),
             (Traffic::Multicast, _, Some(Signal::Beacon)) => {
-                self.on_multicast(datagram.source);
-                if let Some(sender) = signal::beacon_sender(frame) {
-                    self.on_beacon(index, datagram, sender);
+                match signal::beacon_sender(frame) {
+                    Some(sender) if !self.peers.admits(sender.into()) => {
+                        return self.routing.paths[index].refuse(DropCause::Unlisted, Some(sender));
+                    }
+                    Some(sender) => self.on_beacon(index, datagram, sender),
+                    None => {}
                 }
+                self.on_multicast(datagram.source);
             }
             (Traffic::Unicast, _, Some(Signal::Question)) => self.answer(index, datagram),
             (Traffic::Unicast, _, Some(Signal::Answer { hears_third })) => {
@@ -183,6 +191,9 @@ impl<W: Worker> Ring<W> {
 
     fn on_probe(&mut self, index: usize, datagram: &Datagram, probe: Option<(Probe, Reports<'_>)>) {
         let Some(probe) = probe else { return };
+        if !self.peers.admits(probe.0.node) {
+            return self.routing.paths[index].refuse(DropCause::Unlisted, datagram.ip);
+        }
         let from = (datagram.traffic, datagram.source);
         // To a node with one path, a probe still shows that multicast arrives.
         let (failover, peers) = (self.routing.failover.as_mut(), &mut self.peers);

@@ -47,7 +47,11 @@ impl<W: Worker> Ring<W> {
                 peer.set_software(Software::Unknown, now);
             }
         }
-        (0..self.routing.paths.len()).for_each(|path| self.review_group(path));
+        for path in 0..self.routing.paths.len() {
+            self.review_group(path);
+            self.review_contact(path);
+        }
+        self.review_keys();
         let fault = self.beside.as_mut().and_then(|it| it.lasting_fault(now));
         self.log.report(fault, now);
     }

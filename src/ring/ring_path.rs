@@ -6,11 +6,14 @@ use super::finder::Finder;
 use super::inbox::{Message, Storage};
 use super::outbound::{stage, stage_hello};
 use super::peers::Nodelist;
+use super::silence::Contact;
+use super::strangers::Strangers;
 use super::target::Target;
 use crate::framing::{Framing, Unpacked};
 use crate::path::{Datagram, Lease, Path, Slot, To, Worker};
 use crate::report::{DropCause, Notice};
 use crate::time::{Time, earliest, is_due};
+use crate::wire::signal;
 use crate::wire::totem::ClaimedSender;
 
 pub(super) struct RingPath<W: Worker> {
@@ -18,6 +21,8 @@ pub(super) struct RingPath<W: Worker> {
     pub framing: Framing,
     pub finder: Finder,
     pub target: Target,
+    pub strangers: Strangers,
+    pub contact: Contact,
 }
 
 impl<W: Worker> RingPath<W> {
@@ -42,7 +47,7 @@ impl<W: Worker> RingPath<W> {
     }
 
     pub fn deadline(&self) -> Option<Time> {
-        let hello = self.path.port().and(self.framing.deadline());
+        let hello = self.path.port().and(self.framing.keyring.deadline());
         earliest([
             self.path.deadline(),
             self.finder.deadline(),
@@ -64,7 +69,7 @@ impl<W: Worker> RingPath<W> {
         } else if path.port().is_some() {
             stage_hello(path, framing);
         }
-        if let Some(error) = framing.take_failure() {
+        if let Some(error) = framing.keyring.take_failure() {
             path.report(Notice::CryptoFailed(error));
         }
         has_closed
@@ -106,7 +111,13 @@ impl<W: Worker> RingPath<W> {
             Err(cause @ DropCause::Unlisted) if nodelist.stale => {
                 self.path.counters.drops.count(cause)
             }
-            Err(cause) => self.refuse(cause, datagram.ip),
+            Err(cause) => {
+                self.refuse(cause, datagram.ip);
+                let sender = signal::sender_on_any_port(message.bytes());
+                if let Some(sender) = sender.filter(|_| cause == DropCause::Foreign) {
+                    received = Received::OtherPort(sender);
+                }
+            }
         }
         self.recycle(message.storage);
         received
@@ -117,6 +128,17 @@ impl<W: Worker> RingPath<W> {
         self.path.counters.drops.count(cause);
         if let Some(notice) = Notice::refusal(cause, from) {
             self.path.report(notice);
+        }
+        if matches!(cause, DropCause::Foreign | DropCause::Unlisted) {
+            self.on_stranger();
+        }
+    }
+
+    /// Call this for each frame that seems to be another cluster's.
+    pub fn on_stranger(&mut self) {
+        if self.strangers.on_frame(self.path.now()) && self.path.has_handle(To::Group) {
+            let group = self.path.config.group;
+            self.path.report(Notice::GroupShared { group });
         }
     }
 
@@ -140,5 +162,7 @@ pub(super) enum Received<R> {
     Message(Message<R>),
     /// A fresh hello. It holds no message, but shows that a peer's multicast arrives.
     Hello,
+    /// A beacon with another `mcastport`, from the node at this address.
+    OtherPort(IpAddr),
     Nothing,
 }

@@ -37,9 +37,9 @@ pub(super) struct Routing<W: Worker> {
 }
 
 impl<W: Worker> Routing<W> {
-    pub fn new(paths: Vec<RingPath<W>>) -> Self {
+    pub fn new() -> Self {
         Self {
-            paths,
+            paths: Vec::new(),
             identity: None,
             plan: Plan::default(),
             failover: None,
@@ -133,6 +133,15 @@ impl<W: Worker> Routing<W> {
         }
     }
 
+    /// Call this before path 1 is removed. If the ring is on it, a last probe moves the peers off it.
+    pub fn leave_path_1(&mut self, peers: &mut Peers, now: Time) {
+        let up = self.up() & PathSet::only(0);
+        if let Some(failover) = self.failover.as_mut().filter(|it| it.status().active == 1) {
+            let actions = failover.tick(peers, up, now);
+            self.perform(actions, peers);
+        }
+    }
+
     fn perform(&mut self, actions: Actions, peers: &mut Peers) {
         let notices = actions.notices.into_iter().enumerate();
         let notices = notices.filter_map(|(index, notice)| Some((index, notice?)));
@@ -160,7 +169,14 @@ impl<W: Worker> Routing<W> {
                 }
             }
         }
-        if actions.resend_token && !self.token.is_empty() {
+        if actions.resend_token {
+            self.resend_token();
+        }
+    }
+
+    /// Sends the host's last token, if it has one, by the present route.
+    pub fn resend_token(&mut self) {
+        if !self.token.is_empty() {
             self.route_token(false, false);
         }
     }

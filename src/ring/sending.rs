@@ -69,6 +69,7 @@ impl<W: Worker> Ring<W> {
         self.screening.on_ring_formed(path, peers, is_member);
         self.watchdog.ring_size = size;
         self.routing.set_ring_size(size);
+        self.update_keyrings();
     }
 
     /// Call this when the host has given up its token, and is looking for a new membership.
@@ -113,6 +114,9 @@ impl<W: Worker> Ring<W> {
         let could_leave = if withheld {
             self.routing.up() != PathSet::NONE
         } else {
+            if kind == Outgoing::Multicast {
+                self.introduce();
+            }
             self.routing.multicast(message, kind == Outgoing::Multicast)
         };
         self.multicast_failures = match could_leave {

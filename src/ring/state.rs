@@ -1,10 +1,11 @@
 //! All of a ring's state. The ring never calls the host: the driver does that, without the lock.
 
 use std::net::IpAddr;
-use std::sync::Arc;
 use std::time::Duration;
 
+use super::authkeys::Authkeys;
 use super::beside::Beside;
+use super::failover::Failover;
 use super::finder::Finder;
 use super::inbox::Inbox;
 use super::membership::Membership;
@@ -36,7 +37,9 @@ pub(super) struct Ring<W: Worker> {
     pub config: Config,
     pub options: Options,
     pub failover_config: Option<FailoverConfig>,
-    sessions: Option<SessionSource>,
+    pub sizes: Sizes,
+    /// `None` without protection.
+    pub authkeys: Option<Authkeys>,
     pub now: Time,
     pub start: Start,
     pub routing: Routing<W>,
@@ -99,30 +102,25 @@ impl<W: Worker> Ring<W> {
         now: Time,
     ) -> Result<Self, String> {
         let keys = config.keys.take();
-        let seed = keys.as_ref().map(|keys| keys.session);
-        let mut paths = Vec::new();
-        for ((worker, local), alternate) in ports.into_iter().zip([None, alternate.as_ref()]) {
-            let path_config = PathConfig::new(&config, options, sizes, alternate);
-            paths.push(RingPath {
-                framing: Framing::new(&config, sizes, path_config.port),
-                path: Path::new(path_config, worker, local, now),
-                finder: Finder::new(paths.len()),
-                target: Target::default(),
-            });
-        }
+        let keys = (config.protection != Protection::Off).then(|| keys.ok_or(NO_KEY));
+        let authkeys = keys.transpose()?.map(|keys| {
+            let sessions = SessionSource::new(keys.session, config.ring_number);
+            Authkeys::new(sessions, keys.authkey)
+        });
         let copies = MAX_COPIES.min(sizes.own_frames);
-        let slots = paths.len() * usize::from(sizes.slabs.least().receive_slots);
+        let slots = ports.len() * usize::from(sizes.slabs.least().receive_slots);
         let mut peers = Peers::default();
         (peers.upstream, peers.has_changed) = (Upstream::new(&config, options), true);
         let mut ring = Self {
             options,
-            sessions: seed.map(|seed| SessionSource::new(seed, config.ring_number)),
+            sizes: *sizes,
+            authkeys,
             failover_config: alternate.map(|it| it.failover),
             now,
             start: Start::NoPathReady,
             schedule: Schedule::default(),
             inbox: Inbox::new(copies + slots),
-            routing: Routing::new(paths),
+            routing: Routing::new(),
             copies: Pool::new(copies, MAX_COPIES + TOKEN_RESERVE, sizes.frame_bytes),
             slots_lent: [0; PATHS],
             membership: Membership::new(config.dialect, config.ring_number),
@@ -139,17 +137,39 @@ impl<W: Worker> Ring<W> {
             beside: None,
             config,
         };
-        if ring.config.protection != Protection::Off {
-            ring.start_session(&keys.ok_or(NO_KEY)?.authkey)?;
+        for (port, alternate) in ports.into_iter().zip([None, alternate.as_ref()]) {
+            ring.add_path(alternate, port)?;
         }
         Ok(ring)
     }
 
-    /// Has every path seal under a session that this ring has never used.
-    fn start_session(&mut self, authkey: &Arc<[u8]>) -> Result<(), String> {
-        let keys = self.sessions.as_mut().ok_or(NO_KEY)?.start_session(authkey);
-        let mut paths = self.routing.paths.iter_mut().zip(keys);
-        paths.try_for_each(|(it, key)| it.framing.start_session(key))
+    /// Adds path 0, or path 1 if `alternate` is given, even if it then fails to get its keys.
+    pub fn add_path(
+        &mut self,
+        alternate: Option<&Alternate>,
+        (worker, local): (W, Option<IpAddr>),
+    ) -> Result<(), String> {
+        let path_config = PathConfig::new(&self.config, self.options, &self.sizes, alternate);
+        let index = self.routing.paths.len();
+        self.routing.paths.push(RingPath {
+            framing: Framing::new(&self.config, &self.sizes, path_config.port),
+            path: Path::new(path_config, worker, local, self.now),
+            finder: Finder::new(index),
+            target: Target::default(),
+            strangers: Default::default(),
+            contact: Default::default(),
+        });
+        self.check_addresses(index);
+        self.give_keys(index)
+    }
+
+    /// Begins to probe, if there are two paths and the host has been started.
+    pub fn start_failover(&mut self) {
+        let both = self.failover_config.zip(self.routing.identity);
+        self.routing.failover = both.map(|(config, identity)| {
+            let preferred = self.options.preferred_path.into();
+            Failover::new(config, preferred, identity.into(), self.now)
+        });
     }
 
     /// Keeps time monotonic: a thread reads the clock before it has the lock, so `now` can be old.
@@ -213,9 +233,11 @@ impl<W: Worker> Ring<W> {
     }
 
     pub fn set_nodelist(&mut self, path: usize, nodelist: Nodelist) {
-        if self.peers.set_nodelist(path, nodelist, self.now)
-            && let Some(beside) = &mut self.beside
-        {
+        if !self.peers.set_nodelist(path, nodelist, self.now) {
+            return;
+        }
+        self.check_addresses(path);
+        if let Some(beside) = &mut self.beside {
             beside.has_new_members = true;
         }
     }

@@ -4,7 +4,6 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use super::addresses;
-use super::failover::Failover;
 use super::inbox::Delivery;
 use super::ring_path::RingPath;
 use super::state::{Ring, Start};
@@ -58,6 +57,7 @@ impl<W: Worker> Ring<W> {
             framing,
             finder,
             target,
+            ..
         } = &mut self.routing.paths[index];
         let (screening, peers, now) = (&mut self.screening, &mut self.peers, self.now);
         let token = &self.routing.token;
@@ -120,8 +120,7 @@ impl<W: Worker> Ring<W> {
         self.start = Start::Done;
         (self.routing.identity, self.peers.us) = (Some(identity), Some(identity));
         self.peers.track_listed(self.now);
-        let failover = |config| Failover::new(config, identity.into(), self.now);
-        self.routing.failover = self.failover_config.map(failover);
+        self.start_failover();
         self.watchdog.start_listening(self.now);
         // knet has started a host that runs it.
         Some(identity).filter(|_| self.beside.is_none())
@@ -159,7 +158,8 @@ impl<W: Worker> Ring<W> {
     }
 
     fn next_review(&self) -> Option<Time> {
-        (self.peers.tracked_count() > 0).then_some(self.schedule.next_review)
+        let is_changing_keys = self.authkeys.as_ref().is_some_and(|it| it.is_changing());
+        (self.peers.tracked_count() > 0 || is_changing_keys).then_some(self.schedule.next_review)
     }
 
     /// When the loop is needed next, which is now or earlier if there is work already.

@@ -61,6 +61,12 @@ pub(crate) fn beacon_sender(beacon: &[u8]) -> Option<IpAddr> {
     address_field(beacon, SIGNAL_BYTES)
 }
 
+/// As [`beacon_sender`], for a frame that may be anything, with any `mcastport`.
+pub(crate) fn sender_on_any_port(frame: &[u8]) -> Option<IpAddr> {
+    let port = u16::from_be_bytes(field(frame, 4)?);
+    beacon_sender(frame).filter(|_| Signal::decode(frame, port) == Some(Signal::Beacon))
+}
+
 #[cfg(test)]
 mod tests {
     use super::super::own::is_ours;

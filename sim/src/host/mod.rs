@@ -122,7 +122,7 @@ impl SimHost {
             timers_set: Cell::new(0),
             delayed_wakes: Cell::new(0),
             received: RefCell::default(),
-            has_alternate: member.alternate.is_some(),
+            has_alternate: member.interfaces.len() > 1,
             joined_at: Cell::new(None),
             last_source: Cell::new(None),
             slow_turn: Cell::default(),

@@ -15,7 +15,7 @@ fn two_clusters_on_one_group_neither_merge_nor_harm_each_other() {
             InfiniBand,
             Protection::Off,
             true,
-            "dropping frames: the sender is not in the nodelist",
+            "dropping frames from 10.1.0.1: the sender is not in the nodelist",
         ),
         (
             Roce,
@@ -47,6 +47,56 @@ fn two_clusters_on_one_group_neither_merge_nor_harm_each_other() {
             story.log(B)
         );
     }
+}
+
+/// Both clusters have nodes 1 to 3, and their plaintext names nothing else.
+#[test]
+fn clusters_with_the_same_node_ids_keep_apart_on_one_group_and_say_that_they_share_it() {
+    let plain = |personality| Setup {
+        has_nodelist: true,
+        layout: Layout::TwoRings(Cabling::OnePort),
+        ..corosync_3(Setup::new(personality, 3))
+    };
+    for setup in [plain(InfiniBand), old_nodes(plain(InfiniBand)), plain(Roce)] {
+        let mut story = Story::new(setup);
+        let group = story.setup.group(0);
+        for member in &mut story.members {
+            member.config.group = group;
+        }
+        story.settle();
+        story.load(100);
+        story.run(3000);
+        // The second cluster loses a node, and takes it back.
+        let memberships = |it: &Story| it.host(A).totem.borrow().memberships.len();
+        let before = memberships(&story);
+        story.kill(4);
+        story.run(8000);
+        assert!(story.has_ring(3, &[1, 3]));
+        story.start(4);
+        story.until_whole(2000);
+        assert_eq!(memberships(&story), before);
+        assert_ms(story.longest_gap_among(&[A, B, C]), ..30);
+        let shared = "multicast group 239.255.0.1 is shared";
+        assert_eq!([A, 3].map(|id| story.logged(id, shared)), [1, 1]);
+    }
+}
+
+#[test]
+fn nodes_that_no_unicast_links_still_meet_by_multicast_on_infiniband() {
+    let mut story = Story::new(Setup {
+        has_nodelist: true,
+        ..corosync_3(Setup::new(InfiniBand, 2))
+    });
+    for fault in [
+        story.on_every_port(DeafToUnicast),
+        story.on_every_port(SidrDead),
+    ]
+    .concat()
+    {
+        story.inject(fault);
+    }
+    story.start_all();
+    story.until_whole(10_000);
 }
 
 #[test]

@@ -3,6 +3,7 @@
 //! An authentic frame may be a recording. So a session's frames are dropped until it has echoed a
 //! challenge of ours, and only those that it sent after the echo are taken, each once.
 
+mod keyring;
 mod session;
 mod source;
 mod window;
@@ -12,6 +13,7 @@ use std::fmt::Display;
 use std::net::IpAddr;
 use std::time::Duration;
 
+pub(crate) use self::keyring::{Evidence, Keyring};
 use self::session::Session;
 pub(crate) use self::source::{SessionKey, SessionSource};
 use crate::fabric::MTU_MAX;
@@ -53,8 +55,10 @@ pub(crate) struct Protector {
     next_hello: Time,
     /// Which of the hellos after a group join is next, and when it is due.
     announcement: Option<(usize, Time)>,
+    /// Whether the key only opens frames, and no hello is sent under it.
+    is_retiring: bool,
     /// OpenSSL's latest error, until it is taken for the log.
-    pub failure: Option<String>,
+    failure: Option<String>,
 }
 
 impl Protector {
@@ -76,8 +80,19 @@ impl Protector {
             challenge_count: 0,
             next_hello: Time::ZERO,
             announcement: None,
+            is_retiring: false,
             failure: None,
         })
+    }
+
+    fn has_key(&self, authkey: &[u8]) -> bool {
+        *self.key.authkey == *authkey
+    }
+
+    /// Whether the frame names our own session, or one that this key has opened before.
+    fn knows(&self, frame: &[u8]) -> bool {
+        let session = Envelope::read(frame, self.scope).map(|it| it.session);
+        session.is_some_and(|id| id == self.key.id || self.sessions.contains_key(&id))
     }
 
     /// `parts` must fit the port with the overhead.
@@ -113,6 +128,10 @@ impl Protector {
             self.queue.push_back(id);
         }
         let sender = session.admit(stream, counter).ok_or(DropCause::Unproven)?;
+        session.admitted_at[Evidence::Frame as usize] = Some(now);
+        if hello.is_none() {
+            session.admitted_at[Evidence::Content as usize] = Some(now);
+        }
         if just_proven {
             // One address and port have one listener, so an earlier session there has ended.
             let is_earlier = |(other, session): &(&SessionId, &Session)| {
@@ -193,6 +212,9 @@ impl Protector {
     }
 
     pub fn deadline(&self) -> Option<Time> {
+        if self.is_retiring {
+            return None;
+        }
         if !self.queue.is_empty() {
             return Some(self.next_hello);
         }

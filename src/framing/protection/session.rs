@@ -19,6 +19,8 @@ pub(super) struct Session {
     /// Two epochs' keys for each stream, as frames can overtake each other when the epoch changes.
     openers: [[Option<Opener>; 2]; 2],
     pub last_heard: Time,
+    /// When each kind of [`Evidence`](super::Evidence) was last admitted.
+    pub admitted_at: [Option<Time>; 2],
     state: State,
     owed_echo: Option<Challenge>,
     /// Hellos before this counter have been answered, or overtaken by one that has.

@@ -35,12 +35,13 @@ pub(super) struct Step {
 pub(super) struct Migration {
     records: [Record; PATHS],
     pub active: usize,
+    preferred: usize,
     count: u64,
     failback: Failback,
 }
 
 impl Migration {
-    pub fn new(failback_delay: Duration, now: Time) -> Self {
+    pub fn new(failback_delay: Duration, preferred: usize, now: Time) -> Self {
         let record = Record {
             state: PathState::Rearming,
             since: now,
@@ -49,10 +50,24 @@ impl Migration {
         };
         Self {
             records: [record; PATHS],
-            active: 0,
+            active: preferred.min(1),
+            preferred: preferred.min(1),
             count: 0,
             failback: Failback::new(failback_delay),
         }
+    }
+
+    pub fn prefer(&mut self, path: usize) {
+        if std::mem::replace(&mut self.preferred, path.min(1)) != self.preferred {
+            self.failback.forget_failures();
+        }
+    }
+
+    /// The nodes open their new ports at different times, which is no fault to log.
+    pub fn on_added_live(&mut self, now: Time) {
+        self.active = 0;
+        let records = self.records.iter_mut();
+        records.for_each(|it| it.next_retry = now + RETRY_INTERVAL);
     }
 
     pub fn status(&self) -> FailoverStatus {
@@ -71,7 +86,7 @@ impl Migration {
         let mut step = Step::default();
         let state = match (record.state, health) {
             (PathState::Armed, Health::Failed(fault)) => {
-                if path == 0 {
+                if path == self.preferred {
                     self.failback.on_failure(now - record.since);
                 }
                 record.next_retry = now + RETRY_INTERVAL;
@@ -100,15 +115,16 @@ impl Migration {
         step
     }
 
-    /// Leaves a failed path at once, for one that need not be armed yet. Goes back to path 0
-    /// otherwise only when that has been armed for the failback delay.
+    /// Leaves a failed path at once, for one that need not be armed yet. Goes back to the preferred
+    /// path otherwise only when that has been armed for the failback delay.
     pub fn choose(&mut self, health: [Health; PATHS], now: Time) -> Option<Notice> {
         let failed = |path: usize| matches!(health[path], Health::Failed(_));
         let other = 1 - self.active;
         let delay = self.failback.delay();
-        let preferred = &self.records[0];
-        let fail_back =
-            other == 0 && preferred.state == PathState::Armed && now >= preferred.since + delay;
+        let preferred = &self.records[self.preferred];
+        let fail_back = other == self.preferred
+            && preferred.state == PathState::Armed
+            && now >= preferred.since + delay;
         if !(fail_back || failed(self.active) && !failed(other)) {
             return None;
         }

@@ -82,12 +82,12 @@ pub(super) struct Failover {
 }
 
 impl Failover {
-    pub fn new(config: FailoverConfig, us: NodeKey, now: Time) -> Self {
+    pub fn new(config: FailoverConfig, preferred: usize, us: NodeKey, now: Time) -> Self {
         Self {
             us,
             ring_size: 0,
             mode: config.mode,
-            migration: Migration::new(config.failback_delay, now),
+            migration: Migration::new(config.failback_delay, preferred, now),
             target: None,
             up: PathSet::NONE,
             narrow: None,
@@ -102,6 +102,16 @@ impl Failover {
             },
             relayed: Vec::new(),
         }
+    }
+
+    /// The ring moves to this path once it has been armed for the failback delay.
+    pub fn prefer(&mut self, path: usize) {
+        self.migration.prefer(path);
+    }
+
+    /// Call this if the ring is running on path 0, and path 1 has yet to be opened.
+    pub fn on_added_live(&mut self, now: Time) {
+        self.migration.on_added_live(now);
     }
 
     pub fn set_target(&mut self, peers: &Peers, node: Option<NodeKey>, now: Time) {

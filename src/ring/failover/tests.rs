@@ -83,7 +83,7 @@ impl Fixture {
         };
         let now = Time::from_secs(10);
         Self {
-            failover: Failover::new(config, US, now),
+            failover: Failover::new(config, 0, US, now),
             peers: Peers::default(),
             up: BOTH,
             now,

@@ -164,6 +164,14 @@ impl Peers {
         peer
     }
 
+    /// Whether the node is this one or a tracked one, or the nodelist admits all.
+    pub fn admits(&self, node: NodeKey) -> bool {
+        let row = self.row_of(Key::Node(node));
+        row.is_some_and(|it| it.tracked_at.is_some())
+            || !self.nodelists[0].is_enforced()
+            || self.us.map(NodeKey::from) == Some(node)
+    }
+
     pub fn on_multicast(&mut self, source: SourceAddress, now: Time) {
         let [latest, earlier] = &mut self.last_multicasts;
         if latest.is_some_and(|it| it.0 != source) {
@@ -216,12 +224,13 @@ impl Peers {
             routes.iter_mut().for_each(|route| route.source = None);
             *probes = None;
         }
-        routes[probe.path].source = Some(source);
+        let has_moved = routes[probe.path].source.replace(source) != Some(source);
         let record = probes.get_or_insert_with(|| ProbeRecord::new(probe, now));
         if record.update(probe, traffic, report, now) && (is_new || alternate != probe.alternate) {
             let id = *id;
             self.set_alternate(id, probe.alternate);
         }
+        self.has_changed |= has_moved;
     }
 
     /// Gives the node its address on path 1, with the join that was heard from there.
@@ -245,6 +254,16 @@ impl Peers {
             };
         }
         self.release_handle(1, id);
+        self.prune();
+    }
+
+    /// Forgets all that is known of path 1, which this node no longer has.
+    pub fn forget_alternates(&mut self) {
+        self.nodelists[1] = Nodelist::default();
+        for peer in self.rows_mut() {
+            (peer.routes[1], peer.probes) = Default::default();
+        }
+        self.has_changed = true;
         self.prune();
     }
 

@@ -9,7 +9,7 @@ use super::probes::ProbeRecord;
 use super::route::Route;
 use crate::fabric::Traffic;
 use crate::path::PeerId;
-use crate::report::PeerState;
+use crate::report::{NodeName, PeerState};
 use crate::time::Time;
 use crate::wire::heartbeat::{Heartbeat, Role, Sizes, Way};
 use crate::wire::path_set::{PATHS, PathSet};
@@ -79,6 +79,11 @@ impl Peer {
     pub fn address(&self) -> IpAddr {
         let address = self.routes[0].address;
         address.unwrap_or(Ipv4Addr::UNSPECIFIED.into())
+    }
+
+    pub fn name(&self) -> NodeName {
+        let (node_id, address) = (self.node_id, self.address());
+        NodeName { node_id, address }
     }
 
     /// Whether the row can be dropped.
@@ -273,7 +278,14 @@ impl Peer {
         let it = &self.exchange;
         let route = |it: &Route| {
             let search = (it.search.is_needed(), it.search.not_before_ahead);
-            (it.sizes, it.mtu, it.has_handle, it.doubted_after, search)
+            (
+                it.sizes,
+                it.mtu,
+                it.has_handle,
+                it.doubted_after,
+                search,
+                it.sources(),
+            )
         };
         let answers = (it.is_answering, it.is_silent(), it.unanswered() > 1);
         let wishes = (it.is_multicast_only, it.has_old_peer, it.is_ready);

@@ -18,8 +18,9 @@ pub(super) const MISSED_ROUNDS: u8 = 3;
 #[derive(Default)]
 pub(crate) struct Route {
     pub address: Option<IpAddr>,
-    /// The source address of the peer's probes.
+    /// The source address of the peer's probes, and of its beacons.
     pub source: Option<SourceAddress>,
+    pub beacon_source: Option<SourceAddress>,
     /// The queue pair from which the peer's last join came.
     pub(super) join_qpn: Option<u32>,
     /// Where the peer's queue pairs were last known to be.
@@ -49,6 +50,12 @@ impl Route {
     /// The largest datagram to send to the peer by unicast.
     pub fn unicast_limit(&self, mtu: u16) -> u16 {
         self.ceiling(self.sizes.unicast.map_or(mtu, |size| size.min(mtu)))
+    }
+
+    /// Where the peer's datagrams are known to come from on InfiniBand.
+    pub fn sources(&self) -> [Option<SourceAddress>; 3] {
+        let resolved = self.fabric.map(FabricAddress::source_by_lid);
+        [resolved, self.source, self.beacon_source]
     }
 
     /// Returns each join's queue pair only once, so that a dead peer is not tried for ever.

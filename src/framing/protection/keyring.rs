@@ -1,0 +1,128 @@
+//! The authkeys that one path holds. There are several only while a reload changes the key, and
+//! each has sessions of its own.
+
+use std::net::IpAddr;
+
+use super::{Opened, Protector, SessionKey};
+use crate::report::DropCause;
+use crate::time::Time;
+use crate::wire::seal::Stream;
+
+/// What shows that a peer has a key.
+#[derive(Clone, Copy)]
+pub(crate) enum Evidence {
+    /// Any fresh frame. A hello shows that the peer can open frames under the key.
+    Frame,
+    /// A frame other than a hello, which shows that the peer seals with the key.
+    Content,
+}
+
+#[derive(Default)]
+pub(crate) struct Keyring {
+    /// The first one seals. There is none without protection.
+    protectors: Vec<Protector>,
+    /// The members' addresses on this path, in order.
+    members: Vec<IpAddr>,
+}
+
+impl Keyring {
+    /// The first key that is added seals. Fails if OpenSSL lacks the algorithms.
+    pub fn add(&mut self, key: SessionKey, port: u16) -> Result<(), String> {
+        self.protectors.push(Protector::new(key, port)?);
+        Ok(())
+    }
+
+    pub fn remove(&mut self, authkey: &[u8]) {
+        self.protectors.retain(|it| !it.has_key(authkey));
+    }
+
+    /// Seals with one key, and shakes hands under that and `wanted`. A handshake under any other
+    /// would tell peers that they may move to a key that this node is about to drop.
+    pub fn choose(&mut self, sealing: &[u8], wanted: &[u8]) {
+        self.protectors.sort_by_key(|it| !it.has_key(sealing));
+        for it in &mut self.protectors {
+            it.is_retiring = !it.has_key(sealing) && !it.has_key(wanted);
+        }
+    }
+
+    pub fn set_members(&mut self, members: impl Iterator<Item = IpAddr>) {
+        self.members = members.collect();
+        self.members.sort_unstable();
+    }
+
+    #[inline]
+    pub fn sealing(&mut self) -> Option<&mut Protector> {
+        self.protectors.first_mut()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.protectors.is_empty()
+    }
+
+    /// As [`Protector::open`], under whichever key fits. Only a member may send content under a key
+    /// that this node does not seal with. Any other node might not hear us, and its Totem joins
+    /// would break up the ring again and again.
+    pub fn open(
+        &mut self,
+        frame: &[u8],
+        stream: Stream,
+        out: &mut [u8],
+        now: Time,
+    ) -> Result<Opened, DropCause> {
+        if let [only] = &mut self.protectors[..] {
+            return only.open(frame, stream, out, now);
+        }
+        let owner = self.protectors.iter().position(|it| it.knows(frame));
+        let candidates = owner.map_or(0..self.protectors.len(), |it| it..it + 1);
+        for index in candidates {
+            match self.protectors[index].open(frame, stream, out, now) {
+                Err(DropCause::Forged) => {}
+                Ok(Opened::Content { sender, .. })
+                    if index > 0 && self.members.binary_search(&sender).is_err() =>
+                {
+                    break;
+                }
+                result => return result,
+            }
+        }
+        Err(DropCause::Forged)
+    }
+
+    /// Has some hellos sent under the key, so that the peers that have it prove that.
+    pub fn announce(&mut self, authkey: &[u8], now: Time) {
+        let mut protectors = self.protectors.iter_mut();
+        if let Some(it) = protectors.find(|it| it.has_key(authkey)) {
+            it.announce(now);
+        }
+    }
+
+    /// The addresses from which this evidence of the key has come since then.
+    pub fn senders(
+        &self,
+        authkey: &[u8],
+        evidence: Evidence,
+        since: Time,
+    ) -> impl Iterator<Item = IpAddr> {
+        let protector = self.protectors.iter().find(|it| it.has_key(authkey));
+        let sessions = protector.into_iter().flat_map(|it| it.sessions.values());
+        sessions
+            .filter(move |it| it.admitted_at[evidence as usize] >= Some(since))
+            .filter_map(|it| it.address())
+    }
+
+    /// When [`Self::hello`] has something to send.
+    pub fn deadline(&self) -> Option<Time> {
+        self.protectors.iter().filter_map(Protector::deadline).min()
+    }
+
+    pub fn hello(&mut self, address: IpAddr, now: Time) -> Option<&[u8]> {
+        let mut protectors = self.protectors.iter_mut();
+        protectors.find_map(|it| it.hello(address, now))
+    }
+
+    /// Takes OpenSSL's latest error, for the log.
+    pub fn take_failure(&mut self) -> Option<String> {
+        let mut protectors = self.protectors.iter_mut();
+        protectors.find_map(|it| it.failure.take())
+    }
+}
