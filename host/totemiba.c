@@ -481,68 +481,87 @@ int totemiba_initialize (
 #define LINKS 2
 #define SETTING_SECTION "totem."
 #define SETTING_PREFIX SETTING_SECTION "iba_"
-#define HOST_DSCP SETTING_SECTION "ip_dscp"
-
-/* The host has one ring, and its reload and statistics know no context. */
-static void *running_ring;
+#define HOST_DSCP "ip_dscp"
 
 struct settings {
 	struct totemiba_setting *items;
 	size_t count;
 };
 
+/* The host has one ring, and its reload and statistics know no context. */
+static void *running_ring;
+
+/* What the last accepted file said. A client may have written other values to cmap since. */
+static struct settings running_settings;
+static bool running_block_unlisted;
+
 static void settings_free (struct settings *settings)
 {
 	size_t i;
 
 	for (i = 0; i < settings->count; i++) {
+		free ((char *)settings->items[i].key);
 		free ((char *)settings->items[i].value);
 	}
 	free (settings->items);
+	*settings = (struct settings){ NULL, 0 };
+}
+
+static char *number_text (unsigned int number)
+{
+	char digits[sizeof ("4294967295")];
+
+	snprintf (digits, sizeof (digits), "%u", number);
+	return (strdup (digits));
 }
 
 /*
- * Returns a copy of the value, or NULL. The parser stores keys that it does not
- * know as strings. It knows ip_dscp since 3.1.10, and stores that as a byte.
+ * Returns a copy of the value, or NULL. The parser stores the keys that it does
+ * not know as strings, and which it knows depends on the release.
  */
 static char *setting_text (icmap_map_t map, const char *key)
 {
-	char digits[sizeof ("255")];
-	uint8_t byte;
+	uint8_t u8;
+	uint16_t u16;
+	uint32_t u32;
 	char *text;
 
-	if (icmap_get_uint8_r (map, key, &byte) == CS_OK) {
-		snprintf (digits, sizeof (digits), "%u", byte);
-		return (strdup (digits));
+	if (icmap_get_uint8_r (map, key, &u8) == CS_OK) {
+		return (number_text (u8));
+	}
+	if (icmap_get_uint16_r (map, key, &u16) == CS_OK) {
+		return (number_text (u16));
+	}
+	if (icmap_get_uint32_r (map, key, &u32) == CS_OK) {
+		return (number_text (u32));
 	}
 	return (icmap_get_string_r (map, key, &text) == CS_OK ? text : NULL);
 }
 
-/* The key is not copied. */
-static int settings_add (struct settings *settings, icmap_map_t map, const char *key)
+/* Copies the key, and takes over the value. */
+static int settings_add (struct settings *settings, const char *key, char *value)
 {
 	struct totemiba_setting *items;
-	char *value;
 
 	items = realloc (settings->items, (settings->count + 1) * sizeof (*items));
 	if (items == NULL) {
+		free (value);
 		return (-1);
 	}
 	settings->items = items;
-
-	value = setting_text (map, key);
-	if (value == NULL) {
-		return (-1);
-	}
-	items[settings->count].key = key + strlen (SETTING_SECTION);
-	items[settings->count].value = value;
-	settings->count++;
-	return (0);
+	items += settings->count++;
+	*items = (struct totemiba_setting){ strdup (key), value };
+	return (items->key != NULL ? 0 : -1);
 }
 
-static int settings_read (struct settings *settings, icmap_map_t map)
+/* Adds each key that starts with `prefix`, less its first `skip` characters. */
+static int settings_add_all (
+	struct settings *settings,
+	icmap_map_t map,
+	const char *prefix,
+	size_t skip)
 {
-	icmap_iter_t iter = icmap_iter_init_r (map, SETTING_PREFIX);
+	icmap_iter_t iter = icmap_iter_init_r (map, prefix);
 	const char *key;
 	int res = 0;
 
@@ -550,13 +569,103 @@ static int settings_read (struct settings *settings, icmap_map_t map)
 		return (-1);
 	}
 	while (res == 0 && (key = icmap_iter_next (iter, NULL, NULL)) != NULL) {
-		res = settings_add (settings, map, key);
+		res = settings_add (settings, key + skip, setting_text (map, key));
 	}
 	icmap_iter_finalize (iter);
-	if (res == 0 && icmap_get_r (map, HOST_DSCP, NULL, NULL, NULL) == CS_OK) {
-		res = settings_add (settings, map, HOST_DSCP);
+	return (res);
+}
+
+/* Reads what `struct totemiba_config` has no field for. Logs a failure. */
+static int settings_read (
+	struct settings *settings,
+	const struct totem_config *totem_config,
+	icmap_map_t map)
+{
+	static const char *const priorities[LINKS] = {
+		"interface.0.knet_link_priority",
+		"interface.1.knet_link_priority",
+	};
+	const struct totem_interface *links = totem_config->interfaces;
+	char *dscp = setting_text (map, SETTING_SECTION HOST_DSCP);
+	int res = settings_add_all (settings, map, SETTING_PREFIX, strlen (SETTING_SECTION));
+	int link;
+
+	if (dscp != NULL) {
+		res |= settings_add (settings, HOST_DSCP, dscp);
+	}
+	if (totem_config->transport_number == TOTEM_TRANSPORT_RDMA && links[1].configured) {
+		for (link = 0; link < LINKS; link++) {
+			res |= settings_add (settings, priorities[link],
+				number_text (links[link].knet_link_priority));
+		}
+	}
+	if (res != 0) {
+		log_text (totem_config, LOG_ERR, "Cannot read the " SETTING_PREFIX "* keys");
+		settings_free (settings);
 	}
 	return (res);
+}
+
+/* The result points into both arguments. */
+static struct totemiba_config described (
+	const struct totem_config *totem_config,
+	const struct settings *settings)
+{
+	struct totemiba_config config = {
+		.ring_count = 1,
+		.settings = settings->items,
+		.setting_count = settings->count,
+	};
+
+	describe (totem_config, &config);
+	return (config);
+}
+
+static bool is_reloading (void)
+{
+	uint8_t reloading;
+
+	return (icmap_get_uint8 ("config.reload_in_progress", &reloading) == CS_OK && reloading);
+}
+
+/* Called when the host has taken a new value for a key that it reads while it runs. */
+static void on_runtime_key (
+	int32_t event,
+	const char *key,
+	struct icmap_notify_value new_value,
+	struct icmap_notify_value old_value,
+	void *data)
+{
+	void (*const *apply) (void) = data;
+
+	(void)event;
+	(void)key;
+	(void)new_value;
+	(void)old_value;
+	if (!is_reloading ()) {
+		(*apply) ();
+	}
+}
+
+/* The host does not tell the transport when a client changes the flow control in cmap. */
+static void track_flow_control (const struct totem_config *totem_config, void (*apply) (void))
+{
+	static const char *const keys[] = {
+		"runtime.config.totem.max_messages",
+		"runtime.config.totem.window_size",
+	};
+	static void (*callback) (void);
+	icmap_track_t track;
+	size_t i;
+
+	callback = apply;
+	for (i = 0; i < sizeof (keys) / sizeof (*keys); i++) {
+		if (icmap_track_add (keys[i], ICMAP_TRACK_MODIFY, on_runtime_key, &callback,
+		    &track) != CS_OK) {
+			log_text (totem_config, LOG_WARNING,
+				"Only a reload will resize the RDMA queues: cmap cannot be tracked");
+		}
+	}
 }
 
 /*
@@ -586,6 +695,23 @@ static void update_peer_stats (void *ring)
 #endif
 }
 
+/*
+ * Gives the ring the configuration that the host has made its own. Until the
+ * first call the ring refuses the reloads that would need one, as it must with
+ * an earlier patch, which does not read the links anew.
+ */
+static void reconfigure_ring (void)
+{
+#ifdef TOTEMIBA_HOST_SHARES_CONFIG
+	const struct glue *glue = totemiba_ring_glue (running_ring);
+	struct totemiba_config config = described (glue->totem_config, &running_settings);
+
+	config.block_unlisted = running_block_unlisted;
+	totemiba_ring_reconfigure (running_ring, &config);
+#endif
+	update_peer_stats (running_ring);
+}
+
 int totemiba_initialize (
 	qb_loop_t *loop,
 	void **iba_context,
@@ -606,8 +732,7 @@ int totemiba_initialize (
 		.target_set_completed = target_set_completed,
 	};
 	struct totemiba_config config = { .ring_number = 0, .ring_count = 1 };
-	struct settings settings = { NULL, 0 };
-	void *ring = NULL;
+	void *ring;
 	const char *stat_name;
 	unsigned int i;
 	int link;
@@ -626,24 +751,24 @@ int totemiba_initialize (
 		totem_config->interfaces[link].boundto.nodeid = totem_config->node_id;
 	}
 
-	if (settings_read (&settings, icmap_get_global_map ()) == 0) {
-		config.settings = settings.items;
-		config.setting_count = settings.count;
-		ring = open_ring (&host, &config);
-	} else {
-		log_text (totem_config, LOG_ERR, "Cannot read the " SETTING_PREFIX "* keys");
+	if (settings_read (&running_settings, totem_config, icmap_get_global_map ()) == -1) {
+		return (-1);
 	}
-	settings_free (&settings);
+	config.settings = running_settings.items;
+	config.setting_count = running_settings.count;
+	ring = open_ring (&host, &config);
 	if (ring == NULL) {
 		return (-1);
 	}
 
 	lower_net_mtu (totemiba_ring_glue (ring), mtu_changed);
 	*iba_context = running_ring = ring;
+	running_block_unlisted = config.block_unlisted;
+	track_flow_control (totem_config, reconfigure_ring);
 	for (i = 0; (stat_name = totemiba_ring_stat_name (ring, i)) != NULL; i++) {
 		stats_iba_add (stat_name);
 	}
-	update_peer_stats (ring);
+	reconfigure_ring ();
 	return (0);
 }
 
@@ -657,7 +782,7 @@ int totemiba_token_target_node_set (void *iba_context, unsigned int nodeid)
 	return (totemiba_ring_target_node (iba_context, nodeid));
 }
 
-/* The links are settled at start, and totemiba_reload_check keeps them so. */
+/* totemiba_reconfigure follows, and takes all links at once. */
 int totemiba_iface_set (
 	void *iba_context,
 	const struct totem_ip_address *local,
@@ -669,37 +794,50 @@ int totemiba_iface_set (
 	return (iba_context != NULL && ring_no < LINKS ? 0 : -1);
 }
 
-int totemiba_reload_check (const struct totem_config *totem_config, icmap_map_t map)
+/* Logs why not. */
+static bool has_usable_links (const struct totem_config *totem_config)
 {
-	struct totemiba_config config = { .ring_number = 0, .ring_count = 1 };
-	struct settings settings = { NULL, 0 };
+	bool usable = totem_config->interfaces[0].configured;
 	int link;
-	int res;
 
 	for (link = LINKS; link < INTERFACE_MAX; link++) {
-		if (totem_config->interfaces[link].configured) {
-			log_text (totem_config, LOG_ERR, "The iba transport has links 0 and 1 only");
-			return (-1);
-		}
+		usable = usable && !totem_config->interfaces[link].configured;
 	}
-	res = settings_read (&settings, map);
-	if (res == 0) {
-		config.settings = settings.items;
-		config.setting_count = settings.count;
-		describe (totem_config, &config);
-		res = totemiba_ring_check_reload (running_ring, &config);
+	if (!usable) {
+		log_text (totem_config, LOG_ERR,
+			"The iba transport needs link 0, and can only add link 1.");
 	}
-	settings_free (&settings);
-	return (res);
+	return (usable);
 }
 
-/* The nodelist and the timeouts are read from the host when they are needed. */
+/* This is the last check of a reload, so the settings that pass it are those in force. */
+int totemiba_reload_check (const struct totem_config *totem_config, icmap_map_t map)
+{
+	struct settings settings = { NULL, 0 };
+	struct totemiba_config config;
+
+	if (!has_usable_links (totem_config) || settings_read (&settings, totem_config, map) == -1) {
+		return (-1);
+	}
+	config = described (totem_config, &settings);
+	if (totemiba_ring_check_reload (running_ring, &config) == -1) {
+		settings_free (&settings);
+		return (-1);
+	}
+	settings_free (&running_settings);
+	running_settings = settings;
+	return (0);
+}
+
 int totemiba_reconfigure (void *iba_context, struct totem_config *totem_config)
 {
 	if (iba_context == NULL || totem_config == NULL) {
 		return (-1);
 	}
-	update_peer_stats (iba_context);
+	/* The host also calls this at start, when nothing has changed. */
+	if (is_reloading ()) {
+		reconfigure_ring ();
+	}
 	return (0);
 }
 
@@ -727,6 +865,8 @@ int totemiba_ifaces_get (void *iba_context, char ***status, unsigned int *iface_
 	return (0);
 }
 
+/* The host asks for a node's status since 3.1.1. */
+#ifdef TOTEM_NODE_STATUS_STRUCTURE_VERSION
 static const struct totem_ip_address *find_member (
 	const struct totem_interface *interface,
 	unsigned int nodeid)
@@ -775,9 +915,14 @@ int totemiba_nodestatus_get (
 	}
 	return (0);
 }
+#endif
 
+/* Each of these needs a patch that an older tree may lack. */
 #ifdef TOTEMIBA_HOST_WRAPS_KNET
 #include "totemiba_knet.c"
+#endif
+#ifdef TOTEMIBA_HOST_SHARES_CONFIG
+#include "totemiba_config.c"
 #endif
 
 #endif /* HOST_MAJOR */

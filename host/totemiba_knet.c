@@ -40,44 +40,56 @@ static TOTEMNET_CALLBACK_RESULT on_knet_message (
 	return ((TOTEMNET_CALLBACK_RESULT)0);
 }
 
-static void configure_beside (void)
-{
-	const struct totem_config *totem_config = beside.glue.totem_config;
-	icmap_map_t map = icmap_get_global_map ();
-	struct totemiba_config totem = { .ring_number = 0, .ring_count = 1 };
+/* A configuration for the library, with all that it points to. */
+struct knet_description {
+	struct totemiba_knet_config config;
+	struct totemiba_config totem;
 	struct totemiba_knet_link links[INTERFACE_MAX];
-	struct totemiba_knet_config config = {
-		.totem = &totem,
-		.node_id = totem_config->node_id,
-		.cluster_name = setting_text (map, SETTING_SECTION "cluster_name"),
-		.links = links,
-		.link_count = INTERFACE_MAX,
-	};
-	struct settings settings = { NULL, 0 };
+	struct settings settings;
+};
+
+static void knet_describe (const struct totem_config *totem_config, struct knet_description *it)
+{
+	icmap_map_t map = icmap_get_global_map ();
 	char key[ICMAP_KEYNAME_MAXLEN];
 	unsigned int link;
 
 	for (link = 0; link < INTERFACE_MAX; link++) {
 		snprintf (key, sizeof (key), SETTING_SECTION "interface.%u.mcastaddr", link);
-		links[link].mcastaddr = setting_text (map, key);
-		links[link].port = totem_config->interfaces[link].ip_port;
+		it->links[link].mcastaddr = setting_text (map, key);
+		it->links[link].port = totem_config->interfaces[link].ip_port;
 	}
-	describe (totem_config, &totem);
-	/* RDMA must not go on with the last settings: they may lack a new key. */
-	if (settings_read (&settings, map) == 0) {
-		totem.settings = settings.items;
-		totem.setting_count = settings.count;
-	} else {
-		log_text (totem_config, LOG_ERR,
-			"Cannot read the " SETTING_PREFIX "* keys, so knet carries the ring");
-	}
-	beside.has_our_buffers = totemiba_beside_configure (beside.glue.ring, &config);
+	/* A failure leaves no settings, and so closes RDMA, which may lack a new key. */
+	it->settings = (struct settings){ NULL, 0 };
+	settings_read (&it->settings, totem_config, map);
+	it->totem = described (totem_config, &it->settings);
+	it->config = (struct totemiba_knet_config){
+		.totem = &it->totem,
+		.node_id = totem_config->node_id,
+		.cluster_name = setting_text (map, SETTING_SECTION "cluster_name"),
+		.links = it->links,
+		.link_count = INTERFACE_MAX,
+	};
+}
 
-	settings_free (&settings);
+static void knet_description_free (struct knet_description *it)
+{
+	unsigned int link;
+
+	settings_free (&it->settings);
 	for (link = 0; link < INTERFACE_MAX; link++) {
-		free ((char *)links[link].mcastaddr);
+		free ((char *)it->links[link].mcastaddr);
 	}
-	free ((char *)config.cluster_name);
+	free ((char *)it->config.cluster_name);
+}
+
+static void configure_beside (void)
+{
+	struct knet_description description;
+
+	knet_describe (beside.glue.totem_config, &description);
+	beside.has_our_buffers = totemiba_beside_configure (beside.glue.ring, &description.config);
+	knet_description_free (&description);
 }
 
 int totemiba_knet_initialize (
@@ -110,6 +122,7 @@ int totemiba_knet_initialize (
 	beside.glue.ring = running_ring =
 		totemiba_beside_open_v1 (&config, &host_services, &knet_services, &beside.glue);
 	configure_beside ();
+	track_flow_control (totem_config, configure_beside);
 	return (0);
 }
 

@@ -99,7 +99,8 @@ struct totemiba_config {
      */
     bool block_unlisted;
     /**
-     * Corosync 3's `totem.iba_*` and `totem.ip_dscp`. Older hosts pass none, and a file is read.
+     * Corosync 3's `totem.iba_*` and `totem.ip_dscp`, and with two links
+     * `totem.interface.N.knet_link_priority`. Older hosts pass none, and a file is read.
      */
     const struct totemiba_setting *settings;
     size_t setting_count;
@@ -210,6 +211,22 @@ struct totemiba_knet_config {
     const struct totemiba_knet_link *links;
     size_t link_count;
 };
+
+/**
+ * The keys of corosync.conf's `totem`, `nodelist` and `nozzle` sections.
+ */
+struct totemiba_file {
+    /**
+     * Here each key has its whole name in cmap, as in `totem.interface.0.ttl`.
+     */
+    const struct totemiba_setting *keys;
+    size_t key_count;
+};
+
+/**
+ * Writes a line to the host's log. `level` is syslog's.
+ */
+typedef void (*totemiba_log_fn)(int level, const char *text);
 
 /**
  * Sends a token to the current target, behind all batched multicasts. While the target is being
@@ -432,5 +449,43 @@ bool totemiba_beside_mcast_noflush_send(void *context, const void *msg, unsigned
  * if the host must not be given the message, as when RDMA has brought it first.
  */
 bool totemiba_beside_admit(void *context, const void *msg, unsigned int msg_len);
+
+/**
+ * With `transport: iba`, checks a file's keys before the host has read them. `running` is the last
+ * file that was taken, or NULL at start. Returns 0, or logs what is refused and returns -1.
+ */
+int totemiba_file_check(const struct totemiba_file *file,
+                        const struct totemiba_file *running,
+                        totemiba_log_fn log);
+
+/**
+ * Logs a warning for each key that has no effect, unless `running` drew it too.
+ */
+void totemiba_file_warn(const struct totemiba_file *file,
+                        const struct totemiba_file *running,
+                        bool is_knet,
+                        totemiba_log_fn log);
+
+/**
+ * Returns 0 if `totemiba_ring_open_v1` takes this configuration of a node that is in a nodelist.
+ * Otherwise it logs why not, and returns -1.
+ */
+int totemiba_ring_test(const struct totemiba_config *config, totemiba_log_fn log);
+
+/**
+ * Logs what `totemiba_beside_configure` would find wrong. `own` has this node's address and id on
+ * each of the `link_count` links, with the family 0 where it has none.
+ */
+void totemiba_beside_test(const struct totemiba_knet_config *config,
+                          const struct totem_ip_address *own,
+                          totemiba_log_fn log);
+
+/**
+ * Writes corosync's default `mcastaddr` for a link to `group`, unless a pointer is NULL.
+ */
+void totemiba_derive_group(const char *cluster_name,
+                           unsigned int link,
+                           bool ipv6,
+                           struct totem_ip_address *group);
 
 #endif  /* TOTEMIBA_FFI_H_DEFINED */

@@ -13,6 +13,7 @@ int test_self_delivery(void);
 int test_status(void);
 int test_threads(void);
 int test_timers(void);
+int test_validation(void);
 int test_worker_signals(void);
 
 int test_device_startup(void);

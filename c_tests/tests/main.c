@@ -67,7 +67,8 @@ int main(int argc, char **argv)
 	else
 		failures = test_arguments() + test_configuration() + test_self_delivery() +
 			   test_reentry() + test_threads() + test_finalize() + test_ring_interface() +
-			   test_status() + test_timers() + test_worker_signals() + test_beside_knet();
+			   test_status() + test_timers() + test_worker_signals() + test_beside_knet() +
+			   test_validation();
 	failures += rmdir(check_run_directory) != 0;
 	return failures == 0 ? EXIT_SUCCESS : EXIT_FAILURE;
 }

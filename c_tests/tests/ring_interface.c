@@ -164,6 +164,7 @@ TEST(ring_functions_refuse_a_null_context)
 	assert_int_equal(totemiba_ring_stat(NULL, "migrations", &(uint64_t){ 0 }), -1);
 	totemiba_ring_stats_clear(NULL);
 	assert_int_equal(totemiba_ring_check_reload(NULL, &config), -1);
+	assert_int_equal(totemiba_ring_reconfigure(NULL, &config), -1);
 	assert_int_equal(totemiba_ring_target_node(NULL, 2), -1);
 }
 
@@ -269,7 +270,11 @@ TEST(a_reload_may_change_only_what_is_read_while_running)
 	void *ring = open_with(config);
 
 	assert_int_equal(totemiba_ring_check_reload(ring, NULL), -1);
+	assert_int_equal(totemiba_ring_reconfigure(ring, &config), 0);
+	config.max_messages = config.window_size = 100;
 	assert_int_equal(totemiba_ring_check_reload(ring, &config), 0);
+	assert_int_equal(totemiba_ring_reconfigure(ring, NULL), -1);
+	assert_int_equal(totemiba_ring_reconfigure(ring, &config), 0);
 
 	config.port++;
 	config.settings = &setting;
@@ -280,6 +285,7 @@ TEST(a_reload_may_change_only_what_is_read_while_running)
 	config = good_config();
 	close_ring(ring);
 	assert_int_equal(totemiba_ring_check_reload(ring, &config), -1);
+	assert_int_equal(totemiba_ring_reconfigure(ring, &config), -1);
 }
 
 TEST(a_target_is_named_by_its_node_id)

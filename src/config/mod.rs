@@ -3,6 +3,8 @@
 mod beside;
 mod dscp;
 pub mod file;
+mod file_keys;
+pub mod keys;
 mod options;
 mod path;
 mod ring;
@@ -11,6 +13,7 @@ pub mod setup;
 mod sizes;
 
 pub use beside::derived_group;
+pub(crate) use file_keys::FileKeys;
 pub use options::{Multicast, Options};
 pub(crate) use path::PathConfig;
 pub use ring::{Alternate, Config, FailoverConfig, Keys, LinkMode};

@@ -19,6 +19,12 @@ pub const FILE_BYTES_MAX: usize = 1 << 20;
 /// Corosync 3's own key for the DSCP, which `iba_dscp` overrides.
 pub const IP_DSCP: &str = "ip_dscp";
 
+/// The keys under which the glue passes the priorities of links 0 and 1.
+const LINK_PRIORITIES: [&str; 2] = [
+    "interface.0.knet_link_priority",
+    "interface.1.knet_link_priority",
+];
+
 /// The value of every key. Callers build [`Settings`] field by field, so later keys are beside it.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
@@ -26,6 +32,7 @@ pub struct AllSettings {
     pub settings: Settings,
     options: Options,
     ip_dscp: Option<u8>,
+    link_priorities: [u8; 2],
 }
 
 /// A field that is `None` leaves the choice to the host's version and configuration.
@@ -90,6 +97,11 @@ const TABLE: [Setting; 12] = [
     setting!("iba_service_level", options.service_level, service_level),
 ];
 
+/// Our keys, in alphabetical order.
+pub(super) fn names() -> impl Iterator<Item = &'static str> {
+    TABLE.iter().map(|setting| setting.key)
+}
+
 /// These do as [`AllSettings`] does. They check the keys that have no field here, and drop them.
 impl Settings {
     pub fn set(&mut self, key: &str, value: &str) -> Result<(), String> {
@@ -124,14 +136,28 @@ impl AllSettings {
     /// The options in force. To corosync, an `ip_dscp` of 0 means that none is set.
     pub fn options(&self) -> Options {
         let by_host = self.ip_dscp.filter(|&dscp| dscp != 0);
+        // To corosync, a priority of 0 means the default of 1.
+        let [first, second] = self.link_priorities.map(|priority| priority.max(1));
         Options {
             dscp: self.options.dscp.or(by_host),
+            preferred_path: u8::from(second > first),
             ..self.options
         }
     }
 
-    /// As [`Self::set`], for a key of corosync 3's `totem` section, which may be [`IP_DSCP`].
+    /// Takes the `knet_link_priority` of links 0 and 1, for `transport: iba` with both links.
+    pub fn set_link_priorities(&mut self, priorities: [u8; 2]) {
+        self.link_priorities = priorities;
+    }
+
+    /// As [`Self::set`], for a key of corosync 3's `totem` section. That may be [`IP_DSCP`], or a
+    /// link's priority, as in `interface.1.knet_link_priority`.
     pub fn set_from_host(&mut self, key: &str, value: &str) -> Result<(), String> {
+        if let Some(link) = LINK_PRIORITIES.iter().position(|&it| it == key) {
+            let wrong = |_| refusal("knet_link_priority", value, "a number from 0 to 255");
+            self.link_priorities[link] = value.parse().map_err(wrong)?;
+            return Ok(());
+        }
         if key != IP_DSCP {
             return self.set(key, value);
         }
@@ -155,15 +181,13 @@ impl AllSettings {
         (setting.apply)(self, value).map_err(|expected| refusal(setting.key, value, expected))
     }
 
-    /// The keys whose values differ in `new`. A missing `ip_dscp` does not count, because a corosync
-    /// that knows the key hides a changed one from a reload, and logs that itself.
+    /// The keys whose values differ in `new`, and that only a restart applies.
     pub fn differences(&self, new: &Self) -> Vec<&'static str> {
         let ours = TABLE.iter().filter(|setting| (setting.differs)(self, new));
-        let hosts = new
-            .ip_dscp
-            .filter(|&dscp| dscp != self.ip_dscp.unwrap_or(0) && new.options.dscp.is_none());
+        let hosts =
+            new.options.dscp.is_none() && self.ip_dscp.unwrap_or(0) != new.ip_dscp.unwrap_or(0);
         ours.map(|setting| setting.key)
-            .chain(hosts.map(|_| IP_DSCP))
+            .chain(hosts.then_some(IP_DSCP))
             .collect()
     }
 
@@ -205,12 +229,12 @@ impl AllSettings {
     }
 }
 
-fn refusal(key: &str, value: &str, expected: &str) -> String {
+pub(super) fn refusal(key: &str, value: &str, expected: &str) -> String {
     format!("{key} is {}, but must be {expected}", quoted(value))
 }
 
 /// Quotes at most 50 characters, or the host's log would cut off the fix that follows.
-fn quoted(text: &str) -> String {
+pub(super) fn quoted(text: &str) -> String {
     match text.char_indices().nth(50) {
         Some((end, _)) => format!("{:?}...", &text[..end]),
         None => format!("{text:?}"),
@@ -377,16 +401,29 @@ mod tests {
     }
 
     #[test]
-    fn the_hosts_dscp_differs_only_if_it_is_there_and_would_take_effect() {
+    fn the_hosts_dscp_differs_only_if_it_would_take_effect() {
         let differences = |old, new| from_host(old).differences(&from_host(new));
         let (cs6, ef, ours) = (("ip_dscp", "cs6"), ("ip_dscp", "ef"), ("iba_dscp", "8"));
         let (only_cs6, only_ef) = ([cs6], [ef]);
         assert_eq!(differences(&only_cs6, &only_ef), ["ip_dscp"]);
         assert_eq!(differences(&[], &only_ef), ["ip_dscp"]);
         assert!(differences(&only_cs6, &[("ip_dscp", "48")]).is_empty());
-        assert!(differences(&only_cs6, &[]).is_empty());
+        assert_eq!(differences(&only_cs6, &[]), ["ip_dscp"]);
         let [old, new] = [[ours, cs6], [ours, ef]];
         assert!(differences(&old, &new).is_empty());
+    }
+
+    #[test]
+    fn link_1_is_preferred_only_with_the_higher_priority() {
+        for (priorities, path) in [([1, 2], 1), ([5, 5], 0), ([20, 5], 0), ([0, 1], 0)] {
+            let [first, second] = priorities.map(|it: u8| it.to_string());
+            let all = from_host(&[(LINK_PRIORITIES[0], &first), (LINK_PRIORITIES[1], &second)]);
+            assert_eq!(all.options().preferred_path, path, "{priorities:?}");
+            assert!(all.differences(&AllSettings::default()).is_empty());
+            let mut direct = AllSettings::default();
+            direct.set_link_priorities(priorities);
+            assert_eq!(direct, all);
+        }
     }
 
     #[test]

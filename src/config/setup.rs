@@ -4,10 +4,11 @@
 use std::net::IpAddr;
 use std::sync::Arc;
 
+use super::keys::{self, Rule};
 use super::options::{Multicast, Options};
 use super::ring::{Alternate, Config, FailoverConfig, Keys, LinkMode};
 use super::settings::{self, Settings};
-use crate::wire::seal::{Protection, SessionId};
+use crate::wire::seal::{self, Protection, SessionId};
 use crate::wire::totem::{Dialect, Limits};
 
 /// Corosync lets a key of any length stand in its configuration. A shorter one could be guessed.
@@ -143,6 +144,16 @@ impl HostConfig {
                     .into(),
             );
         }
+        if protection != Protection::Off && !seal::AVAILABLE {
+            let key = match by_host {
+                true => "crypto_cipher, crypto_hash or secauth",
+                false => "iba_protection",
+            };
+            return Err(format!(
+                "{key} asks for protection, but totemiba was built without OpenSSL: turn that \
+                 off, or install a build with OpenSSL"
+            ));
+        }
         // Without secauth, old hosts pass a key of zeros.
         let has_key = self.protection_requested && self.authkey.iter().any(|&byte| byte != 0);
         if protection != Protection::Off && !has_key {
@@ -229,7 +240,7 @@ impl HostConfig {
         }))
     }
 
-    /// The keys that differ in `new` and that only a restart applies.
+    /// The keys that differ in `new` and that a ring keeps unless it is reconfigured.
     pub fn needs_restart(&self, new: &Self) -> Vec<&'static str> {
         let host_keys = [
             (
@@ -263,6 +274,23 @@ impl HostConfig {
             .chain(self.settings.differences(&new.settings))
             .collect()
     }
+
+    /// The keys that differ in `new` and that not even reconfiguring a ring applies.
+    pub(crate) fn fixed_changes(&self, new: &Self) -> Vec<&'static str> {
+        let changed = keys::TABLE.iter().filter_map(|row| match row.rule {
+            Rule::FixedValue(name, differs) if differs(self, new) => Some(name),
+            _ => None,
+        });
+        changed
+            .chain(self.settings.differences(&new.settings))
+            .collect()
+    }
+}
+
+/// The refusal of a reload that changes these keys.
+pub(crate) fn reload_refusal(keys: &[&str]) -> String {
+    let keys = keys.join("; ");
+    format!("a reload cannot change {keys}: undo that, or restart corosync")
 }
 
 impl HostLink {

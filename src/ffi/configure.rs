@@ -21,7 +21,7 @@ pub(super) struct Configured {
 impl Configured {
     /// The keys that differ in `new` and that only a restart applies.
     pub fn needs_restart(&self, new: &Self) -> Vec<&'static str> {
-        let mut keys = self.host.needs_restart(&new.host);
+        let mut keys = self.host.fixed_changes(&new.host);
         let mut others = self.settings.differences(&new.settings);
         others.retain(|key| !keys.contains(key));
         keys.append(&mut others);
@@ -45,15 +45,11 @@ impl KnetRequest {
 
     /// Whether RDMA must be opened anew for `new`.
     pub fn differs(&self, new: &Self) -> bool {
-        let flow = |it: &Self| {
-            (
-                it.configured.host.window_size,
-                it.configured.host.max_messages,
-            )
-        };
-        !self.configured.needs_restart(&new.configured).is_empty()
-            || self.configured.settings.options() != new.configured.settings.options()
-            || flow(self) != flow(new)
+        let (old, new) = (&self.configured, &new.configured);
+        let flow = |it: &Configured| (it.host.window_size, it.host.max_messages);
+        !old.host.needs_restart(&new.host).is_empty()
+            || old.settings.options() != new.settings.options()
+            || flow(old) != flow(new)
     }
 }
 
@@ -162,7 +158,7 @@ pub(super) unsafe fn read(host: &totemiba_config) -> Result<Configured, String> 
 
 /// # Safety
 /// `first` is NULL, or the first of `count` items that outlive the borrow.
-unsafe fn items<'a, T>(first: *const T, count: usize) -> &'a [T] {
+pub(super) unsafe fn items<'a, T>(first: *const T, count: usize) -> &'a [T] {
     if first.is_null() {
         return &[];
     }
@@ -172,7 +168,7 @@ unsafe fn items<'a, T>(first: *const T, count: usize) -> &'a [T] {
 
 /// # Safety
 /// `string` is NULL, or ends in a zero byte and outlives the borrow.
-unsafe fn bytes<'a>(string: *const c_char) -> &'a [u8] {
+pub(super) unsafe fn bytes<'a>(string: *const c_char) -> &'a [u8] {
     if string.is_null() {
         return &[];
     }
@@ -182,7 +178,7 @@ unsafe fn bytes<'a>(string: *const c_char) -> &'a [u8] {
 
 /// # Safety
 /// As for [`bytes`].
-unsafe fn text(string: *const c_char) -> String {
+pub(super) unsafe fn text(string: *const c_char) -> String {
     // SAFETY: the caller's promise.
     String::from_utf8_lossy(unsafe { bytes(string) }).into_owned()
 }

@@ -1,5 +1,5 @@
-//! The C interface. cbindgen writes include/totemiba_ffi.h from `types`, `table`, `glue` and
-//! `knet`.
+//! The C interface. cbindgen writes include/totemiba_ffi.h from `types`, `table`, `glue`,
+//! `knet` and `validate`.
 
 #![allow(unsafe_code)]
 
@@ -18,4 +18,5 @@ mod startup;
 mod status_socket;
 mod table;
 mod types;
+mod validate;
 mod worker;

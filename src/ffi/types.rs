@@ -65,6 +65,17 @@ pub struct totemiba_setting {
     pub value: *const c_char,
 }
 
+/// The keys of corosync.conf's `totem`, `nodelist` and `nozzle` sections.
+#[repr(C)]
+pub struct totemiba_file {
+    /// Here each key has its whole name in cmap, as in `totem.interface.0.ttl`.
+    pub keys: *const totemiba_setting,
+    pub key_count: usize,
+}
+
+/// Writes a line to the host's log. `level` is syslog's.
+pub type totemiba_log_fn = Option<unsafe extern "C" fn(level: c_int, text: *const c_char)>;
+
 /// The host's configuration of one ring. Only `send_failures` is used after the call.
 #[repr(C)]
 pub struct totemiba_config {
@@ -100,7 +111,8 @@ pub struct totemiba_config {
     pub authkey_length: usize,
     /// Whether to ignore nodes that are not in the nodelist, if there is one.
     pub block_unlisted: bool,
-    /// Corosync 3's `totem.iba_*` and `totem.ip_dscp`. Older hosts pass none, and a file is read.
+    /// Corosync 3's `totem.iba_*` and `totem.ip_dscp`, and with two links
+    /// `totem.interface.N.knet_link_priority`. Older hosts pass none, and a file is read.
     pub settings: *const totemiba_setting,
     pub setting_count: usize,
     /// The host's `continuous_sendmsg_failures`, or NULL if it has none.

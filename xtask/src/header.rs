@@ -9,11 +9,12 @@ use crate::{paths, progress};
 const HEADER: &str = "include/totemiba_ffi.h";
 
 /// The files that make up the C surface. They are parsed, not compiled.
-const SOURCES: [&str; 4] = [
+const SOURCES: [&str; 5] = [
     "src/ffi/types.rs",
     "src/ffi/table.rs",
     "src/ffi/glue.rs",
     "src/ffi/knet.rs",
+    "src/ffi/validate.rs",
 ];
 
 /// Brings the committed header up to date.

@@ -154,13 +154,43 @@ fn each_refusal_names_its_key() {
 }
 
 #[test]
-fn a_reload_is_told_what_only_a_restart_changes() {
+fn a_ring_that_is_not_reconfigured_keeps_its_key() {
     let running = host(Dialect::V3, &[]);
     let new = changed(&running, |it| it.window_size = 60);
     assert_eq!(running.needs_restart(&new), [""; 0]);
     let mut new = host(Dialect::V3, &[("iba_mtu", "1024")]);
     new.authkey = [8; 128].into();
     assert_eq!(running.needs_restart(&new), ["the authkey", "iba_mtu"]);
+}
+
+#[test]
+fn a_reload_is_told_what_only_a_restart_changes() {
+    let one_link = host(Dialect::V3, &[]);
+    let second_link = Some(link("10.0.1.1", "239.192.0.2"));
+    let running = changed(&one_link, |it| it.second_link = second_link);
+    type Change = fn(&mut HostConfig);
+    let changes: [(Change, &[&str]); 9] = [
+        (|it| it.window_size = 60, &[]),
+        (|it| it.authkey = [8; 128].into(), &[]),
+        (|it| (it.second_link, it.link_mode) = (None, "".into()), &[]),
+        (|it| it.link_mode = "active".into(), &["link_mode"]),
+        (|it| it.link.port = 1, &["mcastport"]),
+        (
+            |it| it.second_link = Some(link("10.0.1.2", "239.192.0.3")),
+            &["this node's ring0_addr or ring1_addr", "mcastaddr"],
+        ),
+        (
+            |it| it.protection_requested = false,
+            &["crypto_cipher, crypto_hash or secauth"],
+        ),
+        (|it| it.block_unlisted = false, &["block_unlisted_ips"]),
+        (|it| it.settings.mtu = 1024, &["iba_mtu"]),
+    ];
+    for (change, keys) in changes {
+        assert_eq!(running.fixed_changes(&changed(&running, change)), keys);
+    }
+    let added = changed(&running, |it| it.link_mode = "active".into());
+    assert_eq!(one_link.fixed_changes(&added), [""; 0]);
 }
 
 #[test]

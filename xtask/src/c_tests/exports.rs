@@ -81,11 +81,11 @@ fn c_functions(listing: &str) -> Names {
         .collect()
 }
 
-/// Only a prototype starts in the first column and has a parenthesis.
+/// Besides a typedef, only a prototype starts in the first column and has a parenthesis.
 fn declared(header: &str) -> Names {
     header
         .lines()
-        .filter(|line| line.starts_with(char::is_alphabetic))
+        .filter(|line| line.starts_with(char::is_alphabetic) && !line.starts_with("typedef"))
         .filter_map(|line| line.split_once('(')?.0.rsplit([' ', '*']).next())
         .map(Into::into)
         .collect()
