@@ -128,6 +128,22 @@ impl MixedRing<'_> {
         Ok(())
     }
 
+    /// The released node refuses a new authkey, so the others must go on with the old one.
+    fn try_a_new_key(&self) -> Result<()> {
+        let (cluster, config) = (&self.cluster, &self.current.config);
+        cluster.start_steady_load(ALL)?;
+        let ring = cluster.expect_ring(ALL)?;
+        cluster.ask(ALL, |node| node.install_key(2))?;
+        cluster.reload(ALL, config)?;
+        cluster.node(3).expect_log("cannot change the authkey")?;
+        let line = "since node 3 at 10.77.0.3 has not proven the new one";
+        cluster.ask(&[1, UPGRADED], |node| node.expect_log(line))?;
+        cluster.expect_no_harm(ALL, &ring)?;
+
+        cluster.install_key()?;
+        cluster.reload(ALL, config)
+    }
+
     /// Silences fabric 0 under load and heals it. Every node must follow, in the same ring.
     fn fail_over_and_back(&self) -> Result<()> {
         let cluster = &self.cluster;
@@ -171,10 +187,11 @@ fn a_plain_ring_is_upgraded_and_rolled_back_even_after_a_crash() -> Result<()> {
 }
 
 #[test]
-fn a_sealed_ring_is_upgraded_and_rolled_back() -> Result<()> {
+fn a_sealed_ring_is_upgraded_keeps_the_key_that_all_have_and_is_rolled_back() -> Result<()> {
     let config = Config::new(Transport::Iba).protected();
     with_each_release("sealed", 1, &config, |ring| {
         ring.upgrade()?;
+        ring.try_a_new_key()?;
         ring.roll_back()
     })
 }
