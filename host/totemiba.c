@@ -79,11 +79,27 @@ struct glue {
 	totemiba_deliver_fn_t deliver_fn;
 	totemiba_iface_change_fn_t iface_change_fn;
 	void (*target_set_completed) (void *context);
+	/* What the ring was last told. */
+	unsigned int window_size;
+	unsigned int max_messages;
 };
 
 /*
  * The host's loop
  */
+
+/* The host can change these without telling the transport: by cmap, or by a reload on 2.x. */
+static void follow_flow_control (struct glue *glue)
+{
+	const struct totem_config *totem_config = glue->totem_config;
+
+	if (glue->window_size != totem_config->window_size ||
+	    glue->max_messages != totem_config->max_messages) {
+		glue->window_size = totem_config->window_size;
+		glue->max_messages = totem_config->max_messages;
+		totemiba_ring_resize (glue->ring, glue->window_size, glue->max_messages);
+	}
+}
 
 #if HOST_MAJOR == 1
 static int on_readable (hdb_handle_t loop, int fd, int revents, void *data)
@@ -91,21 +107,23 @@ static int on_readable (hdb_handle_t loop, int fd, int revents, void *data)
 static int32_t on_readable (int32_t fd, int32_t revents, void *data)
 #endif
 {
-	const struct glue *glue = data;
+	struct glue *glue = data;
 
 #if HOST_MAJOR == 1
 	(void)loop;
 #endif
 	(void)fd;
 	(void)revents;
+	follow_flow_control (glue);
 	totemiba_ring_readable (glue->ring);
 	return (0);
 }
 
 static void on_timer (void *data)
 {
-	const struct glue *glue = data;
+	struct glue *glue = data;
 
+	follow_flow_control (glue);
 	totemiba_ring_timer (glue->ring);
 }
 
@@ -357,6 +375,8 @@ static void *open_ring (const struct glue *host, struct totemiba_config *config)
 		return (NULL);
 	}
 	*glue = *host;
+	glue->window_size = totem_config->window_size;
+	glue->max_messages = totem_config->max_messages;
 	glue->interface = &totem_config->interfaces[config->ring_number];
 
 	/* totemip_iface_check takes the node id from here. */
@@ -491,10 +511,6 @@ struct settings {
 /* The host has one ring, and its reload and statistics know no context. */
 static void *running_ring;
 
-/* What the last accepted file said. A client may have written other values to cmap since. */
-static struct settings running_settings;
-static bool running_block_unlisted;
-
 static void settings_free (struct settings *settings)
 {
 	size_t i;
@@ -621,51 +637,29 @@ static struct totemiba_config described (
 	return (config);
 }
 
+/* Calls a function of the running ring with this configuration. */
+static int with_config (
+	int (*function) (void *ring, const struct totemiba_config *config),
+	const struct totem_config *totem_config,
+	icmap_map_t map)
+{
+	struct settings settings = { NULL, 0 };
+	int res = settings_read (&settings, totem_config, map);
+
+	if (res == 0) {
+		const struct totemiba_config config = described (totem_config, &settings);
+
+		res = function (running_ring, &config);
+	}
+	settings_free (&settings);
+	return (res);
+}
+
 static bool is_reloading (void)
 {
 	uint8_t reloading;
 
 	return (icmap_get_uint8 ("config.reload_in_progress", &reloading) == CS_OK && reloading);
-}
-
-/* Called when the host has taken a new value for a key that it reads while it runs. */
-static void on_runtime_key (
-	int32_t event,
-	const char *key,
-	struct icmap_notify_value new_value,
-	struct icmap_notify_value old_value,
-	void *data)
-{
-	void (*const *apply) (void) = data;
-
-	(void)event;
-	(void)key;
-	(void)new_value;
-	(void)old_value;
-	if (!is_reloading ()) {
-		(*apply) ();
-	}
-}
-
-/* The host does not tell the transport when a client changes the flow control in cmap. */
-static void track_flow_control (const struct totem_config *totem_config, void (*apply) (void))
-{
-	static const char *const keys[] = {
-		"runtime.config.totem.max_messages",
-		"runtime.config.totem.window_size",
-	};
-	static void (*callback) (void);
-	icmap_track_t track;
-	size_t i;
-
-	callback = apply;
-	for (i = 0; i < sizeof (keys) / sizeof (*keys); i++) {
-		if (icmap_track_add (keys[i], ICMAP_TRACK_MODIFY, on_runtime_key, &callback,
-		    &track) != CS_OK) {
-			log_text (totem_config, LOG_WARNING,
-				"Only a reload will resize the RDMA queues: cmap cannot be tracked");
-		}
-	}
 }
 
 /*
@@ -700,16 +694,17 @@ static void update_peer_stats (void *ring)
  * first call the ring refuses the reloads that would need one, as it must with
  * an earlier patch, which does not read the links anew.
  */
-static void reconfigure_ring (void)
+static int reconfigure_ring (const struct totem_config *totem_config)
 {
-#ifdef TOTEMIBA_HOST_SHARES_CONFIG
-	const struct glue *glue = totemiba_ring_glue (running_ring);
-	struct totemiba_config config = described (glue->totem_config, &running_settings);
+	int res = 0;
 
-	config.block_unlisted = running_block_unlisted;
-	totemiba_ring_reconfigure (running_ring, &config);
+#ifdef TOTEMIBA_HOST_SHARES_CONFIG
+	res = with_config (totemiba_ring_reconfigure, totem_config, icmap_get_global_map ());
+#else
+	(void)totem_config;
 #endif
 	update_peer_stats (running_ring);
+	return (res);
 }
 
 int totemiba_initialize (
@@ -732,6 +727,7 @@ int totemiba_initialize (
 		.target_set_completed = target_set_completed,
 	};
 	struct totemiba_config config = { .ring_number = 0, .ring_count = 1 };
+	struct settings settings = { NULL, 0 };
 	void *ring;
 	const char *stat_name;
 	unsigned int i;
@@ -751,24 +747,23 @@ int totemiba_initialize (
 		totem_config->interfaces[link].boundto.nodeid = totem_config->node_id;
 	}
 
-	if (settings_read (&running_settings, totem_config, icmap_get_global_map ()) == -1) {
+	if (settings_read (&settings, totem_config, icmap_get_global_map ()) == -1) {
 		return (-1);
 	}
-	config.settings = running_settings.items;
-	config.setting_count = running_settings.count;
+	config.settings = settings.items;
+	config.setting_count = settings.count;
 	ring = open_ring (&host, &config);
+	settings_free (&settings);
 	if (ring == NULL) {
 		return (-1);
 	}
 
 	lower_net_mtu (totemiba_ring_glue (ring), mtu_changed);
 	*iba_context = running_ring = ring;
-	running_block_unlisted = config.block_unlisted;
-	track_flow_control (totem_config, reconfigure_ring);
 	for (i = 0; (stat_name = totemiba_ring_stat_name (ring, i)) != NULL; i++) {
 		stats_iba_add (stat_name);
 	}
-	reconfigure_ring ();
+	reconfigure_ring (totem_config);
 	return (0);
 }
 
@@ -810,23 +805,12 @@ static bool has_usable_links (const struct totem_config *totem_config)
 	return (usable);
 }
 
-/* This is the last check of a reload, so the settings that pass it are those in force. */
 int totemiba_reload_check (const struct totem_config *totem_config, icmap_map_t map)
 {
-	struct settings settings = { NULL, 0 };
-	struct totemiba_config config;
-
-	if (!has_usable_links (totem_config) || settings_read (&settings, totem_config, map) == -1) {
+	if (!has_usable_links (totem_config)) {
 		return (-1);
 	}
-	config = described (totem_config, &settings);
-	if (totemiba_ring_check_reload (running_ring, &config) == -1) {
-		settings_free (&settings);
-		return (-1);
-	}
-	settings_free (&running_settings);
-	running_settings = settings;
-	return (0);
+	return (with_config (totemiba_ring_check_reload, totem_config, map));
 }
 
 int totemiba_reconfigure (void *iba_context, struct totem_config *totem_config)
@@ -835,10 +819,7 @@ int totemiba_reconfigure (void *iba_context, struct totem_config *totem_config)
 		return (-1);
 	}
 	/* The host also calls this at start, when nothing has changed. */
-	if (is_reloading ()) {
-		reconfigure_ring ();
-	}
-	return (0);
+	return (is_reloading () ? reconfigure_ring (totem_config) : 0);
 }
 
 int totemiba_ifaces_get (void *iba_context, char ***status, unsigned int *iface_count)

@@ -283,12 +283,15 @@ static void test_beside_knet (const struct totem_config *totem_config)
 }
 #endif
 
+static int test_ring (void *ring, const struct totemiba_config *config)
+{
+	(void)ring;
+	return (totemiba_ring_test (config, log_line));
+}
+
 int totemiba_config_test (const struct totem_config *totem_config)
 {
 	struct totem_config as_started = *totem_config;
-	struct settings settings = { NULL, 0 };
-	struct totemiba_config config;
-	int res;
 
 #ifdef TOTEMIBA_HOST_WRAPS_KNET
 	if (totem_config->transport_number == TOTEM_TRANSPORT_KNET) {
@@ -298,14 +301,8 @@ int totemiba_config_test (const struct totem_config *totem_config)
 	if (!is_iba) {
 		return (0);
 	}
-	if (settings_read (&settings, totem_config, icmap_get_global_map ()) == -1) {
-		return (-1);
-	}
 	totemsrp_net_mtu_adjust (&as_started);
-	config = described (&as_started, &settings);
-	res = totemiba_ring_test (&config, log_line);
-	settings_free (&settings);
-	return (res);
+	return (with_config (test_ring, &as_started, icmap_get_global_map ()));
 }
 
 /*

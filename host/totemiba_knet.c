@@ -92,6 +92,34 @@ static void configure_beside (void)
 	knet_description_free (&description);
 }
 
+static void on_flow_control (
+	int32_t event,
+	const char *key,
+	struct icmap_notify_value new_value,
+	struct icmap_notify_value old_value,
+	void *data)
+{
+	(void)event;
+	(void)key;
+	(void)new_value;
+	(void)old_value;
+	(void)data;
+	if (!is_reloading ()) {
+		configure_beside ();
+	}
+}
+
+/* The host does not tell the transport when a client changes such a key in cmap. */
+static void track_flow_control (const char *key)
+{
+	icmap_track_t track;
+
+	if (icmap_track_add (key, ICMAP_TRACK_MODIFY, on_flow_control, NULL, &track) != CS_OK) {
+		log_text (beside.glue.totem_config, LOG_WARNING,
+			"Only a reload will resize the RDMA queues: cmap cannot be tracked");
+	}
+}
+
 int totemiba_knet_initialize (
 	qb_loop_t *loop,
 	void **knet_context,
@@ -122,7 +150,8 @@ int totemiba_knet_initialize (
 	beside.glue.ring = running_ring =
 		totemiba_beside_open_v1 (&config, &host_services, &knet_services, &beside.glue);
 	configure_beside ();
-	track_flow_control (totem_config, configure_beside);
+	track_flow_control ("runtime.config.totem.max_messages");
+	track_flow_control ("runtime.config.totem.window_size");
 	return (0);
 }
 

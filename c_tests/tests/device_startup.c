@@ -31,6 +31,16 @@ TEST(a_node_is_reported_once_and_can_send_from_the_report)
 	assert_deliveries(node, "1");
 }
 
+TEST(the_queues_follow_a_window_that_the_host_raises_unannounced)
+{
+	struct node *node = started_device_node(0);
+
+	node->config.window_size *= 4;
+	assert_int_equal(send_data(node->rings[0], 1), 0);
+	RUN_UNTIL(log_count(LOG_NOTICE, "joined multicast group") == 2);
+	assert_int_equal(log_count(LOG_NOTICE, "opening the port again with queues"), 1);
+}
+
 TEST(net_mtu_is_fitted_to_the_port_once_with_two_rings)
 {
 	struct node *node = device_node(0);
@@ -119,6 +129,7 @@ int test_device_startup(void)
 {
 	const struct CMUnitTest tests[] = {
 		CASE(a_node_is_reported_once_and_can_send_from_the_report),
+		CASE(the_queues_follow_a_window_that_the_host_raises_unannounced),
 		CASE(net_mtu_is_fitted_to_the_port_once_with_two_rings),
 		CASE(ring_0_is_reported_first_although_it_has_no_device),
 		CASE(an_absent_ring_1_is_reported_by_its_configured_address_until_it_has_one),

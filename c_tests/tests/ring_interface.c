@@ -165,6 +165,7 @@ TEST(ring_functions_refuse_a_null_context)
 	totemiba_ring_stats_clear(NULL);
 	assert_int_equal(totemiba_ring_check_reload(NULL, &config), -1);
 	assert_int_equal(totemiba_ring_reconfigure(NULL, &config), -1);
+	assert_int_equal(totemiba_ring_resize(NULL, 50, 17), -1);
 	assert_int_equal(totemiba_ring_target_node(NULL, 2), -1);
 }
 
@@ -209,6 +210,7 @@ TEST(extreme_windows_are_survived)
 		config.window_size = config.max_messages = extremes[i];
 		void *ring = open_with(config);
 
+		assert_int_equal(totemiba_ring_resize(ring, extremes[1 - i], extremes[1 - i]), 0);
 		send_data(ring, 1);
 		fire_timer(ring);
 		assert_int_equal(record.deliveries, 1);

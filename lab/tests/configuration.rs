@@ -218,6 +218,8 @@ fn a_refused_reload_changes_nothing_and_an_idle_key_draws_one_warning() -> Resul
     cluster.reload(&[1], &idle)?;
     cluster.exchange(&[1], Load::messages(20))?;
     node.expect_log("write it as iba_mtu")?;
+    node.run("corosync-cmapctl -s totem.window_size u32 100")?;
+    node.expect_log("opening the port again with queues")?;
     cluster.expect_unchanged(&ring)?;
     node.stop()?;
     assert_eq!(
