@@ -54,8 +54,10 @@ impl HostConfig {
         let (configured_address, group) = self.link.checked()?;
         if self.net_mtu as usize > self.limits.frame_bytes {
             return Err(format!(
-                "netmtu is out of range: set it to at most {}",
-                self.limits.frame_bytes
+                "netmtu is out of range: set it to at most {}, and above the {} bytes of Totem's \
+                 headers",
+                self.limits.frame_bytes,
+                2 * self.dialect.data_header_bytes()
             ));
         }
         let protection = self.protection()?;
