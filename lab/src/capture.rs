@@ -1,15 +1,21 @@
-//! The datagrams in a capture of a port, on either link layer.
+//! A capture of a port on either link layer: its datagrams, and its form for Wireshark.
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
+
+use crate::LinkLayer;
 
 const FILE_HEADER: usize = 24;
 const RECORD_HEADER: usize = 16;
 /// Debian 12's QEMU leaves it in front of each frame.
 const VIRTIO_HEADER: usize = 12;
+const ERF_HEADER: usize = 16;
 const ETHERNET_HEADER: usize = 14;
+/// It ends an InfiniBand packet on a real cable.
+const VARIANT_CHECKSUM: usize = 2;
 
 const IPV4: u16 = 0x0800;
 const IPV6: u16 = 0x86DD;
@@ -34,19 +40,88 @@ pub struct Datagram {
     pub payload: Vec<u8>,
 }
 
+/// One frame of a pcap file.
+#[derive(Clone, Debug, Default)]
+pub struct Record {
+    /// Since 1970.
+    pub time: Duration,
+    pub frame: Vec<u8>,
+}
+
 /// Every datagram so far in a file of [`Port::capture`](crate::Port::capture), oldest first.
 pub fn datagrams(file: &Path) -> Result<Vec<Datagram>> {
+    let records = records(file)?;
+    let frames = records.iter().map(|record| record.frame.as_slice());
+    Ok(frames.filter_map(from_ethernet).collect())
+}
+
+/// Rewrites a file of [`Port::capture`](crate::Port::capture) as a capture on a real cable would
+/// be, which Wireshark can read. Returns the new file.
+pub fn as_on_a_cable(file: &Path, link_layer: LinkLayer) -> Result<PathBuf> {
+    let mut records = records(file)?;
+    if link_layer == LinkLayer::InfiniBand {
+        records.retain(|record| field(&record.frame, 12) == Some(INFINIBAND.to_be_bytes()));
+        for Record { frame, .. } in &mut records {
+            frame.drain(..ETHERNET_HEADER);
+            frame.truncate(infiniband_length(frame).context("a packet has no header")?);
+            frame.extend([0; VARIANT_CHECKSUM]);
+        }
+    }
+    let rewritten = file.with_extension("cable.pcap");
+    write(&rewritten, link_layer, &records)?;
+    Ok(rewritten)
+}
+
+/// Writes a pcap file of Ethernet frames, or of InfiniBand packets in ERF records as `ibdump` does.
+pub fn write(file: &Path, link_layer: LinkLayer, records: &[Record]) -> Result<()> {
+    let link_type = match link_layer {
+        LinkLayer::Roce => 1,
+        LinkLayer::InfiniBand => 197,
+    };
+    // The magic number, version 2.4, two unused words and the snapshot length.
+    let header: [u32; 6] = [0xA1B2_C3D4, 0x0004_0002, 0, 0, 0xFFFF, link_type];
+    let mut bytes = header.map(u32::to_le_bytes).concat();
+    for record in records {
+        let prefix = match link_layer {
+            LinkLayer::Roce => Vec::new(),
+            LinkLayer::InfiniBand => erf_header(record),
+        };
+        let length = (prefix.len() + record.frame.len()) as u32;
+        let (seconds, micros) = (record.time.as_secs(), record.time.subsec_micros());
+        let header = [seconds as u32, micros, length, length];
+        bytes.extend(header.map(u32::to_le_bytes).concat());
+        bytes.extend(prefix.iter().chain(&record.frame));
+    }
+    Ok(fs::write(file, bytes)?)
+}
+
+fn erf_header(record: &Record) -> Vec<u8> {
+    // The type for InfiniBand, and the flag for records of varying length.
+    const TYPE_AND_FLAGS: [u8; 2] = [21, 4];
+    let fixed_point = (record.time.as_nanos() << 32) / 1_000_000_000;
+    let length = record.frame.len();
+    let lengths = [ERF_HEADER + length, 0, length];
+    let mut header = Vec::from((fixed_point as u64).to_le_bytes());
+    header.extend(TYPE_AND_FLAGS);
+    header.extend(lengths.map(|it| (it as u16).to_be_bytes()).concat());
+    header
+}
+
+fn records(file: &Path) -> Result<Vec<Record>> {
     let bytes = fs::read(file)?;
     let mut rest = bytes.get(FILE_HEADER..).unwrap_or_default();
-    let frames = std::iter::from_fn(|| {
+    let records = std::iter::from_fn(|| {
         // QEMU may be writing the last record just now.
         let (header, body) = rest.split_at_checked(RECORD_HEADER)?;
-        let length = u32::from_ne_bytes(field(header, 8)?) as usize;
+        let word = |at| field(header, at).map(u32::from_ne_bytes);
         let frame;
-        (frame, rest) = body.split_at_checked(length)?;
-        frame.get(VIRTIO_HEADER..)
+        (frame, rest) = body.split_at_checked(word(8)? as usize)?;
+        Some(Record {
+            time: Duration::new(word(0)?.into(), word(4)? * 1000),
+            frame: frame.get(VIRTIO_HEADER..)?.into(),
+        })
     });
-    Ok(frames.filter_map(from_ethernet).collect())
+    Ok(records.collect())
 }
 
 fn from_ethernet(frame: &[u8]) -> Option<Datagram> {
@@ -76,10 +151,14 @@ fn from_udp(protocol: u8, segment: &[u8], class: u8) -> Option<Datagram> {
     from_transport(segment.get(8..length)?, Some(class), None)
 }
 
+/// From the local route header to the invariant checksum.
+fn infiniband_length(packet: &[u8]) -> Option<usize> {
+    Some(4 * usize::from(u16::from_be_bytes(field(packet, 4)?) & 0x7FF))
+}
+
 fn from_infiniband(packet: &[u8]) -> Option<Datagram> {
     let (service_level, is_global) = packet.get(1).map(|byte| (byte >> 4, byte & 3 == 3))?;
-    let length = 4 * usize::from(u16::from_be_bytes(field(packet, 4)?) & 0x7FF);
-    let body = packet.get(8..length)?;
+    let body = packet.get(8..infiniband_length(packet)?)?;
     let (class, transport) = if is_global {
         (Some(class_of_ipv6(body)?), body.get(40..)?)
     } else {
