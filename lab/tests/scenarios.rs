@@ -1,6 +1,7 @@
 //! Every scenario on corosync 3. They are modules of one program so that they share their guests.
 
 mod adapter;
+mod alerts;
 mod beside_knet;
 mod configuration;
 mod counts;
