@@ -2,8 +2,9 @@
 
 use std::ffi::{CStr, c_int};
 use std::sync::Mutex;
-use std::{ptr, slice};
+use std::{mem, ptr, slice};
 
+use once_cell::sync::Lazy;
 use rdma_sys as sys;
 use sys::ibv_transport_type::{IBV_TRANSPORT_IB, IBV_TRANSPORT_UNSPECIFIED};
 
@@ -13,6 +14,19 @@ use crate::os::thread::lock;
 
 /// The names and kernel indices of the devices that could be opened at the last scan.
 static USABLE: Mutex<Vec<(String, c_int)>> = Mutex::new(Vec::new());
+
+type GetIndex = unsafe extern "C" fn(*mut sys::ibv_device) -> c_int;
+
+/// `ibv_get_device_index`, looked up at run time because rdma-core has it only since version 30.
+static GET_INDEX: Lazy<Option<GetIndex>> = Lazy::new(|| {
+    // SAFETY: the name is terminated. The result is null, or a function of this type.
+    unsafe {
+        mem::transmute(libc::dlsym(
+            libc::RTLD_DEFAULT,
+            c"ibv_get_device_index".as_ptr(),
+        ))
+    }
+});
 
 /// Calls `rdma_get_devices`, which makes librdmacm close a removed device's context, provided that
 /// no id is left on it and that some other device exists.
@@ -39,7 +53,7 @@ pub(super) fn rescan() -> Result<()> {
 
 /// Tries to open each device that is not yet in `usable`. Returns the number of devices present.
 fn probe(usable: &mut Vec<(String, c_int)>) -> usize {
-    let (before, list) = (std::mem::take(usable), List::get());
+    let (before, list) = (mem::take(usable), List::get());
     for &device in list.devices() {
         // SAFETY: the list keeps the device alive. A context that is opened here is ours alone,
         // and is closed at once.
@@ -111,7 +125,7 @@ impl Drop for List {
     }
 }
 
-/// A device's name and kernel index.
+/// A device's name and kernel index. The index is -1 if the kernel or libibverbs is too old.
 ///
 /// # Safety
 /// `device` is alive.
@@ -119,6 +133,6 @@ pub(super) unsafe fn identify(device: *mut sys::ibv_device) -> (String, c_int) {
     // SAFETY: the caller's promise. A device's name ends in a zero byte.
     unsafe {
         let name = CStr::from_ptr(sys::ibv_get_device_name(device)).to_string_lossy();
-        (name.into_owned(), sys::ibv_get_device_index(device))
+        (name.into_owned(), GET_INDEX.map_or(-1, |get| get(device)))
     }
 }

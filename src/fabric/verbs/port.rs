@@ -45,8 +45,8 @@ pub(super) fn query(id: &Id) -> Result<Port> {
     Ok(Port {
         binding: Binding {
             device_name,
-            // The kernel does not reuse a device index soon. On a kernel without indices, only the
-            // context's address tells a device from an earlier one of the same name.
+            // The kernel does not reuse a device index soon. Without indices, only the context's
+            // address tells a device from an earlier one of the same name.
             device_key: u64::try_from(device_index).unwrap_or(context.addr() as u64),
             port,
             gid: id.source_gid(),
