@@ -1,9 +1,10 @@
-# Builds and installs totemiba. The RPM and `cargo xtask` install through this file too, so it is
-# the only place that knows the layout. See docs/installing.md.
+# Builds and installs totemiba. The packages and `cargo xtask` install through this file too, so it
+# is the only place that knows the layout. See docs/installing.md.
 
 prefix = /usr/local
 sbindir = $(prefix)/sbin
 libdir = $(prefix)/lib
+libexecdir = $(prefix)/libexec
 includedir = $(prefix)/include
 datadir = $(prefix)/share
 mandir = $(datadir)/man
@@ -28,9 +29,9 @@ patches = $(wildcard patches/*.patch)
 manuals = $(wildcard ctl/man/*.8)
 dropin = corosync.service.d/totemiba.conf
 
-# These go into totemiba.pc, and from there, unquoted, into the host's build.
+# These go, unquoted, into the drop-in, or into totemiba.pc and from there into the host's build.
 unusable = $(filter-out /%,$($(1)))$(word 2,$($(1)))
-$(foreach directory,prefix libdir includedir datadir,$(if $(call unusable,$(directory)),\
+$(foreach directory,prefix libdir libexecdir includedir datadir,$(if $(call unusable,$(directory)),\
 	$(error $(directory) must be an absolute path without spaces, not "$($(directory))")))
 
 $(if $(filter yes no,$(WITH_OPENSSL)),,$(error WITH_OPENSSL must be yes or no, not "$(WITH_OPENSSL)"))
@@ -80,7 +81,12 @@ install-ctl:
 	$(call require,$(tool),make)
 	$(put) --mode=755 '$(tool)' '$(DESTDIR)$(sbindir)/totemiba-ctl'
 	$(call put_all,$(manuals),$(mandir)/man8)
-	$(put) systemd/$(dropin) '$(DESTDIR)$(unitdir)/$(dropin)'
+	$(call put_all,contrib/wireshark/*.lua,$(datadir)/totemiba/wireshark)
+	$(call put_all,contrib/prometheus/*.rules.yml,$(datadir)/totemiba/prometheus)
+	$(put) --mode=755 systemd/waiting-units '$(DESTDIR)$(libexecdir)/totemiba/waiting-units'
+	$(scratch) && \
+	sed 's|@libexecdir@|$(libexecdir)|' systemd/$(dropin).in >"$$scratch" && \
+	$(put) "$$scratch" '$(DESTDIR)$(unitdir)/$(dropin)'
 
 installcheck:
 	PKG_CONFIG_PATH='$(DESTDIR)$(libdir)/pkgconfig' PKG_CONFIG_SYSROOT_DIR='$(DESTDIR)' \
@@ -90,7 +96,7 @@ uninstall:
 	rm -f '$(DESTDIR)$(libdir)/libtotemiba.a' '$(DESTDIR)$(libdir)/pkgconfig/totemiba.pc' \
 		'$(DESTDIR)$(sbindir)/totemiba-ctl' '$(DESTDIR)$(unitdir)/$(dropin)' \
 		$(call installed,$(headers),$(includedir)) $(call installed,$(manuals),$(mandir)/man8)
-	rm -rf '$(DESTDIR)$(datadir)/totemiba'
+	rm -rf '$(DESTDIR)$(datadir)/totemiba' '$(DESTDIR)$(libexecdir)/totemiba'
 
 # The files as they are now, committed or not. An unpacked tarball has no git to list them.
 dist:

@@ -2,9 +2,11 @@
 
 mod archive;
 mod bench;
+mod bundled;
 mod c_tests;
 mod compat;
 mod corosync;
+mod deb;
 mod demo;
 mod guest;
 mod header;
@@ -16,6 +18,8 @@ mod rpm;
 mod run;
 mod scenarios;
 mod test;
+mod trial;
+mod without_openssl;
 
 use std::time::Duration;
 
@@ -50,6 +54,8 @@ enum Task {
     Archive(archive::Options),
     /// Build the source and binary RPMs, under target/rpm
     Rpm(rpm::Options),
+    /// Build the Debian packages, under target/deb
+    Deb(deb::Options),
     /// Build corosync 3 with our transport, under target/corosync
     Corosync,
     /// Build corosync 3 with an earlier commit's transport, under target/history
@@ -104,6 +110,7 @@ fn main() -> Result<()> {
         }
         Task::Archive(options) => archive::run(&options),
         Task::Rpm(options) => rpm::run(&options),
+        Task::Deb(options) => deb::run(&options),
         Task::Corosync => corosync::build().map(drop),
         Task::History { commit: None } => history::build_releases(),
         Task::History { commit: Some(it) } => history::build(&it).map(drop),

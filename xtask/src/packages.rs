@@ -45,6 +45,7 @@ pub const LAB: &[&str] = &[
     "python3",
     "qemu-system-x86",
     "rdmacm-utils",
+    "tshark",
     "util-linux",
     "valgrind",
     "xz-utils",
@@ -66,12 +67,31 @@ pub const RPM: &[&str] = &[
     "xz-utils",
 ];
 
+/// To build and check our Debian packages.
+pub const DEB: &[&str] = &["debhelper", "lintian"];
+
+/// To rebuild Debian's corosync package, beyond [`COROSYNC`].
+pub const DEB_COROSYNC: &[&str] = &[
+    "dctrl-tools",
+    "groff",
+    "libdbus-1-dev",
+    "libnozzle-dev",
+    "libreadline-dev",
+    "libsnmp-dev",
+    "libstatgrab-dev",
+    "libsystemd-dev",
+];
+
+/// To boot a guest's services.
+pub const SYSTEMD: &[&str] = &["systemd"];
+
 /// For the checks that only `cargo xtask test` makes.
 pub const TESTS: &[&str] = &["libclang-19-dev"];
 
 /// Installs what any task needs.
 pub fn install_all() -> Result<()> {
-    install(&[LIBRARY, COROSYNC, HISTORY, LAB, C_TESTS, RPM, TESTS].concat())
+    let packaging = [RPM, DEB, DEB_COROSYNC, SYSTEMD].concat();
+    install(&[LIBRARY, COROSYNC, HISTORY, LAB, C_TESTS, &packaging, TESTS].concat())
 }
 
 /// Installs those of `wanted` that are missing, and says so.

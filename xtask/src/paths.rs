@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 
 /// The top of the workspace.
 pub fn root() -> &'static Path {
@@ -45,4 +45,15 @@ pub fn list(directory: &Path, wanted: impl Fn(&str) -> bool) -> Result<Vec<PathB
     }
     paths.sort();
     Ok(paths)
+}
+
+/// The one file in `directory` whose name ends with `suffix`.
+pub fn only(directory: &Path, suffix: &str) -> Result<PathBuf> {
+    match list(directory, |name| name.ends_with(suffix))?.as_slice() {
+        [path] => Ok(path.clone()),
+        found => bail!(
+            "{} should hold one *{suffix}: {found:?}",
+            directory.display()
+        ),
+    }
 }

@@ -1,13 +1,12 @@
 //! `cargo xtask rpm`: the source RPM, and the binary RPMs that are built offline from it.
 
-mod bundled;
 mod sources;
 mod trial;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 
 use crate::{packages, paths, progress, run};
 
@@ -55,7 +54,7 @@ pub fn build(options: &Options) -> Result<()> {
     run::logged(builder.rpmbuild().arg("-bs").arg(spec), "rpm-source")?;
     if !options.source_only {
         progress::step("Building the binary RPMs from the source RPM");
-        let mut rebuild = builder.rebuild(&only(&output, ".src.rpm")?);
+        let mut rebuild = builder.rebuild(&paths::only(&output, ".src.rpm")?);
         for definition in AS_ON_FEDORA {
             rebuild.args(["--define", definition]);
         }
@@ -123,15 +122,4 @@ fn lint(rpms: &[PathBuf]) -> Result<()> {
             .args(rpms),
         "rpmlint",
     )
-}
-
-/// The one file in `directory` whose name ends with `suffix`.
-fn only(directory: &Path, suffix: &str) -> Result<PathBuf> {
-    match paths::list(directory, |name| name.ends_with(suffix))?.as_slice() {
-        [path] => Ok(path.clone()),
-        found => bail!(
-            "{} should hold one *{suffix}: {found:?}",
-            directory.display()
-        ),
-    }
 }

@@ -1,13 +1,16 @@
 //! `cargo xtask test`: every check.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::thread;
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 
-use crate::{c_tests, corosync, header, history, packages, paths, progress, rpm, run, scenarios};
+use crate::{
+    c_tests, corosync, deb, header, history, packages, paths, progress, rpm, run, scenarios,
+    without_openssl,
+};
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -29,7 +32,9 @@ const FORMATS: &[Step] = &[("rustfmt", rustfmt), ("C header", header::check)];
 const RUST_CHECKS: &[Step] = &[
     ("clippy", clippy),
     ("clippy on the fuzz targets", clippy_on_fuzz_targets),
-    ("Rust tests", || cargo(UNOPTIMISED_TESTS)),
+    ("Rust tests", || {
+        cargo(&format!("test {UNOPTIMISED_PACKAGES}"))
+    }),
     ("simulator", || cargo(SIMULATOR_TESTS)),
 ];
 
@@ -50,6 +55,7 @@ const PREBUILD: &[Step] = &[
 ];
 
 const BESIDE_LAB: &[Step] = &[
+    ("build without OpenSSL", build_without_openssl),
     ("layouts with libclang 14", || layouts(14)),
     ("layouts with libclang 19", || layouts(19)),
     ("RPMs: build", || {
@@ -58,9 +64,18 @@ const BESIDE_LAB: &[Step] = &[
             check: true,
         })
     }),
+    ("Debian packages: build", || {
+        deb::build(&deb::Options {
+            corosync: Some(None),
+            check: true,
+        })
+    }),
 ];
 
-const AFTER_LAB: &[Step] = &[("RPMs: ring", rpm::form_a_ring)];
+const AFTER_LAB: &[Step] = &[
+    ("RPMs: ring", rpm::form_a_ring),
+    ("Debian packages: ring, boot", deb::try_in_guests),
+];
 
 const FULL: &[Step] = &[
     ("lab scenarios on Linux 6.12", || {
@@ -74,7 +89,8 @@ const FULL: &[Step] = &[
     }),
 ];
 
-const UNOPTIMISED_TESTS: &str = "test --workspace --exclude totemiba-lab --exclude totemiba-sim";
+/// Builds that select the same packages share their dependencies.
+const UNOPTIMISED_PACKAGES: &str = "--workspace --exclude totemiba-lab --exclude totemiba-sim";
 const SIMULATOR_TESTS: &str = "test --profile sim --package totemiba-sim";
 
 pub fn run(options: &Options) -> Result<()> {
@@ -205,8 +221,12 @@ fn run_step((name, step): Step) -> Outcome {
 fn cargo_command(arguments: &str) -> Command {
     let mut cargo = run::cargo();
     cargo.args(arguments.split_whitespace());
-    cargo.env("CARGO_TARGET_DIR", paths::target().join("checks"));
+    cargo.env("CARGO_TARGET_DIR", checks_directory());
     cargo
+}
+
+fn checks_directory() -> PathBuf {
+    paths::target().join("checks")
 }
 
 fn cargo(arguments: &str) -> Result<()> {
@@ -215,13 +235,20 @@ fn cargo(arguments: &str) -> Result<()> {
 
 /// Builds `totemiba-ctl` and the verbs tests as their scenarios will, so that no guest waits.
 fn build_guest_programs() -> Result<()> {
-    let packages = "--workspace --exclude totemiba-lab --exclude totemiba-sim";
     ["build --bin totemiba-ctl", "test --test verbs --no-run"]
         .iter()
         .try_for_each(|goal| {
-            let mut cargo = cargo_command(&format!("{goal} {packages}"));
+            let mut cargo = cargo_command(&format!("{goal} {UNOPTIMISED_PACKAGES}"));
             run::visibly(cargo.env("CARGO_TARGET_DIR", paths::target()))
         })
+}
+
+fn build_without_openssl() -> Result<()> {
+    // With a test among the goals, the dependencies have the features that are already built.
+    cargo(&format!(
+        "build --no-default-features --lib --bin totemiba-ctl --test layout {UNOPTIMISED_PACKAGES}"
+    ))?;
+    without_openssl::check(&checks_directory().join("debug"))
 }
 
 fn rustfmt() -> Result<()> {
@@ -254,7 +281,7 @@ fn layouts(libclang: u32) -> Result<()> {
     // A new LIBCLANG_PATH rebuilds bindgen, and so the bindings. With the packages of the Rust
     // tests, and so their features, the other dependencies are built only once.
     run::visibly(
-        cargo_command(&format!("{UNOPTIMISED_TESTS} --test layout"))
+        cargo_command(&format!("test {UNOPTIMISED_PACKAGES} --test layout"))
             .env("LIBCLANG_PATH", &library_dir),
     )
 }

@@ -14,6 +14,8 @@ const SHA256: &str = "e6556b3a385965f21330b9383dcd1790f28a4f79e093982b40ea2ec23e
 
 /// The Debian release that has this version.
 const SUITE: &str = "bookworm";
+/// A fix appears here first.
+const SECURITY_SUITE: &str = "bookworm-security";
 
 /// Where the tarball is kept.
 pub fn directory() -> PathBuf {
@@ -30,21 +32,13 @@ pub fn patches(prefix: &Path) -> Result<Vec<PathBuf>> {
 
 /// Replaces `tree` with patched source that is ready to be configured.
 pub fn unpack(tree: &Path, patches: &[PathBuf]) -> Result<()> {
-    let tarball = tarball(&directory())?;
+    extract(tree)?;
     progress::step(format!("Patching corosync {VERSION}"));
-    paths::make_empty(tree)?;
     let command = |program: &str, arguments: &str| {
         let mut command = Command::new(program);
         command.current_dir(tree).args(arguments.split(' '));
         command
     };
-    run::output(
-        command(
-            "tar",
-            "--extract --no-same-owner --strip-components=1 --file",
-        )
-        .arg(tarball),
-    )?;
     for patch in patches {
         run::logged(
             command("patch", "--strip=1 --fuzz=0 --input").arg(patch),
@@ -57,6 +51,39 @@ pub fn unpack(tree: &Path, patches: &[PathBuf]) -> Result<()> {
     )
 }
 
+/// Replaces `tree` with Debian's newest source package, whose patches are not yet applied.
+pub fn unpack_debian(tree: &Path) -> Result<()> {
+    extract(tree)?;
+    progress::step("Fetching Debian's packaging of corosync");
+    let fetched = tempfile::tempdir()?;
+    download(fetched.path(), "--diff-only", &[SUITE, SECURITY_SUITE])?;
+    untar(
+        &paths::only(fetched.path(), ".debian.tar.xz")?,
+        &tree.join("debian"),
+    )
+}
+
+fn extract(tree: &Path) -> Result<()> {
+    untar(&tarball(&directory())?, tree)
+}
+
+/// Replaces `directory` with the one directory that `tarball` holds.
+fn untar(tarball: &Path, directory: &Path) -> Result<()> {
+    paths::make_empty(directory)?;
+    run::output(
+        Command::new("tar")
+            .args([
+                "--extract",
+                "--no-same-owner",
+                "--strip-components=1",
+                "--file",
+            ])
+            .arg(tarball)
+            .current_dir(directory),
+    )
+    .map(drop)
+}
+
 /// Returns the verified tarball, which is kept in `directory`.
 fn tarball(directory: &Path) -> Result<PathBuf> {
     let tarball = directory.join(format!("corosync_{VERSION}.orig.tar.gz"));
@@ -64,7 +91,7 @@ fn tarball(directory: &Path) -> Result<PathBuf> {
         return Ok(tarball);
     }
     progress::step(format!("Fetching Debian's source of corosync {VERSION}"));
-    download(directory)?;
+    download(directory, "--tar-only", &[SUITE])?;
     ensure!(
         is_genuine(&tarball)?,
         "{} is missing, or its SHA-256 is not {SHA256}",
@@ -78,10 +105,13 @@ fn is_genuine(tarball: &Path) -> Result<bool> {
 }
 
 /// Uses the machine's mirrors and keys, but lists and caches of its own, so it needs no root.
-fn download(directory: &Path) -> Result<()> {
+fn download(directory: &Path, only: &str, suites: &[&str]) -> Result<()> {
     let state = directory.join("apt");
     fs::create_dir_all(state.join("lists/partial"))?;
-    fs::write(state.join("sources.list"), source_entries()?)?;
+    let entries = suites.iter().copied().map(source_entries);
+    let entries = entries.collect::<Result<String>>()?;
+    ensure!(!entries.is_empty(), "apt has no source for `{SUITE} main`");
+    fs::write(state.join("sources.list"), entries)?;
     let config = state.join("apt.conf");
     fs::write(&config, private_config(&state))?;
 
@@ -91,9 +121,9 @@ fn download(directory: &Path) -> Result<()> {
         apt_get
     };
     run::logged(apt_get().arg("update"), "corosync-apt-update")?;
-    // The tarball alone: the rest changes with Debian's revisions, and mirrors may lack a part.
+    // One part at a time, since mirrors may lack the tarball's signature. apt checks each part.
     run::logged(
-        apt_get().args(["source", "--download-only", "--tar-only", "corosync"]),
+        apt_get().args(["source", "--download-only", only, "corosync"]),
         "corosync-apt-source",
     )
 }
@@ -113,19 +143,18 @@ Dir::Cache "{state}";
     )
 }
 
-/// A `deb-src` line for each mirror that the machine takes Debian's own packages from.
-fn source_entries() -> Result<String> {
+/// A `deb-src` line for each mirror that the machine takes `suite` from.
+fn source_entries(suite: &str) -> Result<String> {
     let listing = run::output(
         Command::new("apt-get")
             .args(["indextargets", "--no-release-info", "--format"])
             .arg("deb-src $(REPO_URI) $(RELEASE) $(COMPONENT)")
             .arg("Created-By: Packages"),
     )?;
-    let wanted = format!(" {SUITE} main");
+    let wanted = format!(" {suite} main");
     let entries: BTreeSet<_> = listing
         .lines()
         .filter(|line| line.ends_with(&wanted))
         .collect();
-    ensure!(!entries.is_empty(), "apt has no source for `{SUITE} main`");
     Ok(entries.iter().map(|entry| format!("{entry}\n")).collect())
 }

@@ -6,13 +6,9 @@ use std::process::Command;
 
 use anyhow::Result;
 
-use super::bundled;
-use crate::{paths, progress, run};
+use crate::{bundled, paths, progress, run};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
-
-/// Each binary RPM's suffix, and the crate that it ships.
-const SUBPACKAGES: [(&str, &str); 2] = [("devel", "totemiba"), ("ctl", "totemiba-ctl")];
 
 /// Puts the tarballs where rpmbuild looks for them under `work`, and returns the spec.
 pub fn prepare(work: &Path) -> Result<PathBuf> {
@@ -23,24 +19,12 @@ pub fn prepare(work: &Path) -> Result<PathBuf> {
         run::make("dist").arg(format!("tarball={}", tarball.display())),
         "rpm-dist",
     )?;
-    let vendor = vendored.join("vendor");
-    run::logged(
-        run::cargo()
-            .args(["vendor", "--locked", "--versioned-dirs"])
-            .arg(&vendor),
-        "rpm-vendor",
-    )?;
 
     let mut spec = fs::read_to_string(paths::root().join("packaging/totemiba.spec.in"))?
         .replace("@version@", VERSION)
         .replace("@rust_version@", env!("CARGO_PKG_RUST_VERSION"))
         .replace("@date@", today()?.trim());
-    for (suffix, root) in SUBPACKAGES {
-        let crates = bundled::linked_into(root, &SUBPACKAGES.map(|(_, root)| root))?;
-        let lists = vendored.join("bundled").join(suffix);
-        fs::create_dir_all(&lists)?;
-        fs::write(lists.join("cargo-vendor.txt"), crates.manifest())?;
-        fs::write(lists.join("LICENSE.dependencies"), crates.notices(&vendor)?)?;
+    for (suffix, crates) in bundled::write(&vendored)? {
         spec = spec
             .replace(&format!("@{suffix}_license@"), &crates.license())
             .replace(&format!("@{suffix}_bundled@"), &crates.provides());

@@ -12,6 +12,9 @@ use crate::{paths, run};
 const OUR_LICENSE: &str = env!("CARGO_PKG_LICENSE");
 const STANDARD_LIBRARY_LICENSE: &str = "Apache-2.0 OR MIT";
 
+/// Each binary package's suffix, as the RPM has it, and the crate that it ships.
+const PACKAGES: [(&str, &str); 2] = [("devel", "totemiba"), ("ctl", "totemiba-ctl")];
+
 /// Crates whose manifest names only a file, and the licence that the file holds.
 const UNDECLARED: [(&str, &str); 1] = [("rdma-sys", "MIT")];
 
@@ -25,8 +28,30 @@ struct Crate {
 #[derive(Debug)]
 pub struct Crates(BTreeSet<Crate>);
 
+/// Writes every dependency's source into `work`/vendor, and the lists of each binary package into
+/// `work`/bundled/SUFFIX. Returns each suffix with its crates.
+pub fn write(work: &Path) -> Result<Vec<(&'static str, Crates)>> {
+    let vendor = work.join("vendor");
+    run::logged(
+        run::cargo()
+            .args(["vendor", "--locked", "--versioned-dirs"])
+            .arg(&vendor),
+        "vendor",
+    )?;
+    let mut packages = Vec::new();
+    for (suffix, root) in PACKAGES {
+        let crates = linked_into(root, &PACKAGES.map(|(_, root)| root))?;
+        let lists = work.join("bundled").join(suffix);
+        fs::create_dir_all(&lists)?;
+        fs::write(lists.join("cargo-vendor.txt"), crates.manifest())?;
+        fs::write(lists.join("LICENSE.dependencies"), crates.notices(&vendor)?)?;
+        packages.push((suffix, crates));
+    }
+    Ok(packages)
+}
+
 /// Crates that are built together share features, which can add dependencies.
-pub fn linked_into(root: &str, built_together: &[&str]) -> Result<Crates> {
+fn linked_into(root: &str, built_together: &[&str]) -> Result<Crates> {
     let mut cargo = run::cargo();
     cargo
         .args(["tree", "--locked", "--no-dedupe", "--prefix=none"])
@@ -88,14 +113,14 @@ impl Crates {
     }
 
     /// `cargo-vendor.txt`, in the form that Fedora's tools read.
-    pub fn manifest(&self) -> String {
+    fn manifest(&self) -> String {
         (self.0.iter())
             .map(|Crate { name, version, .. }| format!("{name} v{version}\n"))
             .collect()
     }
 
     /// Each crate's licence, then each distinct text that they ship in the directory `vendor`.
-    pub fn notices(&self, vendor: &Path) -> Result<String> {
+    fn notices(&self, vendor: &Path) -> Result<String> {
         let mut notices = format!("{STANDARD_LIBRARY_LICENSE}: Rust's standard library\n");
         let mut users_by_text = BTreeMap::<_, BTreeSet<_>>::new();
         for linked in &self.0 {
