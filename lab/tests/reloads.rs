@@ -51,7 +51,7 @@ fn the_queues_the_second_link_and_the_authkey_change_in_a_running_ring() -> Resu
     let one_link = one_link.set("totem.window_size", 150);
     let one_link = one_link.set("totem.max_messages", 51);
     reload(&cluster, &one_link, "opening the port again with queues")?;
-    cluster.ask(ALL, |node| node.expect_nth_log(2, "joined multicast group"))?;
+    cluster.ask(ALL, |node| node.expect_nth_log(2, " is on "))?;
     let resized = node.usage()?;
     assert!(resized.pinned_kib > 2 * at_first.pinned_kib, "{resized:?}");
 

@@ -20,7 +20,7 @@ const MAX_FRAGMENTS: u32 = 16;
 const SPARE_SLOTS: u32 = 192;
 /// Loopback buffers beyond one token visit's data, for membership messages and other threads.
 const SPARE_OWN_FRAMES: usize = 16;
-/// A queue depth that every adapter allows.
+/// A queue depth that most adapters allow. docs/adapters.md names the others.
 const MAX_SLOTS: u32 = 16_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -71,6 +71,17 @@ impl Config {
         (room, room - fragment::HEADER_BYTES as u32)
     }
 
+    /// The slabs for frames of this size, which take at least this many datagrams. A port that is
+    /// opened later may have a smaller MTU than the frame size was settled for.
+    fn slabs(&self, frame_bytes: u32, datagrams: u32) -> Slabs {
+        Slabs(std::array::from_fn(|rung| {
+            match self.room(MTU_MIN << rung) {
+                (room, _) if frame_bytes <= room => self.slab(datagrams),
+                (_, piece) => self.slab(frame_bytes.div_ceil(piece).max(datagrams)),
+            }
+        }))
+    }
+
     /// The slab for frames of this many datagrams.
     fn slab(&self, datagrams: u32) -> SlabLayout {
         let slots = |frames: u32| {
@@ -108,7 +119,7 @@ impl Sizes {
         Self {
             net_mtu: frame_bytes.saturating_sub(headers),
             frame_bytes: frame_bytes as usize,
-            slabs: Slabs([config.slab(datagrams); _]),
+            slabs: config.slabs(frame_bytes, datagrams),
             own_frames: (config.max_messages as usize).saturating_add(SPARE_OWN_FRAMES),
         }
     }
@@ -117,14 +128,10 @@ impl Sizes {
     /// hears its own messages through knet.
     pub fn beside_knet(config: &Config) -> Self {
         let frame_bytes = config.limits.frame_bytes;
-        let slab = |rung: usize| {
-            let (_, piece) = config.room(MTU_MIN << rung);
-            config.slab((frame_bytes as u32).div_ceil(piece))
-        };
         Self {
             net_mtu: config.net_mtu,
             frame_bytes,
-            slabs: Slabs(std::array::from_fn(slab)),
+            slabs: config.slabs(frame_bytes as u32, 1),
             own_frames: 0,
         }
     }
@@ -192,6 +199,8 @@ mod tests {
         assert_eq!(slab.send_slots, 17 * 16 + 192);
         assert_eq!(slab.receive_slots, 128 + 67 * 16 + 192);
         assert!(slab.bytes() <= 8 << 20);
+        let on_a_later_port = settle(&default, &[Some(4096)]).slabs.at(1024);
+        assert_eq!(on_a_later_port.send_slots, 17 * 65 + 192);
         let absurd = Config {
             window_size: u32::MAX,
             max_messages: u32::MAX,

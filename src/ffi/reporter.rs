@@ -72,7 +72,10 @@ impl Reporter {
     pub fn set_alternate(&self, ring: &Ring, alternate: Option<Alternate>) {
         lock(&self.profile).set_alternate(alternate);
         let count = self.statistics(ring).len();
-        lock(&self.cleared_at).truncate(count);
+        let mut cleared_at = lock(&self.cleared_at);
+        cleared_at.truncate(count);
+        // The first statistic counts migrations, which start anew.
+        cleared_at.iter_mut().take(1).for_each(|it| *it = 0);
         self.peers.forget();
     }
 

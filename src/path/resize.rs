@@ -18,14 +18,18 @@ impl<W: Worker> Path<W> {
     /// Has the port opened anew at `time`, if its queues are smaller than these. Smaller ones are not
     /// worth the pause, so they wait until the port is opened for another reason.
     pub fn resize(&mut self, slabs: Slabs, time: Time) {
-        let last = std::mem::replace(&mut self.config.slabs, slabs);
-        if last != slabs {
-            let fallback = self.resize.fallback.unwrap_or(last);
+        let fallback = self.proven_slabs();
+        if std::mem::replace(&mut self.config.slabs, slabs) != slabs {
             self.resize = Resize {
                 due: Some(time),
                 fallback: Some(fallback).filter(|it| !holds(it.least(), slabs.least())),
             };
         }
+    }
+
+    /// The present sizes, or the last ones while larger ones are untried.
+    pub fn proven_slabs(&self) -> Slabs {
+        self.resize.fallback.unwrap_or(self.config.slabs)
     }
 
     /// A port that has lost its group sends with the last record, which would go with the port.

@@ -33,7 +33,8 @@ impl fmt::Display for KeyChange {
             ),
             Self::AwaitsMajority => f.write_str(
                 "still sealing with the old authkey, since too few of the nodes that were members \
-                 at the reload are heard with the new one. This ends when they return",
+                 at the reload are heard with the new one. Bring them back, or reload again to go \
+                 on without them",
             ),
             Self::Sealing => f.write_str("sealing with the new authkey, which every member has"),
             Self::StillUsedBy(node) => write!(

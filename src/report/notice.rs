@@ -37,7 +37,6 @@ pub(crate) enum Topic {
     Keys,
     KeyChange,
     Crypto,
-    Queues,
     Failover,
     Migration,
     Carrier,
@@ -241,6 +240,8 @@ impl Notice {
             | Self::PortDown { .. }
             | Self::NoDatagrams { .. }
             | Self::Rebuilding(_)
+            | Self::Resizing { .. }
+            | Self::CannotResize { .. }
             | Self::PortReady { .. } => Topic::Port,
             Self::GroupLost { .. }
             | Self::GroupRefused { .. }
@@ -263,7 +264,7 @@ impl Notice {
             Self::Refused { .. } => Topic::Keys,
             Self::CryptoFailed(_) => Topic::Crypto,
             Self::Key(_) => Topic::KeyChange,
-            Self::Resizing { .. } | Self::CannotResize { .. } => Topic::Queues,
+
             Self::PathFailed(_) | Self::PathArmed => Topic::Failover,
             Self::Migrated { .. } => Topic::Migration,
             Self::OnRdma | Self::OnKnet(_) => Topic::Carrier,

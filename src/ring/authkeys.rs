@@ -15,6 +15,7 @@ use crate::framing::{Evidence, SessionSource};
 use crate::path::{PeerId, Worker};
 use crate::report::{KeyChange, NodeName, Notice};
 use crate::time::Time;
+use crate::wire::seal::Protection;
 
 /// The first hello under a new key waits for the other nodes' reloads, or they would log it.
 const RELOAD_SPREAD: Duration = Duration::from_millis(300);
@@ -77,9 +78,14 @@ impl<W: Worker> Ring<W> {
 
     /// Does nothing without protection. If it fails, the keys are as they were.
     pub fn set_authkey(&mut self, authkey: &Authkey) -> Result<(), String> {
-        let Some(keys) = self.authkeys.as_ref().filter(|it| it.wanted != *authkey) else {
+        let Some(keys) = &mut self.authkeys else {
             return Ok(());
         };
+        // A repeated reload lets an operator go on without the members that have been lost since.
+        keys.ring_size = self.membership.members().len();
+        if keys.wanted == *authkey {
+            return Ok(());
+        }
         if keys.held.iter().all(|it| it.0 != *authkey) {
             self.start_session(authkey, 0..self.routing.paths.len())
                 .inspect_err(|_| self.drop_key(authkey))?;
@@ -96,8 +102,7 @@ impl<W: Worker> Ring<W> {
         keys.held.retain(|it| it.0 != *authkey);
         keys.held.push((authkey.clone(), now));
         (keys.wanted, keys.wanted_at) = (authkey.clone(), now);
-        (keys.ring_size, keys.was_proven) = (self.membership.members().len(), false);
-        keys.logged = None;
+        (keys.was_proven, keys.logged) = (false, None);
         let retiring = keys.held.iter().filter(|it| keys.is_retiring(&it.0));
         let (surplus, _) = retiring.min_by_key(|it| it.1)?.clone();
         (keys.held.len() > MAX_KEYS).then(|| self.drop_key(&surplus))
@@ -149,7 +154,11 @@ impl<W: Worker> Ring<W> {
 
     fn seal_with_wanted_key(&mut self) -> Option<()> {
         let (keys, now) = (self.authkeys.as_ref()?, self.now);
-        let since = now.saturating_sub(self.patience()).max(keys.wanted_at);
+        // A peer that sends plaintext shows its key only in the handshake.
+        let since = match self.config.protection {
+            Protection::Require => now.saturating_sub(self.patience()).max(keys.wanted_at),
+            _ => keys.wanted_at,
+        };
         let holders = self.users_of(&keys.wanted, Evidence::Frame, since);
         let awaited = self.first_member(|it| !holders.contains(&it.id));
         // A node that is cut off has no members to wait for, but the others may still lack the key.

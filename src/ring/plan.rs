@@ -128,6 +128,10 @@ impl Plan {
 
         for path in 0..PATHS {
             self.update_path(peers, path, around.clone());
+            let sources = &mut self.paths[path].sources;
+            sources.clear();
+            sources.extend(peers.tracked().flat_map(|it| it.sources(path, now)));
+            sources.sort_unstable();
         }
         self.relays.clear();
         for peer in peers.tracked() {
@@ -149,10 +153,6 @@ impl Plan {
         let mut plan = std::mem::take(&mut self.paths[path]);
         plan.copies.clear();
         plan.hello_copies.clear();
-        plan.sources.clear();
-        let sources = peers.tracked().flat_map(|it| it.routes[path].sources());
-        plan.sources.extend(sources.flatten());
-        plan.sources.sort_unstable();
         let mtu = self.ports.mtus[path].unwrap_or(u16::MAX);
         plan.ceiling = around.fold(mtu, |size, it| it.routes[path].ceiling(size));
         (plan.limit, plan.tests_all_sizes) = (mtu, false);

@@ -81,6 +81,11 @@ impl<W: Worker> Ring<W> {
     ) -> Result<(), String> {
         self.add_path(Some(&alternate), port)
             .inspect_err(|_| self.remove_alternate())?;
+        // Like path 0, the new path needs sizes to fall back on.
+        let proven = self.routing.paths[0].path.proven_slabs();
+        let path = &mut self.routing.paths[1].path;
+        path.config.slabs = proven;
+        path.resize(self.sizes.slabs, self.now);
         self.failover_config = Some(alternate.failover);
         self.set_nodelist(1, nodelist);
         self.start_failover();

@@ -112,6 +112,34 @@ fn a_node_that_is_cut_off_during_a_change_of_key_can_come_back() {
 }
 
 #[test]
+fn a_second_reload_goes_on_without_the_members_that_are_lost_for_good() {
+    let mut story = Story::idle(sealed(Setup::new(Roce, 4)));
+    reload(&mut story, &[A, B], Key(8), 0);
+    [B, C, 3].into_iter().for_each(|id| story.kill(id));
+    story.start(B);
+    story.run(20_000);
+    assert!(story.has_ring(A, &[1]));
+    story.change(A, Key(8));
+    story.until(5000, |it| it.has_ring(A, &[1, 2]));
+}
+
+#[test]
+fn a_ring_that_still_sends_plaintext_changes_its_key_as_its_nodes_restart() {
+    let mut story = Story::idle(Setup {
+        protection: Protection::Accept,
+        ..sealed(Setup::new(Roce, 3))
+    });
+    story.change(A, Key(8));
+    for id in [B, C] {
+        story.run(20_000);
+        story.shut_down(id);
+        story.change(id, Key(8));
+        story.start(id);
+    }
+    until_logged(&mut story, 10_000, &[A], SEALING);
+}
+
+#[test]
 fn a_change_of_key_can_be_undone_or_replaced_at_any_point() {
     for (pause, next) in (0..4000).step_by(450).zip([7, 9].into_iter().cycle()) {
         let mut story = Story::idle(sealed(Setup::new(Roce, 3)));

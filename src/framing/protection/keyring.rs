@@ -72,20 +72,25 @@ impl Keyring {
         if let [only] = &mut self.protectors[..] {
             return only.open(frame, stream, out, now);
         }
-        let owner = self.protectors.iter().position(|it| it.knows(frame));
-        let candidates = owner.map_or(0..self.protectors.len(), |it| it..it + 1);
-        for index in candidates {
+        // The key that knows the session is only the likeliest: a holder of one key can make up a
+        // session there with the id that a peer uses under another.
+        let count = self.protectors.len();
+        let likeliest = self.protectors.iter().position(|it| it.knows(frame));
+        let mut refusal = None;
+        for index in (0..count).cycle().skip(likeliest.unwrap_or(0)).take(count) {
             match self.protectors[index].open(frame, stream, out, now) {
-                Err(DropCause::Forged) => {}
+                Err(cause @ (DropCause::Forged | DropCause::Replayed)) => {
+                    refusal.get_or_insert(cause);
+                }
                 Ok(Opened::Content { sender, .. })
                     if index > 0 && self.members.binary_search(&sender).is_err() =>
                 {
-                    break;
+                    return Err(DropCause::Forged);
                 }
                 result => return result,
             }
         }
-        Err(DropCause::Forged)
+        Err(refusal.unwrap_or(DropCause::Sealed))
     }
 
     /// Has some hellos sent under the key, so that the peers that have it prove that.
@@ -124,5 +129,40 @@ impl Keyring {
     pub fn take_failure(&mut self) -> Option<String> {
         let mut protectors = self.protectors.iter_mut();
         protectors.find_map(|it| it.failure.take())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::SessionSource;
+    use super::*;
+    use crate::fabric::MTU_MAX;
+
+    fn keyring(seed: u8, authkeys: &[u8]) -> Keyring {
+        let (mut sessions, mut keyring) = (SessionSource::new([seed; 16], 0), Keyring::default());
+        for &byte in authkeys {
+            let [key, _] = sessions.start_session(&[byte; 16].into());
+            keyring.add(key, 5405).unwrap();
+        }
+        keyring
+    }
+
+    #[test]
+    fn a_session_that_is_made_up_under_the_old_key_does_not_hide_the_one_under_the_new() {
+        let mut receiver = keyring(1, &[7, 8]);
+        for (authkey, cause) in [
+            (7, DropCause::Unproven),
+            (8, DropCause::Unproven),
+            (9, DropCause::Forged),
+        ] {
+            let mut sender = keyring(2, &[authkey]);
+            let frame = sender
+                .sealing()
+                .unwrap()
+                .seal(Stream::Multicast, [b"", b"x"]);
+            let out = &mut [0; MTU_MAX];
+            let opened = receiver.open(frame.unwrap(), Stream::Multicast, out, Time::ZERO);
+            assert_eq!(opened.err(), Some(cause), "under key {authkey}");
+        }
     }
 }

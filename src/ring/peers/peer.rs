@@ -7,7 +7,7 @@ use super::candidate::{Candidate, Reachability};
 use super::exchange::{Exchange, Pace};
 use super::probes::ProbeRecord;
 use super::route::Route;
-use crate::fabric::Traffic;
+use crate::fabric::{SourceAddress, Traffic};
 use crate::path::PeerId;
 use crate::report::{NodeName, PeerState};
 use crate::time::Time;
@@ -126,6 +126,15 @@ impl Peer {
         }
     }
 
+    /// Where the peer's datagrams on the path come from on InfiniBand. Once it has stopped, its
+    /// queue pair's number may pass to another cluster's daemon.
+    pub fn sources(&self, path: usize, now: Time) -> impl Iterator<Item = SourceAddress> {
+        let is_gone = self.stopped_at.is_some_and(|at| now > at + LAST_WORDS);
+        let [resolved, of_probes, of_beacons] = self.routes[path].sources();
+        let earlier = [resolved, of_probes].into_iter().filter(move |_| !is_gone);
+        earlier.chain([of_beacons]).flatten()
+    }
+
     /// Records a sign of life. After a silence, the peer is looked for at once.
     pub fn on_heard(&mut self, pace: Pace, now: Time) {
         let last = self.heard_at.replace(now);
@@ -201,7 +210,12 @@ impl Peer {
     /// The next process at this address may run anything, so it is sent nothing until it answers.
     pub fn on_stopped(&mut self, now: Time) {
         self.software = Software::Unknown;
-        self.stopped_at.get_or_insert(now);
+        if self.stopped_at.is_none() {
+            self.stopped_at = Some(now);
+            self.routes
+                .iter_mut()
+                .for_each(|it| it.beacon_source = None);
+        }
         self.end_exchange();
     }
 

@@ -52,8 +52,8 @@ impl Route {
         self.ceiling(self.sizes.unicast.map_or(mtu, |size| size.min(mtu)))
     }
 
-    /// Where the peer's datagrams are known to come from on InfiniBand.
-    pub fn sources(&self) -> [Option<SourceAddress>; 3] {
+    /// The source addresses that SIDR or heartbeats, probes, and beacons have told.
+    pub(super) fn sources(&self) -> [Option<SourceAddress>; 3] {
         let resolved = self.fabric.map(FabricAddress::source_by_lid);
         [resolved, self.source, self.beacon_source]
     }
