@@ -167,6 +167,9 @@ fn describe(
             .service_level
             .map(|level| format!(", service level {level}")),
     );
+    if options.preferred_path != 0 {
+        text += &format!(", path {} preferred", options.preferred_path);
+    }
     text
 }
 

@@ -1,12 +1,14 @@
 //! Finds corosync.conf and the corosync that will read it.
 
 mod fallback;
+mod idle_keys;
 mod installed;
 mod knet;
 mod meaning;
 mod names;
 mod path;
 mod protection;
+mod reader;
 mod syntax;
 #[cfg(test)]
 mod tests;
@@ -85,13 +87,12 @@ impl Source {
     }
 
     pub fn ask_corosync(&self) -> Opinion {
-        let not_asked = |why| Opinion::NotAsked(format!("`corosync -t` not tried: {why}"));
-        // Names such as /dev/stdin would mean something else to another process.
-        let file = fs::canonicalize(&self.file).ok().filter(|it| it.is_file());
-        match (self.installed, file) {
-            (Some(installed), Some(file)) => installed.test(&file),
-            (Some(_), None) => not_asked("it needs a regular file".into()),
-            (None, _) => not_asked(format!("no corosync {} with RDMA is installed", self.major)),
+        match self.installed {
+            Some(installed) => installed.test(&self.file, &self.bytes),
+            None => Opinion::NotAsked(format!(
+                "no corosync {} with RDMA is installed, to test the file itself",
+                self.major
+            )),
         }
     }
 

@@ -28,9 +28,10 @@ pub fn judge(local: &Address, device: &str) -> Option<(Verdict, Problem)> {
             "{}, but the Soft-RoCE device {device} is on {parent} below it, and so receives nothing",
             place(local, &base)
         );
+        // In this order, because a running daemon holds on to a machine's last device.
         let remedy = format!(
-            "The device belongs on {base}: run `rdma link delete {device}`, then `rdma link add \
-             {device} type rxe netdev {base}`."
+            "The device belongs on {base}: run `rdma link add rxe_{base} type rxe netdev {base}`, \
+             then `rdma link delete {device}`."
         );
         (Verdict::Failed, Problem::new(detail, remedy))
     })
@@ -43,7 +44,7 @@ pub fn without_device(local: &Address) -> Option<Problem> {
     Some(Problem::new(
         format!("{}, which has no RDMA device", place(local, &base)),
         format!(
-            "A Soft-RoCE device belongs on {base}: run `rdma link add NAME type rxe netdev \
+            "A Soft-RoCE device belongs on {base}: run `rdma link add rxe_{base} type rxe netdev \
              {base}`. With an adapter, put the address on the adapter's own interface."
         ),
     ))

@@ -1,7 +1,11 @@
 //! The corosync that is installed, and its own verdict on a file.
 
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::os::fd::AsRawFd;
 use std::path::Path;
 
+use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::unistd::geteuid;
 
 use crate::outcome::Problem;
@@ -25,7 +29,7 @@ pub struct Installed {
 pub enum Opinion {
     Accepts,
     Refuses(Problem),
-    /// It failed for a reason that need not stop the daemon.
+    /// It failed for a reason that need not stop a daemon, which runs as root.
     Unsure(Problem),
     /// Why there was nothing to ask.
     NotAsked(String),
@@ -47,14 +51,9 @@ impl Installed {
         })
     }
 
-    /// No daemon starts: releases before 2.3.4, which lack `-t`, print their usage and exit.
-    pub fn test(self, file: &Path) -> Opinion {
-        let mut command = program::command("corosync");
-        match self.major {
-            3 => command.args(["-t", "-c"]).arg(file),
-            _ => command.arg("-t").env(FILE_VARIABLE, file),
-        };
-        match program::run(&mut command, Stream::Errors) {
+    /// Tests `file`, whose contents are `bytes`.
+    pub fn test(self, file: &Path, bytes: &[u8]) -> Opinion {
+        match self.run_on(file, bytes) {
             Ok(output) => opinion(&output, geteuid().is_root()),
             Err(error) => Opinion::Refuses(Problem::new(
                 format!("`corosync -t` gave no verdict: {error}"),
@@ -62,6 +61,37 @@ impl Installed {
                  names.",
             )),
         }
+    }
+
+    fn run_on(self, file: &Path, bytes: &[u8]) -> io::Result<Output> {
+        // A pipe is empty by now, and /dev/stdin would mean something else to another process.
+        let output = match fs::canonicalize(file) {
+            Ok(file) if file.is_file() => self.run(&file)?,
+            _ => self.run_on_copy(bytes)?,
+        };
+        // Corosync 3's service makes the usual state directory at its first start.
+        let lacks_usual = output.status.code() == Some(NO_STATE_DIRECTORY)
+            && output.text.contains("/lib/corosync. ");
+        if lacks_usual && self.major == 3 {
+            return self.run_on_copy(&[bytes, b"\nsystem {\nstate_dir: /\n}\n"].concat());
+        }
+        Ok(output)
+    }
+
+    fn run_on_copy(self, bytes: &[u8]) -> io::Result<Output> {
+        let mut copy = File::from(memfd_create("corosync.conf", MFdFlags::empty())?);
+        copy.write_all(bytes)?;
+        self.run(format!("/dev/fd/{}", copy.as_raw_fd()).as_ref())
+    }
+
+    /// No daemon starts: releases before 2.3.4, which lack `-t`, print their usage and exit.
+    fn run(self, file: &Path) -> io::Result<Output> {
+        let mut command = program::command("corosync");
+        match self.major {
+            3 => command.args(["-t", "-c"]).arg(file),
+            _ => command.arg("-t").env(FILE_VARIABLE, file),
+        };
+        program::run(&mut command, Stream::Errors)
     }
 }
 
@@ -73,15 +103,11 @@ fn opinion(Output { status, text }: &Output, is_root: bool) -> Opinion {
         return Opinion::NotAsked("this corosync has no -t, to test the file itself".into());
     }
     let reason = reason(text).unwrap_or(format!("{status}, and only its log has the reason"));
-    let unsure = |remedy| {
-        let detail = format!("`corosync -t` could not test the file: {reason}");
-        Opinion::Unsure(Problem::new(detail, remedy))
-    };
     match status.code() {
-        Some(NO_STATE_DIRECTORY) if is_root => {
-            unsure("Make the directory, unless corosync's service does so.")
-        }
-        Some(code) if code != BAD_CONFIGURATION && !is_root => unsure("Run this as root."),
+        Some(code) if code != BAD_CONFIGURATION && !is_root => Opinion::Unsure(Problem::new(
+            format!("`corosync -t` could not test the file: {reason}"),
+            "Run this as root.",
+        )),
         _ => Opinion::Refuses(Problem::new(
             format!("`corosync -t` refuses the file: {reason}"),
             "Corosync will not start until that is corrected; see corosync.conf(5).",
@@ -127,7 +153,6 @@ mod tests {
             (7, log, true, "refuses", "the file: Why"),
             (8, "", true, "refuses", "only its log has the reason"),
             (7, log, false, "unsure", "the file: Why"),
-            (16, log, true, "unsure", "the file: Why"),
             (1, usage, true, "not asked", "the file itself"),
         ] {
             let output = Output {

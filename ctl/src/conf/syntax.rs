@@ -10,14 +10,15 @@ use totemiba::wire::totem::Dialect;
 use crate::outcome::Problem;
 
 const LINE_BYTES_MAX: usize = 510;
+const LINES_MAX: usize = 100_000;
 const DEPTH_MAX: usize = 128;
 const BLANKS: [char; 2] = [' ', '\t'];
 
 #[derive(Default)]
 pub struct Section {
-    name: String,
+    pub name: String,
     pub entries: Vec<Entry>,
-    sections: Vec<Section>,
+    pub sections: Vec<Section>,
 }
 
 pub struct Entry {
@@ -40,6 +41,9 @@ impl Section {
                 |detail: &str, remedy| Problem::new(format!("line {number}: {detail}"), remedy);
             if raw.len() > LINE_BYTES_MAX {
                 return Err(fault("it is over 510 bytes long", "Shorten it."));
+            }
+            if number > LINES_MAX && !raw.is_empty() {
+                return Err(fault("the limit is 100000 lines", "Shorten the file."));
             }
             let text = String::from_utf8_lossy(raw.strip_suffix(b"\r").unwrap_or(raw));
             let line = text.trim_matches(BLANKS);

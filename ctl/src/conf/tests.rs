@@ -146,6 +146,24 @@ fn a_mistake_is_named_with_its_line_and_its_fix() {
             "10.1.1.1 is not a multicast address",
         ),
         ("239.1.1.1", "ff15::1", "the family that ip_version names"),
+        ("version: 2", "IBA_MTU: 1024", "write it as iba_mtu"),
+        (
+            "mcastaddr",
+            "iba_mtu: 1024\nmcastaddr",
+            "write it as iba_mtu",
+        ),
+        ("version: 2", "knet_mtu: 1400", "only knet reads it"),
+        (
+            "nodelist {",
+            "nozzle {\nname: a\n}\nnodelist {",
+            "nozzle section has no",
+        ),
+        ("linknumber: 1", "linknumber: 2", "no node has a ring2_addr"),
+        (
+            "version: 2",
+            &"#\n".repeat(100_000),
+            "the limit is 100000 lines",
+        ),
         ("ring1_addr", "ring2_addr", "link 2 is configured"),
         (
             "ring1_addr: 198.51.100.1",
@@ -164,6 +182,7 @@ fn a_mistake_is_named_with_its_line_and_its_fix() {
 fn the_options_reach_both_paths() {
     let keys = "iba_multicast: off\nip_dscp: af41\niba_service_level: 3";
     let text = V3_FILE.replace("version: 2", keys);
+    let text = text.replace("mcastaddr", "knet_link_priority: 2\nmcastaddr");
     let Ok(read) = Configuration::read(text.as_bytes(), V3, &machine("beta")) else {
         panic!("{}", summary(&text, V3, "beta"));
     };
@@ -173,10 +192,11 @@ fn the_options_reach_both_paths() {
             path.fallback.joins_a_group(),
             options.dscp,
             options.service_level,
+            options.preferred_path,
         )
     };
     let found: Vec<_> = read.paths.iter().map(of_path).collect();
-    assert_eq!(found, [(false, Some(34), Some(3)); 2]);
+    assert_eq!(found, [(false, Some(34), Some(3), 1); 2]);
 }
 
 /// Link 0 is on the machine's only address, and link 1 on one that it gains for `interface`.
@@ -303,6 +323,7 @@ fn corosync_3_gives_link_0_every_section_that_says_ringnumber() {
     let found = summary(&text.replace("linknumber", "ringnumber"), V3, "beta");
     let paths = "192.0.2.2 239.1.1.1 4002 2, no 198.51.100.2 239.192.2.215 5406 2";
     assert!(found.ends_with(paths), "{found}");
+    assert!(found.contains("Write linknumber instead"), "{found}");
 }
 
 #[test]

@@ -1,5 +1,7 @@
 //! What an operator sees: `totemiba-ctl`, and corosync's own tools.
 
+mod agreement;
+mod apart;
 mod check;
 mod group;
 mod infiniband;

@@ -20,7 +20,7 @@ pub fn boot(lab: LabBuilder) -> Result<Lab> {
     Ok(lab)
 }
 
-fn build() -> Result<PathBuf> {
+pub fn build() -> Result<PathBuf> {
     let target = Path::new(env!("CARGO_MANIFEST_DIR")).with_file_name("target");
     let mut cargo = Command::new(env!("CARGO"));
     // With the workspace's features, the dependencies that the other tests have built will do.
