@@ -1,6 +1,7 @@
 //! The tool as a script sees it, with stand-ins for daemons. lab/tests/ctl has the real ones.
 
 use std::io::Write;
+use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::UnixListener;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -30,6 +31,7 @@ impl RunDirectory {
         let mut tool = Command::new(env!("CARGO_BIN_EXE_totemiba-ctl"));
         let output = tool
             .env("TOTEMIBA_RUN_DIR", &self.0)
+            .env("PATH", &self.0)
             .args(arguments)
             .output()
             .unwrap();
@@ -359,6 +361,31 @@ fn with_totem(keys: &str) -> String {
     let text = fs::read_to_string(CONF).unwrap();
     let text = text.replace("192.0.2.2", "127.0.0.1");
     text.replace("transport: iba", &format!("transport: iba\n{keys}"))
+}
+
+#[test]
+fn corosync_2_is_warned_that_unlisted_members_are_shut_out() {
+    let scratch = RunDirectory::with("unlisted", &[]);
+    let (conf, tool) = (scratch.0.join("conf"), scratch.0.join("corosync-cmapctl"));
+    fs::write(&conf, with_totem("secauth: off\nrrp_mode: passive")).unwrap();
+    let conf = conf.display().to_string();
+    for (member, result, detail) in [
+        ("192.0.2.1", "warning", "an upgrade can shut a member out"),
+        ("192.0.2.7", "failed", "not listed (192.0.2.7)"),
+    ] {
+        let keys = format!("${{1}}7.ip (str) = r(0) ip({member})\n${{1}}7.status (str) = joined");
+        fs::write(&tool, format!("#!/bin/sh\necho \"{keys}\"")).unwrap();
+        fs::set_permissions(&tool, fs::Permissions::from_mode(0o755)).unwrap();
+        let (_, json) = scratch.json(&["check", "--corosync", "2", "--config", &conf]);
+        let mut checks = json["checks"].as_array().unwrap().iter();
+        let finding = checks.find(|it| it["check"] == "nodelist").unwrap();
+        let says = |key: &str, part| finding[key].as_str().unwrap().contains(part);
+        assert!(
+            says("result", result) && says("detail", detail),
+            "{finding}"
+        );
+        assert!(says("remedy", "iba_block_unlisted: no"), "{finding}");
+    }
 }
 
 #[test]

@@ -10,6 +10,7 @@ use super::findings::Verdict;
 use crate::outcome::Problem;
 use crate::program::{self, Stream};
 
+/// Without the last dot, `corosync-objctl` would print other names.
 const PREFIX: &str = "runtime.totem.pg.mrp.srp.members.";
 
 /// For corosync 1.4 and 2.x. `block_unlisted` is the value of our setting, if it has one.
@@ -23,7 +24,7 @@ pub fn judge(
     }
     let mut tool =
         program::command(["corosync-objctl", "corosync-cmapctl"][usize::from(major > 1)]);
-    let keys = program::run(tool.arg(PREFIX.trim_end_matches('.')), Stream::Output);
+    let keys = program::run(tool.arg(PREFIX), Stream::Output);
     let members = keys.map(|keys| members(&keys.text)).unwrap_or_default();
     let unlisted = members.iter().filter(|member| !listed.contains(member));
     let unlisted: Vec<_> = unlisted.map(IpAddr::to_string).collect();

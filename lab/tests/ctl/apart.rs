@@ -96,6 +96,8 @@ fn a_firewall_and_a_bridge_are_named_and_their_cures_work() -> Result<()> {
     expect_objection(walled, &["failed", port, "iptables", "filter INPUT"])?;
     walled.run("iptables-legacy -A INPUT -d 10.77.0.1 -p udp --dport 4791 -j ACCEPT")?;
     expect_objection(walled, &["warning firewall", "to 239.77.0.1"])?;
+    // A rule would hold the module, and the next lab would have to boot new guests.
+    walled.run("iptables-legacy -F")?;
 
     bridged.run(
         "ip link delete vmbr0; rdma link add rxe0 type rxe netdev eth0
@@ -141,7 +143,8 @@ fn a_loopback_name_and_a_shared_subnet_are_named_and_their_cures_work() -> Resul
     let wrong_port = second.run("cat /sys/class/net/eth0/address")?;
     let learns_the_wrong_port = || {
         second.guest().port(1).pull_cable()?;
-        let ask = "busybox ping -c 1 -W 1 -I eth1 10.77.1.2 || true; ip neigh show dev eth1";
+        let ask = "ip neigh flush all; busybox ping -c 1 -W 3 -I eth1 10.77.1.2 || true
+            ip neigh show dev eth1";
         let neighbours = first.run(ask)?;
         second.guest().port(1).plug_cable()?;
         anyhow::Ok(neighbours.contains(&format!("10.77.1.2 lladdr {}", wrong_port.trim())))
