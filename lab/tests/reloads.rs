@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 use totemiba_lab::shell::quote;
+use totemiba_lab::wait::Check;
 use totemiba_lab::{Cluster, Config, Lab, Node, Transport};
 
 const ALL: &[u8] = &[1, 2, 3];
@@ -71,11 +72,14 @@ fn the_queues_the_second_link_and_the_authkey_change_in_a_running_ring() -> Resu
     // The ring is on link 1 when that goes.
     reload(&cluster, &one_link, "the old authkey is no longer accepted")?;
     assert_eq!(keys_of_link_1(node)?, 0);
-    let at_last = node.usage()?;
-    assert_eq!(
-        (at_last.pinned_kib, at_last.descriptors),
-        (resized.pinned_kib, resized.descriptors)
-    );
+    cluster.wait_until("link 1 to leave nothing behind", || {
+        let now = node.usage()?;
+        let is_same =
+            (now.pinned_kib, now.descriptors) == (resized.pinned_kib, resized.descriptors);
+        Ok(Check::that(is_same, || {
+            format!("{now:?}, after {resized:?}")
+        }))
+    })?;
     cluster.expect_no_harm(ALL, &ring)?;
 
     // A node that starts has only the new key.
