@@ -124,18 +124,17 @@ fn a_second_reload_goes_on_without_the_members_that_are_lost_for_good() {
 }
 
 #[test]
-fn a_ring_that_still_sends_plaintext_changes_its_key_as_its_nodes_restart() {
+fn a_ring_that_still_sends_plaintext_remembers_who_has_proven_the_new_key() {
     let mut story = Story::idle(Setup {
         protection: Protection::Accept,
         ..sealed(Setup::new(Roce, 3))
     });
     story.change(A, Key(8));
-    for id in [B, C] {
-        story.run(20_000);
-        story.shut_down(id);
-        story.change(id, Key(8));
-        story.start(id);
-    }
+    story.shut_down(B);
+    story.change(B, Key(8));
+    story.start(B);
+    story.run(20_000);
+    story.shut_down(C);
     until_logged(&mut story, 10_000, &[A], SEALING);
 }
 
