@@ -1,5 +1,7 @@
 //! Configurations as people write them either work, or are refused with the key and the fix.
 
+mod reloads;
+
 use anyhow::Result;
 use totemiba_lab::{Cluster, Config, Lab, Load, Node, Transport};
 
@@ -162,94 +164,4 @@ fn a_reload_adds_and_removes_a_node() -> Result<()> {
 
     cluster.exchange(BOTH, Load::messages(20))?;
     cluster.expect_unchanged(&ring)
-}
-
-#[test]
-fn a_refused_reload_changes_nothing_and_an_idle_key_draws_one_warning() -> Result<()> {
-    let lab = Lab::named("refused-reloads").fabrics(2).boot()?;
-    let plain = iba().links(2).protected().unset("totem.interface");
-    let running = plain.clone().set("totem.knet_pmtud_interval", 5);
-    let cluster = Cluster::new(&lab, running.clone())?;
-    cluster.install_key()?;
-    let ring = cluster.start_all()?;
-    let node = cluster.node(1);
-    let cmap = || {
-        node.run(
-            "corosync-cmapctl | grep -Ev '^(config\\.[a-z_]*reload|runtime\\.services)'; \
-             corosync-cmapctl -g config.totemconfig_reload_in_progress",
-        )
-    };
-    let at_start = node.run("corosync-cmapctl totem.")?;
-    cluster.reload(&[1], &running)?;
-    assert_eq!(node.run("corosync-cmapctl totem.")?, at_start);
-    let before = cmap()?;
-
-    // Each of these files also drops a key and changes another, which must not reach cmap.
-    let changed = plain.set("totem.interface.knet_ping_timeout", 777);
-    for (key, value, cause) in [
-        (
-            "totem.interface.mcastaddr",
-            "239.1.2.3",
-            "change mcastaddr:",
-        ),
-        ("totem.interface.mcastport", "6000", "change mcastport:"),
-        ("totem.link_mode", "active", "change link_mode:"),
-        ("totem.cluster_name", "other", "change cluster_name:"),
-        ("totem.iba_mtu", "1024", "change iba_mtu:"),
-        ("totem.ip_dscp", "ef", "change ip_dscp:"),
-        ("totem.secauth", "off", "crypt"),
-        ("nodelist.node.nodeid", "9", "change this node's nodeid"),
-        ("totem.keyfile", "/missing", "Could not open /missing"),
-        ("totem.token", "1", "may not be less than"),
-        ("totem.token", "soon", "Unable to reload config file"),
-    ] {
-        node.expect_log_after(cause, || {
-            let reloaded = cluster.reload(&[1], &changed.clone().set(key, value));
-            assert!(reloaded.is_err(), "{key}: {value} was taken");
-            Ok(())
-        })?;
-        assert_eq!(cmap()?, before, "{key}: {value}");
-    }
-
-    let idle = running
-        .set("totem.IBA_MTU", 1024)
-        .set("totem.interface.knet_link_priority", 5);
-    cluster.reload(&[1], &idle)?;
-    cluster.reload(&[1], &idle)?;
-    cluster.exchange(&[1], Load::messages(20))?;
-    node.expect_log("write it as iba_mtu")?;
-    node.run("corosync-cmapctl -s totem.window_size u32 100")?;
-    node.expect_log("opening the port again with queues")?;
-    cluster.expect_unchanged(&ring)?;
-    node.stop()?;
-    assert_eq!(
-        node.times_logged("\"knet_pmtud_interval\" in the totem")?,
-        1
-    );
-    assert_eq!(node.times_logged("has no effect")?, 2);
-
-    let test = |config: Config| {
-        node.write_config(&config)?;
-        let file = node.config_file();
-        node.run(&format!(
-            "corosync -t -c {} 2>&1 && echo status 0 || echo status $?",
-            file.display()
-        ))
-    };
-    assert!(test(idle.clone())?.contains("status 0"));
-    let refused = test(idle.set("totem.iba_mtu", 1500))?;
-    assert!(
-        refused.contains("must be 512") && refused.contains("status 8"),
-        "{refused}"
-    );
-    let beside = test(
-        Config::new(Transport::Knet)
-            .protected()
-            .set("totem.iba_link", 3),
-    )?;
-    assert!(
-        beside.contains("no ring3_addr") && beside.contains("status 0"),
-        "{beside}"
-    );
-    Ok(())
 }
