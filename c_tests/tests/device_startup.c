@@ -37,8 +37,8 @@ TEST(the_queues_follow_a_window_that_the_host_raises_unannounced)
 
 	node->config.window_size *= 4;
 	assert_int_equal(send_data(node->rings[0], 1), 0);
-	RUN_UNTIL(log_count(LOG_NOTICE, "joined multicast group") == 2);
-	assert_int_equal(log_count(LOG_NOTICE, "opening the port again with queues"), 1);
+	RUN_UNTIL(log_count(LOG_NOTICE, "opening the port again with queues") == 1);
+	RUN_UNTIL(totemiba_ring_reaches(node->rings[0], 1, 0));
 }
 
 TEST(net_mtu_is_fitted_to_the_port_once_with_two_rings)
