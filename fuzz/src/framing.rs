@@ -3,6 +3,7 @@
 #[allow(dead_code, reason = "reassembly needs only some of it")]
 #[path = "../../src/framing/pool.rs"]
 mod pool;
+#[allow(dead_code, unused_imports, reason = "the script needs no keyring")]
 #[path = "../../src/framing/protection/mod.rs"]
 mod protection;
 #[path = "../../src/framing/protection/script.rs"]
