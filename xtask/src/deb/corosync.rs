@@ -85,6 +85,9 @@ fn add_version(tree: &Path) -> Result<String> {
             .arg("--show-field=Version")
             .current_dir(tree),
     )?;
+    // A copy of a git submodule, as Proxmox's tree is, cannot ask git for its version.
+    let release = theirs.trim().split('-').next().unwrap_or_default();
+    fs::write(tree.join(".tarball-version"), format!("{release}\n"))?;
     let version = format!("{}+totemiba{VERSION}", theirs.trim());
     let entry = changelog_entry(
         "corosync",
