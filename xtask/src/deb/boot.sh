@@ -8,7 +8,8 @@ install -D "$3" /etc/corosync/corosync.conf
 # systemd sees only these units, and so starts none of the machine's own services.
 mkdir -p /units/multi-user.target.wants /units/pacemaker.service.d
 cd /units
-cp -r "$1"/lib/systemd/system/corosync.service* "$2"/lib/systemd/system/pacemaker.service .
+# Packages differ on whether units are under /lib or /usr/lib.
+find "$1" "$2" -path '*/systemd/system/*' \( -name 'corosync.service*' -o -name pacemaker.service \) -exec cp -r {} . \;
 for target in sysinit basic network-online multi-user shutdown; do
     printf '[Unit]\nDescription=%s\n' $target >$target.target
 done
