@@ -655,6 +655,16 @@ static int with_config (
 	return (res);
 }
 
+/* Where the host has this key, corosync-cfgtool takes its exit status from it alone. */
+static void fail_reload (const char *reason)
+{
+#ifdef TOTEMIBA_HOST_HAS_RELOAD_ERROR
+	icmap_set_string ("config.reload_error_message", reason);
+#else
+	(void)reason;
+#endif
+}
+
 static bool is_reloading (void)
 {
 	uint8_t reloading;
@@ -819,7 +829,11 @@ int totemiba_reconfigure (void *iba_context, struct totem_config *totem_config)
 		return (-1);
 	}
 	/* The host also calls this at start, when nothing has changed. */
-	return (is_reloading () ? reconfigure_ring (totem_config) : 0);
+	if (!is_reloading () || reconfigure_ring (totem_config) == 0) {
+		return (0);
+	}
+	fail_reload ("the new configuration was applied only in part");
+	return (-1);
 }
 
 int totemiba_ifaces_get (void *iba_context, char ***status, unsigned int *iface_count)

@@ -387,8 +387,5 @@ void totemiba_reload_refused (struct totem_config *totem_config)
 	totem_config->crypto_changed = 0;
 	/* The host leaves this set after a syntax error. */
 	icmap_set_uint8 ("config.totemconfig_reload_in_progress", 0);
-#ifdef TOTEMIBA_HOST_HAS_RELOAD_ERROR
-	/* There, corosync-cfgtool takes its exit status from this key alone. */
-	icmap_set_string ("config.reload_error_message", "the new configuration was refused");
-#endif
+	fail_reload ("the new configuration was refused");
 }

@@ -12,6 +12,7 @@ use super::types::{
 };
 use crate::config::keys::Transport;
 use crate::config::{FileKeys, derived_group};
+use crate::report::Notice;
 use crate::ring::Listed;
 
 /// With `transport: iba`, checks a file's keys before the host has read them. `running` is the last
@@ -62,6 +63,12 @@ pub unsafe extern "C" fn totemiba_ring_test(
             let options = configured.settings.options();
             configured.host.check_options(options, 1)?;
             if let Some(warning) = setup.warning {
+                write(log, libc::LOG_WARNING, warning);
+            }
+            let second = setup.alternate.map(|it| it.configured_address);
+            let addresses = [setup.config.configured_address].into_iter().chain(second);
+            for address in addresses.filter(|it| it.is_loopback()) {
+                let warning = Notice::Loopback { address }.to_string();
                 write(log, libc::LOG_WARNING, warning);
             }
             Ok(())

@@ -29,7 +29,9 @@ impl Silence {
     fn causes(&self) -> impl Iterator<Item = &'static str> {
         let is_lost = self.silent + self.answering + self.unasked > 0;
         let is_lost_on_roce = is_lost && self.is_ethernet;
-        let may_be_arp = is_lost_on_roce && self.has_second_link;
+        // Strict reverse-path filtering drops ARP itself, so that no route is found.
+        let may_be_arp =
+            self.is_ethernet && self.has_second_link && (is_lost || self.unroutable > 0);
         let arp = "two links share a subnet, and need arp_ignore=1, arp_announce=2 and rp_filter=2";
         let causes = [
             (self.has_refused_frames, "the authkeys or protection differ"),

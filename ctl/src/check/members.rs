@@ -26,8 +26,7 @@ pub fn judge(
         program::command(["corosync-objctl", "corosync-cmapctl"][usize::from(major > 1)]);
     let keys = program::run(tool.arg(PREFIX), Stream::Output);
     let members = keys.map(|keys| members(&keys.text)).unwrap_or_default();
-    let unlisted = members.iter().filter(|member| !listed.contains(member));
-    let unlisted: Vec<_> = unlisted.map(IpAddr::to_string).collect();
+    let unlisted = Vec::from_iter(unlisted(&members, listed).map(IpAddr::to_string));
     let why = "totemiba ignores unlisted nodes, which corosync's original iba transport admits";
     let remedy = format!(
         "List every node, or set `iba_block_unlisted: no` in {}.",
@@ -43,6 +42,14 @@ pub fn judge(
     let detail = format!("{why}, so an upgrade can shut a member out");
     let warning = (Verdict::Warning, Problem::new(detail, remedy));
     block_unlisted.is_none().then_some(warning)
+}
+
+/// A ring without any listed member is on another network, as before a move from udp.
+fn unlisted<'a>(members: &'a [IpAddr], listed: &'a [IpAddr]) -> impl Iterator<Item = &'a IpAddr> {
+    let is_same_ring = members.iter().any(|it| listed.contains(it));
+    members
+        .iter()
+        .filter(move |it| is_same_ring && !listed.contains(it))
 }
 
 /// The first address of each present member. Those that have left keep their keys.
@@ -65,6 +72,13 @@ fn members(keys: &str) -> Vec<IpAddr> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_ring_on_another_network_shuts_nobody_out() {
+        let [one, two, elsewhere] = [1, 2, 3].map(|host| IpAddr::from([192, 0, 2, host]));
+        assert!(unlisted(&[one, two], &[one]).eq([&two]));
+        assert_eq!(unlisted(&[one, two], &[elsewhere]).count(), 0);
+    }
 
     #[test]
     fn both_tools_tell_who_is_a_member_now() {

@@ -37,6 +37,8 @@ fn a_refusal_changes_nothing_and_an_idle_key_draws_one_warning() -> Result<()> {
     assert_eq!(counts, [1, 1, 2].map(Some));
 
     assert!(tested(node, &idle)?.ends_with("passed"));
+    let loopback = Config::new(Transport::Iba).set("nodelist.node.ring0_addr", "127.0.1.1");
+    assert!(tested(node, &loopback)?.contains("127.0.1.1 is a loopback address"));
     let verdict = tested(node, &idle.set("totem.iba_mtu", 1500))?;
     assert!(verdict.contains("must be 512") && verdict.ends_with("failed"));
     beside_knet_mistakes_are_only_logged(&cluster)

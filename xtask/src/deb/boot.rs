@@ -24,13 +24,18 @@ pub fn on_a_dead_fabric(cluster: &Cluster, root: &Root) -> Result<()> {
     let arguments = shell::join([root.path(), pacemaker, node.config_file()]);
     let script = format!("set -- {arguments}\n{}", include_str!("boot.sh"));
     let _init = guest.spawn("systemd", &script)?;
-    // In the order: the boot, corosync, Pacemaker, a unit that requires it, and a disabled one.
-    expect_states(guest, "running activating inactive inactive inactive")?;
+    // In the order: the boot, corosync, Pacemaker, a unit that requires it, a disabled one, and one
+    // that is disabled while it waits.
+    expect_states(
+        guest,
+        "running activating inactive inactive inactive inactive",
+    )?;
     let waiting = systemctl(guest, "show --value --property=MainPID corosync")?;
     progress::note("the boot has finished, and corosync waits");
 
+    systemctl(guest, "disable --runtime withdrawn")?;
     guest.port(0).plug_cable()?;
-    expect_states(guest, "running active active active inactive")?;
+    expect_states(guest, "running active active active inactive inactive")?;
     let ready = systemctl(guest, "show --value --property=MainPID corosync")?;
     ensure!(ready == waiting, "corosync was restarted");
     cluster.wait_until("node 1 to join", || {
@@ -45,7 +50,10 @@ pub fn on_a_dead_fabric(cluster: &Cluster, root: &Root) -> Result<()> {
 fn expect_states(guest: &Guest, wanted: &str) -> Result<()> {
     wait::until(&format!("the states \"{wanted}\""), || {
         let states = systemctl(guest, "is-system-running")?
-            + &systemctl(guest, "is-active corosync pacemaker above disabled")?;
+            + &systemctl(
+                guest,
+                "is-active corosync pacemaker above disabled withdrawn",
+            )?;
         let states = Vec::from_iter(states.split_whitespace()).join(" ");
         Ok(Check::that(states == wanted, || states))
     })

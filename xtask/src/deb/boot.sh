@@ -21,16 +21,19 @@ client='[Service]\nType=oneshot\nRemainAfterExit=yes\nRestart=no\nExecStart=\nEx
 printf "$client" >pacemaker.service.d/client.conf
 printf "[Unit]\nRequires=pacemaker.service\nAfter=pacemaker.service\n$client" >above.service
 printf "[Unit]\nRequires=corosync.service\nAfter=corosync.service\n$client" >disabled.service
+printf '[Install]\nWantedBy=multi-user.target\n' | cat disabled.service - >withdrawn.service
 ln -s ../corosync.service ../pacemaker.service ../above.service multi-user.target.wants
 # This loads the disabled unit, so that corosync's lists it as a dependent.
 echo After=disabled.service >>multi-user.target
 
 # The shell reads its pid outside the namespace from the outer /proc.
-exec env -i container=lab SYSTEMD_UNIT_PATH=/units SYSTEMD_GENERATOR_PATH=/nowhere \
+exec env -i container=lab SYSTEMD_UNIT_PATH=/run/systemd/system:/units SYSTEMD_GENERATOR_PATH=/nowhere \
     unshare --pid --fork --kill-child --mount --cgroup --uts /bin/sh -ec '
         read -r pid rest </proc/self/stat
         mount -t proc proc /proc
         mount -t tmpfs tmpfs /run
+        mkdir -p /run/systemd/system/multi-user.target.wants
+        ln -s /units/withdrawn.service /run/systemd/system/multi-user.target.wants
         mount -t cgroup2 cgroup2 /sys/fs/cgroup
         echo $pid >/tmp/init.pid
         exec /lib/systemd/systemd --unit=multi-user.target --log-target=kmsg'
