@@ -11,4 +11,4 @@ pub mod ring;
 mod time;
 pub mod wire;
 
-pub use config::{derived_group, file, keys, settings, setup};
+pub use config::{derived_group, file, file_keys, keys, settings, setup};

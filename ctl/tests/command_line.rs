@@ -343,7 +343,7 @@ fn input_beyond_a_limit_is_refused() {
     let (pipe, conf) = (file("pipe"), file("conf"));
     nix::unistd::mkfifo(&*pipe, nix::sys::stat::Mode::S_IRWXU).unwrap();
     let check = |file| scratch.run(&["check", "--corosync", "3", "--config", file]);
-    for (endless, reason) in [("/dev/zero", "longer than the limit"), (&pipe, "a pipe")] {
+    for (endless, reason) in [("/dev/zero", "a device"), (&pipe, "a pipe")] {
         let (code, text) = check(endless);
         assert!(code == 3 && text.contains(reason), "{text}");
         fs::write(

@@ -1,22 +1,17 @@
 //! Reads a file without waiting for ever, and without filling the memory.
 
-use std::fs::File;
+use std::fs::{self, File};
 use std::io::{self, Read};
-use std::os::unix::fs::{FileTypeExt, OpenOptionsExt};
 use std::path::Path;
 
-/// Reads a file of at most `limit` bytes. A pipe is refused, as its writer may never come.
+/// Reads a file of at most `limit` bytes. A pipe or a device is refused, as it may never answer. A
+/// link to /dev/null is the usual way to blank a file, and so is read.
 pub fn read(path: &Path, limit: usize) -> io::Result<Vec<u8>> {
-    let mut options = File::options();
-    let file = options
-        .read(true)
-        .custom_flags(libc::O_NONBLOCK | libc::O_NOCTTY)
-        .open(path)?;
-    if file.metadata()?.file_type().is_fifo() {
-        let text = "it is a pipe, not a file";
+    if !fs::metadata(path)?.is_file() && fs::canonicalize(path).ok() != Some("/dev/null".into()) {
+        let text = "it is a pipe, a device or a directory, and not a file";
         return Err(io::Error::new(io::ErrorKind::InvalidInput, text));
     }
-    read_from(file, limit)
+    read_from(File::open(path)?, limit)
 }
 
 /// Reads to the end, and fails as soon as there are more than `limit` bytes.
@@ -48,6 +43,7 @@ mod tests {
         assert!(made.unwrap().success());
         let result = read(&path, 100);
         std::fs::remove_file(&path).unwrap();
-        assert_eq!(result.unwrap_err().to_string(), "it is a pipe, not a file");
+        assert!(result.unwrap_err().to_string().starts_with("it is a pipe"));
+        assert_eq!(read(Path::new("/dev/null"), 100).unwrap(), b"");
     }
 }

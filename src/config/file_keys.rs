@@ -3,9 +3,8 @@
 
 use std::collections::BTreeMap;
 
-use super::keys::{self, Rule, Section};
+use super::keys::{self, Rule, Section, reload_refusal};
 use super::settings::{self, quoted};
-use super::setup::reload_refusal;
 
 /// Corosync's `INTERFACE_MAX`.
 const LINKS_MAX: u32 = 8;

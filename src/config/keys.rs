@@ -5,8 +5,6 @@ use super::setup::{HostConfig, HostLink};
 use Rule::{FixedSetting, FixedText, FixedValue, Ignored, Live, Superseded, Unsupported};
 use Section::{Interface, Node, Nozzle, Totem};
 
-pub use super::file_keys::{Transport, warnings};
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Section {
@@ -146,6 +144,25 @@ pub static TABLE: &[Row] = &[
 pub(super) fn find(section: Section, name: &str) -> Option<&'static Row> {
     let is_its = |row: &&Row| row.section == section && row.names.contains(&name);
     TABLE.iter().find(is_its)
+}
+
+impl HostConfig {
+    /// The keys that differ in `new` and that not even reconfiguring a ring applies.
+    pub(crate) fn fixed_changes(&self, new: &Self) -> Vec<&'static str> {
+        let changed = TABLE.iter().filter_map(|row| match row.rule {
+            FixedValue(name, differs) if differs(self, new) => Some(name),
+            _ => None,
+        });
+        changed
+            .chain(self.settings.differences(&new.settings))
+            .collect()
+    }
+}
+
+/// The refusal of a reload that changes these keys.
+pub(crate) fn reload_refusal(keys: &[&str]) -> String {
+    let keys = keys.join("; ");
+    format!("a reload cannot change {keys}: undo that, or restart corosync")
 }
 
 /// Whether `part` differs on link 0, or on a link 1 that both configurations have.

@@ -3,7 +3,7 @@
 mod beside;
 mod dscp;
 pub mod file;
-mod file_keys;
+pub mod file_keys;
 pub mod keys;
 mod options;
 mod path;

@@ -500,6 +500,8 @@ mod tests {
         let error = Settings::load(Path::new("/")).unwrap_err();
         assert!(error.starts_with("cannot read /: "));
         let error = Settings::load(Path::new("/dev/zero")).unwrap_err();
+        assert!(error.ends_with("and not a file"));
+        let error = Settings::load(&std::env::current_exe().unwrap()).unwrap_err();
         assert!(error.ends_with("longer than the limit of 1048576 bytes"));
     }
 }

@@ -4,7 +4,6 @@
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use super::keys::{self, Rule};
 use super::options::{Multicast, Options};
 use super::ring::{Alternate, Config, FailoverConfig, Keys, LinkMode};
 use super::settings::{self, Settings};
@@ -276,23 +275,6 @@ impl HostConfig {
             .chain(self.settings.differences(&new.settings))
             .collect()
     }
-
-    /// The keys that differ in `new` and that not even reconfiguring a ring applies.
-    pub(crate) fn fixed_changes(&self, new: &Self) -> Vec<&'static str> {
-        let changed = keys::TABLE.iter().filter_map(|row| match row.rule {
-            Rule::FixedValue(name, differs) if differs(self, new) => Some(name),
-            _ => None,
-        });
-        changed
-            .chain(self.settings.differences(&new.settings))
-            .collect()
-    }
-}
-
-/// The refusal of a reload that changes these keys.
-pub(crate) fn reload_refusal(keys: &[&str]) -> String {
-    let keys = keys.join("; ");
-    format!("a reload cannot change {keys}: undo that, or restart corosync")
 }
 
 impl HostLink {

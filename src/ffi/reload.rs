@@ -4,7 +4,7 @@ use super::configure::{Configured, new_session};
 use super::reporter::{Reporter, Ring};
 use super::worker::WorkerThread;
 use crate::config::Alternate;
-use crate::config::setup::reload_refusal;
+use crate::config::keys::reload_refusal;
 
 /// The configuration that a ring runs with.
 #[derive(Clone)]

@@ -10,7 +10,7 @@ use super::configure::{self, bytes, items, text};
 use super::types::{
     totem_ip_address, totemiba_config, totemiba_file, totemiba_knet_config, totemiba_log_fn,
 };
-use crate::config::keys::Transport;
+use crate::config::file_keys::Transport;
 use crate::config::{FileKeys, derived_group};
 use crate::report::Notice;
 use crate::ring::Listed;

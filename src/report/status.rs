@@ -99,7 +99,7 @@ pub enum DropCause {
     Malformed,
     /// Meant for another cluster, path, version or node.
     Foreign,
-    /// From a node that is not in the nodelist.
+    /// From a node that is not in the nodelist, or from a source address that stays unknown.
     Unlisted,
     /// A message of which a fragment never came.
     Incomplete,
@@ -111,7 +111,7 @@ pub enum DropCause {
     Forged,
     /// Seen before, or our own.
     Replayed,
-    /// From a session that has yet to echo our challenge.
+    /// From a session that has yet to echo our challenge, or from a source address that is new.
     Unproven,
 }
 

@@ -1,6 +1,6 @@
 //! The keys that have no effect on corosync 3, in the daemon's own words.
 
-use totemiba::keys::{self, Transport};
+use totemiba::file_keys::{self, Transport};
 
 use super::syntax::Section;
 use crate::outcome::Problem;
@@ -15,7 +15,7 @@ pub fn warnings<'a>(sections: impl Iterator<Item = &'a Section>, is_knet: bool) 
         true => Transport::Knet,
         false => Transport::Iba,
     };
-    let warnings = keys::warnings(transport, names.iter().map(String::as_str));
+    let warnings = file_keys::warnings(transport, names.iter().map(String::as_str));
     let problem = |text| Problem::new(text, "Correct it, or remove it.");
     warnings.into_iter().map(problem).collect()
 }
