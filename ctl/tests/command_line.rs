@@ -373,7 +373,10 @@ fn corosync_2_is_warned_that_unlisted_members_are_shut_out() {
         ("192.0.2.1", "warning", "an upgrade can shut a member out"),
         ("192.0.2.7", "failed", "not listed (192.0.2.7)"),
     ] {
-        let keys = format!("${{1}}7.ip (str) = r(0) ip({member})\n${{1}}7.status (str) = joined");
+        let keys = [(2, "127.0.0.1"), (7, member)].map(|(id, address)| {
+            format!("${{1}}{id}.ip (str) = r(0) ip({address})\n${{1}}{id}.status (str) = joined\n")
+        });
+        let keys = keys.concat();
         fs::write(&tool, format!("#!/bin/sh\necho \"{keys}\"")).unwrap();
         fs::set_permissions(&tool, fs::Permissions::from_mode(0o755)).unwrap();
         let (_, json) = scratch.json(&["check", "--corosync", "2", "--config", &conf]);

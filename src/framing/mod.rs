@@ -2,6 +2,7 @@
 //!
 //! Framing touches no queue. Its caller lends it the datagrams, and takes the ones that it makes.
 
+mod keyring;
 mod pack;
 mod pool;
 mod protection;
@@ -11,8 +12,8 @@ mod unpack;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::net::{IpAddr, Ipv4Addr};
 
+use self::keyring::Keyring;
 pub(crate) use self::pool::Pool;
-use self::protection::Keyring;
 pub(crate) use self::protection::{Evidence, SessionKey, SessionSource};
 use self::reassembly::{MAX_PARTIALS, Reassembly};
 pub(crate) use self::unpack::Unpacked;

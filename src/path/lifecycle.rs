@@ -3,13 +3,16 @@
 use std::time::Duration;
 
 use super::endpoint::Endpoint;
+use super::resize::{Resize, holds};
 use super::resources::Resources;
 use super::task::{Jobs, Task};
 use super::types::{Event, Purpose};
 use super::worker::{Job, Work, Worker};
 use super::{Path, RETRY_INTERVAL};
-use crate::fabric::{Fabric, Result};
+use crate::config::Slabs;
+use crate::fabric::{Fabric, Result, SlabLayout};
 use crate::report::Notice;
+use crate::time::{Time, is_due};
 
 /// An endpoint that breaks at once must not keep the worker busy.
 const MIN_LIFETIME: Duration = Duration::from_millis(100);
@@ -55,7 +58,9 @@ impl<W: Worker> Path<W> {
                 self.report(endpoint.device.notice());
                 self.next_opening = now + MIN_LIFETIME;
                 self.endpoint = Some(Box::new(endpoint));
-                self.confirm_resize();
+                if self.missing_layout().is_none() {
+                    self.resize = Resize::default();
+                }
                 self.repost();
                 Some(Event::Opened(local))
             }
@@ -65,8 +70,14 @@ impl<W: Worker> Path<W> {
                 self.report(Notice::NoDatagrams { local });
                 None
             }
-            Err(error) if self.undo_resize(error) => None,
             Err(error) => {
+                if let Some(slabs) = self.resize.undo(error) {
+                    let bytes = std::mem::replace(&mut self.config.slabs, slabs)
+                        .least()
+                        .bytes();
+                    self.report(Notice::CannotResize { error, bytes });
+                    return None;
+                }
                 // A device that is being deleted cannot return until the other path has let go too.
                 let just_closed = now < self.link_since + MIN_LIFETIME;
                 self.next_opening = match self.counters.ports_opened {
@@ -85,6 +96,37 @@ impl<W: Worker> Path<W> {
                 None
             }
         }
+    }
+
+    /// Has the port opened anew at `time`, if its queues are smaller than these. Smaller ones are not
+    /// worth the pause, so they wait until the port is opened for another reason.
+    pub fn resize(&mut self, slabs: Slabs, time: Time) {
+        let proven = self.proven_slabs();
+        if std::mem::replace(&mut self.config.slabs, slabs) != slabs {
+            self.resize = Resize::new(proven, slabs, time);
+        }
+    }
+
+    /// The present sizes, or the last ones while larger ones are untried.
+    pub fn proven_slabs(&self) -> Slabs {
+        self.resize.fallback.unwrap_or(self.config.slabs)
+    }
+
+    /// The line to log, if the port is now to be closed for larger queues.
+    fn take_resize(&mut self) -> Option<Notice> {
+        if !is_due(self.resize_deadline(), self.now) {
+            return None;
+        }
+        self.resize.due = None;
+        let bytes = self.missing_layout()?.bytes();
+        Some(Notice::Resizing { bytes })
+    }
+
+    /// The layout that the open port is to have, if it has less.
+    fn missing_layout(&self) -> Option<SlabLayout> {
+        let endpoint = self.endpoint.as_ref()?;
+        let wanted = self.config.slabs.at(endpoint.device.port.mtu);
+        (!holds(endpoint.layout, wanted)).then_some(wanted)
     }
 
     /// Looks for a fault that no event has reported, in the port and in the send completions.

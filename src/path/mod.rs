@@ -133,6 +133,12 @@ impl<W: Worker> Path<W> {
         }
     }
 
+    /// A port that has lost its group sends with the last record, which would go with the port.
+    fn resize_deadline(&self) -> Option<Time> {
+        let is_safe = |_: &Time| self.is_active() && self.present_link() != Link::Rejoining;
+        self.resize.due.filter(is_safe)
+    }
+
     /// A node without peers sees no sign of trouble in its traffic, so it polls its port.
     pub fn set_alone(&mut self, alone: bool) {
         self.alone = alone;

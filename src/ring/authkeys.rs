@@ -5,20 +5,17 @@
 //! when no member has needed it for a while.
 
 use std::collections::BTreeSet;
-use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::peers::Peer;
-use super::state::Ring;
+use super::peers::{Peer, Peers};
+use super::ring_path::RingPath;
 use crate::framing::{Evidence, SessionSource};
 use crate::path::{PeerId, Worker};
-use crate::report::{KeyChange, NodeName, Notice};
+use crate::report::{KeyChange, NodeName};
 use crate::time::Time;
 use crate::wire::seal::Protection;
 
-/// The first hello under a new key waits for the other nodes' reloads, or they would log it.
-const RELOAD_SPREAD: Duration = Duration::from_millis(300);
 /// A member that lacks the new key is named after this long.
 const PROOF_TIME: Duration = Duration::from_secs(4);
 /// An unused key is kept for this many times the ring's patience. A member can move to it for one
@@ -30,29 +27,32 @@ type Authkey = Arc<[u8]>;
 
 pub(super) struct Authkeys {
     sessions: SessionSource,
+    protection: Protection,
     /// Each key, and when it was last needed.
     held: Vec<(Authkey, Time)>,
     sealing: Authkey,
-    /// The key that the last reload has read, when that was, and the ring's size then.
+    /// The key that the last reload has read, and when it was read or began to seal.
     wanted: Authkey,
     wanted_at: Time,
-    ring_size: usize,
+    /// The ring's size at the last reload. A repeated reload so gives up members that are lost.
+    pub ring_size: usize,
     /// Whether the last review has found every proof. The peers may still have lacked ours then.
     was_proven: bool,
-    logged: Option<KeyChange>,
+    last_step: Option<KeyChange>,
 }
 
 impl Authkeys {
-    pub fn new(sessions: SessionSource, authkey: Authkey) -> Self {
+    pub fn new(sessions: SessionSource, authkey: Authkey, protection: Protection) -> Self {
         Self {
             sessions,
+            protection,
             held: vec![(authkey.clone(), Time::ZERO)],
             sealing: authkey.clone(),
             wanted: authkey,
             wanted_at: Time::ZERO,
             ring_size: 0,
             was_proven: false,
-            logged: None,
+            last_step: None,
         }
     }
 
@@ -63,164 +63,159 @@ impl Authkeys {
     fn is_retiring(&self, authkey: &Authkey) -> bool {
         *authkey != self.sealing && *authkey != self.wanted
     }
-}
 
-impl<W: Worker> Ring<W> {
     /// Gives a new path a session under each key. Fails if OpenSSL lacks the algorithms.
-    pub fn give_keys(&mut self, path: usize) -> Result<(), String> {
-        let held = self.authkeys.iter().flat_map(|it| &it.held);
-        for authkey in Vec::from_iter(held.map(|it| it.0.clone())) {
-            self.start_session(&authkey, path..path + 1)?;
+    pub fn give_to<W: Worker>(&mut self, index: usize, it: &mut RingPath<W>) -> Result<(), String> {
+        for (authkey, _) in &self.held {
+            let mut keys = self.sessions.start_session(authkey).into_iter();
+            keys.nth(index)
+                .map_or(Ok(()), |key| it.framing.add_key(key))?;
         }
-        self.update_keyrings();
         Ok(())
     }
 
-    /// Does nothing without protection. If it fails, the keys are as they were.
-    pub fn set_authkey(&mut self, authkey: &Authkey) -> Result<(), String> {
-        let Some(keys) = &mut self.authkeys else {
-            return Ok(());
-        };
-        // A repeated reload lets an operator go on without the members that have been lost since.
-        keys.ring_size = self.membership.members().len();
-        if keys.wanted == *authkey {
-            return Ok(());
+    /// Returns whether a change has begun. If it fails, the keys are as they were.
+    pub fn want<W: Worker>(
+        &mut self,
+        authkey: &Authkey,
+        paths: &mut [RingPath<W>],
+        now: Time,
+    ) -> Result<bool, String> {
+        if self.wanted == *authkey {
+            return Ok(false);
         }
-        if keys.held.iter().all(|it| it.0 != *authkey) {
-            self.start_session(authkey, 0..self.routing.paths.len())
-                .inspect_err(|_| self.drop_key(authkey))?;
+        if self.held.iter().all(|it| it.0 != *authkey) {
+            let mut pairs = paths.iter_mut().zip(self.sessions.start_session(authkey));
+            let result = pairs.try_for_each(|(it, key)| it.framing.add_key(key));
+            result.inspect_err(|_| self.drop_key(authkey, paths))?;
+            self.held.push((authkey.clone(), now));
         }
-        self.begin_change(authkey);
-        self.log_key_change(KeyChange::Loaded);
-        self.schedule.next_review = self.now + RELOAD_SPREAD;
-        self.update_keyrings();
-        Ok(())
+        (self.wanted, self.wanted_at) = (authkey.clone(), now);
+        (self.was_proven, self.last_step) = (false, None);
+        let retiring = self.held.iter().filter(|it| self.is_retiring(&it.0));
+        let oldest = retiring.min_by_key(|it| it.1).cloned();
+        if let Some((surplus, _)) = oldest.filter(|_| self.held.len() > MAX_KEYS) {
+            self.drop_key(&surplus, paths);
+        }
+        Ok(true)
     }
 
-    fn begin_change(&mut self, authkey: &Authkey) -> Option<()> {
-        let (keys, now) = (self.authkeys.as_mut()?, self.now);
-        keys.held.retain(|it| it.0 != *authkey);
-        keys.held.push((authkey.clone(), now));
-        (keys.wanted, keys.wanted_at) = (authkey.clone(), now);
-        (keys.was_proven, keys.logged) = (false, None);
-        let retiring = keys.held.iter().filter(|it| keys.is_retiring(&it.0));
-        let (surplus, _) = retiring.min_by_key(|it| it.1)?.clone();
-        (keys.held.len() > MAX_KEYS).then(|| self.drop_key(&surplus))
-    }
-
-    fn start_session(&mut self, authkey: &Authkey, paths: Range<usize>) -> Result<(), String> {
-        let sessions = self.authkeys.iter_mut().map(|it| &mut it.sessions);
-        let keys = sessions.flat_map(|it| it.start_session(authkey));
-        let mut pairs = self.routing.paths[paths.clone()]
-            .iter_mut()
-            .zip(keys.skip(paths.start));
-        pairs.try_for_each(|(it, key)| it.framing.add_key(key))
-    }
-
-    fn drop_key(&mut self, authkey: &Authkey) {
-        if let Some(keys) = &mut self.authkeys {
-            keys.held.retain(|it| it.0 != *authkey);
+    fn drop_key<W: Worker>(&mut self, authkey: &Authkey, paths: &mut [RingPath<W>]) {
+        self.held.retain(|it| it.0 != *authkey);
+        for it in paths {
+            it.framing.keyring.remove(authkey);
         }
-        let paths = self.routing.paths.iter_mut();
-        paths.for_each(|it| it.framing.keyring.remove(authkey));
     }
 
     /// Tells each path what the keys are for, and who the members are.
-    pub fn update_keyrings(&mut self) {
-        let Some(keys) = self.authkeys.as_ref().filter(|it| it.is_changing()) else {
-            return;
-        };
-        for (index, it) in self.routing.paths.iter_mut().enumerate() {
-            let members = self.peers.tracked().filter(|it| it.is_member);
+    pub fn update_keyrings<W: Worker>(&self, paths: &mut [RingPath<W>], peers: &Peers) {
+        for (index, it) in paths.iter_mut().enumerate().filter(|_| self.is_changing()) {
+            let members = peers.tracked().filter(|it| it.is_member);
             let keyring = &mut it.framing.keyring;
             keyring.set_members(members.filter_map(|it| it.routes[index].address));
-            keyring.choose(&keys.sealing, &keys.wanted);
+            keyring.choose(&self.sealing, &self.wanted);
         }
     }
 
-    /// Takes the next step of a change, if one is under way. Call it at each review.
-    pub fn review_keys(&mut self) -> Option<()> {
-        let keys = self.authkeys.as_ref().filter(|it| it.is_changing())?;
-        for it in &mut self.routing.paths {
-            it.framing.keyring.announce(&keys.wanted, self.now);
+    /// Takes the next step of a change, if one is under way, and returns it if it is news. Call it at
+    /// each review. `patience` is for how long a peer may be silent.
+    pub fn review<W: Worker>(
+        &mut self,
+        paths: &mut [RingPath<W>],
+        peers: &Peers,
+        patience: Duration,
+        now: Time,
+    ) -> Option<KeyChange> {
+        if !self.is_changing() {
+            return None;
         }
-        if keys.sealing != keys.wanted {
-            self.seal_with_wanted_key();
+        for it in paths.iter_mut() {
+            it.framing.keyring.announce(&self.wanted, now);
         }
-        self.retire_keys();
-        self.update_keyrings();
-        Some(())
+        let is_pending = self.sealing != self.wanted;
+        let sealing = is_pending.then(|| self.seal_if_proven(paths, peers, patience, now));
+        let retiring = self.retire(paths, peers, patience, now);
+        self.update_keyrings(paths, peers);
+        let step = sealing.unwrap_or(retiring)?;
+        (self.last_step.replace(step) != Some(step)).then_some(step)
     }
 
-    fn seal_with_wanted_key(&mut self) -> Option<()> {
-        let (keys, now) = (self.authkeys.as_ref()?, self.now);
+    fn seal_if_proven<W: Worker>(
+        &mut self,
+        paths: &[RingPath<W>],
+        peers: &Peers,
+        patience: Duration,
+        now: Time,
+    ) -> Option<KeyChange> {
         // A peer that sends plaintext shows its key only in the handshake.
-        let since = match self.config.protection {
-            Protection::Require => now.saturating_sub(self.patience()).max(keys.wanted_at),
-            _ => keys.wanted_at,
+        let since = match self.protection {
+            Protection::Require => now.saturating_sub(patience).max(self.wanted_at),
+            _ => self.wanted_at,
         };
-        let holders = self.users_of(&keys.wanted, Evidence::Frame, since);
-        let awaited = self.first_member(|it| !holders.contains(&it.id));
+        let holders = users(paths, peers, &self.wanted, Evidence::Frame, since);
+        let awaited = first_member(peers, |id| !holders.contains(id));
         // A node that is cut off has no members to wait for, but the others may still lack the key.
-        let ring_size = keys.ring_size.min(self.peers.tracked_count() + 1);
+        let ring_size = self.ring_size.min(peers.tracked_count() + 1);
         let is_proven = awaited.is_none() && 2 * (holders.len() + 1) > ring_size;
-        let keys = self.authkeys.as_mut()?;
-        if std::mem::replace(&mut keys.was_proven, is_proven) && is_proven {
-            (keys.sealing, keys.wanted_at) = (keys.wanted.clone(), now);
-            self.log_key_change(KeyChange::Sealing);
-        } else if !is_proven && now >= keys.wanted_at + PROOF_TIME {
-            self.log_key_change(awaited.map_or(KeyChange::AwaitsMajority, KeyChange::Awaits));
+        if std::mem::replace(&mut self.was_proven, is_proven) && is_proven {
+            (self.sealing, self.wanted_at) = (self.wanted.clone(), now);
+            return Some(KeyChange::Sealing);
         }
-        Some(())
+        let is_late = !is_proven && now >= self.wanted_at + PROOF_TIME;
+        is_late.then(|| awaited.map_or(KeyChange::AwaitsMajority, KeyChange::Awaits))
     }
 
-    fn retire_keys(&mut self) -> Option<()> {
-        let (keys, now, patience) = (self.authkeys.as_ref()?, self.now, self.patience());
+    fn retire<W: Worker>(
+        &mut self,
+        paths: &mut [RingPath<W>],
+        peers: &Peers,
+        patience: Duration,
+        now: Time,
+    ) -> Option<KeyChange> {
         let (since, linger) = (now.saturating_sub(patience), patience * LINGER_PATIENCES);
         // Whoever has stolen the old key could pose as a member for ever, so a member that seals
         // with the new key needs no other.
-        let moved = self.users_of(&keys.wanted, Evidence::Content, since);
-        let is_late = keys.sealing == keys.wanted && now >= keys.wanted_at + linger;
-        for (authkey, needed_at) in keys.held.clone() {
-            let users = self.users_of(&authkey, Evidence::Content, since);
-            let user = self.first_member(|it| users.contains(&it.id) && !moved.contains(&it.id));
-            let keys = self.authkeys.as_mut()?;
-            if user.is_some() || !keys.is_retiring(&authkey) {
-                keys.held.iter_mut().find(|it| it.0 == authkey)?.1 = now;
-            } else if now >= needed_at + linger {
-                self.drop_key(&authkey);
+        let moved = users(paths, peers, &self.wanted, Evidence::Content, since);
+        let mut laggard = None;
+        for (authkey, needed_at) in std::mem::take(&mut self.held) {
+            let users = users(paths, peers, &authkey, Evidence::Content, since);
+            let user = first_member(peers, |id| users.contains(id) && !moved.contains(id));
+            laggard = laggard.or(user);
+            if user.is_some() || !self.is_retiring(&authkey) {
+                self.held.push((authkey, now));
+            } else if now < needed_at + linger {
+                self.held.push((authkey, needed_at));
+            } else {
+                self.drop_key(&authkey, paths);
             }
-            if let Some(user) = user.filter(|_| is_late) {
-                self.log_key_change(KeyChange::StillUsedBy(user));
-            }
         }
-        if !self.authkeys.as_ref()?.is_changing() {
-            self.log_key_change(KeyChange::Done);
+        let laggard = laggard.filter(|_| now >= self.wanted_at + linger);
+        match self.is_changing() {
+            true => laggard.map(KeyChange::StillUsedBy),
+            false => Some(KeyChange::Done),
         }
-        Some(())
     }
+}
 
-    /// The peers from which this evidence of the key has come on any path since then.
-    fn users_of(&self, authkey: &[u8], evidence: Evidence, since: Time) -> BTreeSet<PeerId> {
-        let mut users = BTreeSet::new();
-        for (index, it) in self.routing.paths.iter().enumerate() {
-            let senders = it.framing.keyring.senders(authkey, evidence, since);
-            let senders = BTreeSet::from_iter(senders.map(Some));
-            let is_sender = |it: &&Peer| senders.contains(&it.routes[index].address);
-            users.extend(self.peers.tracked().filter(is_sender).map(|it| it.id));
-        }
-        users
+/// The peers from which this evidence of the key has come on any path since then.
+fn users<W: Worker>(
+    paths: &[RingPath<W>],
+    peers: &Peers,
+    authkey: &[u8],
+    evidence: Evidence,
+    since: Time,
+) -> BTreeSet<PeerId> {
+    let mut users = BTreeSet::new();
+    for (index, it) in paths.iter().enumerate() {
+        let senders = it.framing.keyring.senders(authkey, evidence, since);
+        let senders = BTreeSet::from_iter(senders.map(Some));
+        let is_sender = |it: &&Peer| senders.contains(&it.routes[index].address);
+        users.extend(peers.tracked().filter(is_sender).map(|it| it.id));
     }
+    users
+}
 
-    fn first_member(&self, matches: impl Fn(&Peer) -> bool) -> Option<NodeName> {
-        let mut members = self.peers.tracked().filter(|it| it.is_member);
-        members.find(|it| matches(it)).map(Peer::name)
-    }
-
-    fn log_key_change(&mut self, change: KeyChange) {
-        let logged = self.authkeys.as_mut().map(|it| it.logged.replace(change));
-        if logged != Some(Some(change)) {
-            self.log.report(Notice::Key(change), self.now);
-        }
-    }
+fn first_member(peers: &Peers, matches: impl Fn(&PeerId) -> bool) -> Option<NodeName> {
+    let mut members = peers.tracked().filter(|it| it.is_member);
+    members.find(|it| matches(&it.id)).map(Peer::name)
 }

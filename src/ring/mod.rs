@@ -30,6 +30,7 @@ mod screening;
 mod selector;
 mod sending;
 mod silence;
+mod sources;
 mod state;
 mod strangers;
 mod target;

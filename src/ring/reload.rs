@@ -12,11 +12,14 @@ use super::peers::Nodelist;
 use super::state::Ring;
 use crate::config::{Alternate, Sizes};
 use crate::path::Worker;
+use crate::report::{KeyChange, Notice};
 use crate::wire::probe::NodeKey;
 
 /// The time between two ports' turns to be opened anew. A port finds its peers again by their old
 /// addresses, with no subnet manager, but only while those stay as they are.
 const RESIZE_INTERVAL: Duration = Duration::from_millis(500);
+/// The first hello under a new key waits for the other nodes' reloads, or they would log it.
+const RELOAD_SPREAD: Duration = Duration::from_millis(300);
 
 impl<W: Worker, H: Host> Driver<W, H> {
     /// Sizes the queues for these values of Totem's. A port whose queues are too small is opened
@@ -73,6 +76,19 @@ impl<W: Worker> Ring<W> {
         }
     }
 
+    fn set_authkey(&mut self, authkey: &Arc<[u8]>) -> Result<(), String> {
+        let Some(keys) = &mut self.authkeys else {
+            return Ok(());
+        };
+        keys.ring_size = self.membership.members().len();
+        if keys.want(authkey, &mut self.routing.paths, self.now)? {
+            self.log.report(Notice::Key(KeyChange::Loaded), self.now);
+            self.schedule.next_review = self.now + RELOAD_SPREAD;
+            self.update_keyrings();
+        }
+        Ok(())
+    }
+
     fn add_alternate(
         &mut self,
         alternate: Alternate,
@@ -88,6 +104,7 @@ impl<W: Worker> Ring<W> {
         path.resize(self.sizes.slabs, self.now);
         self.failover_config = Some(alternate.failover);
         self.set_nodelist(1, nodelist);
+        self.update_keyrings();
         self.start_failover();
         let target = self.peers.target.and_then(|id| self.peers.get(id));
         let target = target.map(|it| NodeKey::from(it.address()));

@@ -47,11 +47,10 @@ impl<W: Worker> Ring<W> {
                 peer.set_software(Software::Unknown, now);
             }
         }
-        for path in 0..self.routing.paths.len() {
-            self.review_group(path);
-            self.review_contact(path);
-        }
-        self.review_keys();
+        (0..self.routing.paths.len()).for_each(|path| self.review_group(path));
+        let (keys, paths) = (self.authkeys.as_mut(), &mut self.routing.paths);
+        let step = keys.and_then(|it| it.review(paths, &self.peers, patience, now));
+        self.log.report(step.map(Notice::Key), now);
         let fault = self.beside.as_mut().and_then(|it| it.lasting_fault(now));
         self.log.report(fault, now);
     }

@@ -6,7 +6,6 @@ use super::finder::Finder;
 use super::inbox::{Message, Storage};
 use super::outbound::{stage, stage_hello};
 use super::peers::Nodelist;
-use super::silence::Contact;
 use super::strangers::Strangers;
 use super::target::Target;
 use crate::framing::{Framing, Unpacked};
@@ -25,7 +24,28 @@ pub(super) struct RingPath<W: Worker> {
     pub contact: Contact,
 }
 
+/// What the path has last had of its peers.
+#[derive(Default)]
+pub(super) struct Contact {
+    /// Since when there has been none, and how many frames protection had refused by then.
+    pub lost: Option<(Time, u64)>,
+    pub is_logged: bool,
+}
+
 impl<W: Worker> RingPath<W> {
+    /// Logs what makes this node's own address, or a listed one, useless to the other nodes.
+    pub fn check_addresses(&mut self, nodelist: &Nodelist) {
+        let listed = || nodelist.nodes().iter().map(|it| it.address);
+        let own = self.path.config.configured_address;
+        if let Some(address) = [own].into_iter().chain(listed()).find(IpAddr::is_loopback) {
+            self.path.report(Notice::Loopback { address });
+        } else if let Some(local) = self.path.local.filter(|_| nodelist.is_enforced())
+            && listed().all(|it| it != local)
+        {
+            self.path.report(Notice::NotListed { local });
+        }
+    }
+
     /// Stages a message for the next post. Returns false, and counts it, if it is dropped.
     pub fn stage(&mut self, to: To, limit: u16, message: &[u8]) -> bool {
         let result = stage(&mut self.path, &mut self.framing, to, limit, message);

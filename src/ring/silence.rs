@@ -1,20 +1,9 @@
 //! Warns once when a path that seems to work has reached none of the listed peers for a while.
 
-use std::net::IpAddr;
-
 use super::peers::{Peer, Software};
 use super::state::Ring;
 use crate::path::Worker;
 use crate::report::{DropCause, Notice, PeerState, SILENCE_TIME, Silence};
-use crate::time::Time;
-
-/// What one path has last had of its peers.
-#[derive(Default)]
-pub(super) struct Contact {
-    /// Since when there has been none, and how many frames protection had refused by then.
-    lost: Option<(Time, u64)>,
-    is_logged: bool,
-}
 
 impl<W: Worker> Ring<W> {
     /// Call this for each path at each review.
@@ -78,22 +67,5 @@ impl<W: Worker> Ring<W> {
             silence.is_any_running |= peer.has_spoken(pace, self.now) || peer.exchange.is_live();
         }
         silence
-    }
-
-    /// Logs what makes this node's own address, or a listed one, useless to the other nodes.
-    pub fn check_addresses(&mut self, index: usize) {
-        let (nodelist, path) = (
-            &self.peers.nodelists[index],
-            &mut self.routing.paths[index].path,
-        );
-        let listed = || nodelist.nodes().iter().map(|it| it.address);
-        let own = path.config.configured_address;
-        if let Some(address) = [own].into_iter().chain(listed()).find(IpAddr::is_loopback) {
-            path.report(Notice::Loopback { address });
-        } else if let Some(local) = path.local.filter(|_| nodelist.is_enforced())
-            && listed().all(|it| it != local)
-        {
-            path.report(Notice::NotListed { local });
-        }
     }
 }

@@ -105,7 +105,7 @@ impl<W: Worker> Ring<W> {
         let keys = (config.protection != Protection::Off).then(|| keys.ok_or(NO_KEY));
         let authkeys = keys.transpose()?.map(|keys| {
             let sessions = SessionSource::new(keys.session, config.ring_number);
-            Authkeys::new(sessions, keys.authkey)
+            Authkeys::new(sessions, keys.authkey, config.protection)
         });
         let copies = MAX_COPIES.min(sizes.own_frames);
         let slots = ports.len() * usize::from(sizes.slabs.least().receive_slots);
@@ -151,16 +151,29 @@ impl<W: Worker> Ring<W> {
     ) -> Result<(), String> {
         let path_config = PathConfig::new(&self.config, self.options, &self.sizes, alternate);
         let index = self.routing.paths.len();
-        self.routing.paths.push(RingPath {
+        let mut it = RingPath {
             framing: Framing::new(&self.config, &self.sizes, path_config.port),
             path: Path::new(path_config, worker, local, self.now),
             finder: Finder::new(index),
             target: Target::default(),
             strangers: Default::default(),
             contact: Default::default(),
-        });
-        self.check_addresses(index);
-        self.give_keys(index)
+        };
+        it.check_addresses(&self.peers.nodelists[index]);
+        let result = self
+            .authkeys
+            .as_mut()
+            .map(|keys| keys.give_to(index, &mut it));
+        self.routing.paths.push(it);
+        self.update_keyrings();
+        result.unwrap_or(Ok(()))
+    }
+
+    /// Call this when the keys, the paths or the members have changed.
+    pub fn update_keyrings(&mut self) {
+        if let Some(keys) = &self.authkeys {
+            keys.update_keyrings(&mut self.routing.paths, &self.peers);
+        }
     }
 
     /// Begins to probe, if there are two paths and the host has been started.
@@ -236,7 +249,7 @@ impl<W: Worker> Ring<W> {
         if !self.peers.set_nodelist(path, nodelist, self.now) {
             return;
         }
-        self.check_addresses(path);
+        self.routing.paths[path].check_addresses(&self.peers.nodelists[path]);
         if let Some(beside) = &mut self.beside {
             beside.has_new_members = true;
         }

@@ -133,6 +133,7 @@ impl<W: Worker> Ring<W> {
         }
         if is_due(self.next_review(), self.now) {
             self.review();
+            (0..self.routing.paths.len()).for_each(|path| self.review_contact(path));
         }
         if let Some(actions) = self.watchdog.tick(self.now) {
             self.perform(actions);

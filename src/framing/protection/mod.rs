@@ -3,7 +3,6 @@
 //! An authentic frame may be a recording. So a session's frames are dropped until it has echoed a
 //! challenge of ours, and only those that it sent after the echo are taken, each once.
 
-mod keyring;
 mod session;
 mod source;
 mod window;
@@ -13,7 +12,6 @@ use std::fmt::Display;
 use std::net::IpAddr;
 use std::time::Duration;
 
-pub(crate) use self::keyring::{Evidence, Keyring};
 use self::session::Session;
 pub(crate) use self::source::{SessionKey, SessionSource};
 use crate::fabric::MTU_MAX;
@@ -40,6 +38,15 @@ pub(crate) enum Opened {
     Hello,
 }
 
+/// What shows that a peer has a key.
+#[derive(Clone, Copy)]
+pub(crate) enum Evidence {
+    /// Any fresh frame. A hello shows that the peer can open frames under the key.
+    Frame,
+    /// A frame other than a hello, which shows that the peer seals with the key.
+    Content,
+}
+
 pub(crate) struct Protector {
     key: SessionKey,
     scope: Scope,
@@ -56,9 +63,9 @@ pub(crate) struct Protector {
     /// Which of the hellos after a group join is next, and when it is due.
     announcement: Option<(usize, Time)>,
     /// Whether the key only opens frames, and no hello is sent under it.
-    is_retiring: bool,
+    pub is_retiring: bool,
     /// OpenSSL's latest error, until it is taken for the log.
-    failure: Option<String>,
+    pub failure: Option<String>,
 }
 
 impl Protector {
@@ -85,14 +92,22 @@ impl Protector {
         })
     }
 
-    fn has_key(&self, authkey: &[u8]) -> bool {
+    pub fn has_key(&self, authkey: &[u8]) -> bool {
         *self.key.authkey == *authkey
     }
 
     /// Whether the frame names our own session, or one that this key has opened before.
-    fn knows(&self, frame: &[u8]) -> bool {
+    pub fn knows(&self, frame: &[u8]) -> bool {
         let session = Envelope::read(frame, self.scope).map(|it| it.session);
         session.is_some_and(|id| id == self.key.id || self.sessions.contains_key(&id))
+    }
+
+    /// The addresses from which this evidence of the key has come since then.
+    pub fn senders(&self, evidence: Evidence, since: Time) -> impl Iterator<Item = IpAddr> {
+        let sessions = self.sessions.values();
+        sessions
+            .filter(move |it| it.admitted_at[evidence as usize] >= Some(since))
+            .filter_map(Session::address)
     }
 
     /// `parts` must fit the port with the overhead.

@@ -19,7 +19,7 @@ pub(super) struct Session {
     /// Two epochs' keys for each stream, as frames can overtake each other when the epoch changes.
     openers: [[Option<Opener>; 2]; 2],
     pub last_heard: Time,
-    /// When each kind of [`Evidence`](super::Evidence) was last admitted.
+    /// When each kind of evidence was last admitted.
     pub admitted_at: [Option<Time>; 2],
     state: State,
     owed_echo: Option<Challenge>,

@@ -3,19 +3,10 @@
 
 use std::net::IpAddr;
 
-use super::{Opened, Protector, SessionKey};
+use super::protection::{Evidence, Opened, Protector, SessionKey};
 use crate::report::DropCause;
 use crate::time::Time;
 use crate::wire::seal::Stream;
-
-/// What shows that a peer has a key.
-#[derive(Clone, Copy)]
-pub(crate) enum Evidence {
-    /// Any fresh frame. A hello shows that the peer can open frames under the key.
-    Frame,
-    /// A frame other than a hello, which shows that the peer seals with the key.
-    Content,
-}
 
 #[derive(Default)]
 pub(crate) struct Keyring {
@@ -101,7 +92,7 @@ impl Keyring {
         }
     }
 
-    /// The addresses from which this evidence of the key has come since then.
+    /// As [`Protector::senders`], for this key.
     pub fn senders(
         &self,
         authkey: &[u8],
@@ -109,10 +100,9 @@ impl Keyring {
         since: Time,
     ) -> impl Iterator<Item = IpAddr> {
         let protector = self.protectors.iter().find(|it| it.has_key(authkey));
-        let sessions = protector.into_iter().flat_map(|it| it.sessions.values());
-        sessions
-            .filter(move |it| it.admitted_at[evidence as usize] >= Some(since))
-            .filter_map(|it| it.address())
+        protector
+            .into_iter()
+            .flat_map(move |it| it.senders(evidence, since))
     }
 
     /// When [`Self::hello`] has something to send.
@@ -134,9 +124,9 @@ impl Keyring {
 
 #[cfg(test)]
 mod tests {
-    use super::super::SessionSource;
     use super::*;
     use crate::fabric::MTU_MAX;
+    use crate::framing::protection::SessionSource;
 
     fn keyring(seed: u8, authkeys: &[u8]) -> Keyring {
         let (mut sessions, mut keyring) = (SessionSource::new([seed; 16], 0), Keyring::default());
