@@ -4,6 +4,7 @@ use std::net::IpAddr;
 
 use super::inbox::{Delivery, Message};
 use super::membership::Addressee;
+use super::peers::Peer;
 use super::screening::Arrival;
 use super::state::Ring;
 use crate::fabric::Traffic;
@@ -11,7 +12,7 @@ use crate::path::{Datagram, Lease, Worker};
 use crate::report::{DropCause, Notice, Refusal};
 use crate::wire::path_set::PathSet;
 use crate::wire::seal::Protection;
-use crate::wire::totem::{ClaimedSender, Kind, Member};
+use crate::wire::totem::{Kind, Member};
 
 /// Whether a message passes. `Ok(false)` is a drop that has been counted already.
 type Passes = Result<bool, DropCause>;
@@ -39,15 +40,7 @@ impl<W: Worker> Ring<W> {
             self.filter_token(index, datagram, traffic, bytes)
         };
         let ring_path = &mut self.routing.paths[index];
-        let refuse = |&cause: &DropCause| {
-            // Before corosync 3, a message names the address that the nodelist lacks.
-            let named = match dialect.claimed_sender(bytes, self.config.ring_number.into()) {
-                Some(ClaimedSender::Address(it)) if cause == DropCause::Unlisted => Some(it),
-                _ => None,
-            };
-            ring_path.refuse(cause, datagram.ip.or(named));
-        };
-        if passes.inspect_err(refuse) != Ok(true) {
+        if passes.inspect_err(|&cause| ring_path.refuse(cause, datagram.ip)) != Ok(true) {
             ring_path.recycle(message.storage);
             return None;
         }
@@ -71,7 +64,7 @@ impl<W: Worker> Ring<W> {
         if self.membership.needs(message, origin) {
             return Ok(true);
         }
-        if !self.check_listed(datagram, origin)? {
+        if !self.check_listed(index, datagram, origin) {
             return Ok(false);
         }
         if self.config.dialect.kind(message) != Kind::Data {
@@ -146,7 +139,9 @@ impl<W: Worker> Ring<W> {
     ) -> Passes {
         match (self.membership.addressee(token), traffic) {
             (Addressee::Unknown, _) => Ok(true),
-            (Addressee::Us { from }, Traffic::Unicast) => self.check_listed(datagram, from),
+            (Addressee::Us { from }, Traffic::Unicast) => {
+                Ok(self.check_listed(index, datagram, from))
+            }
             // Tokens are never multicast, but a stale queue pair number can be our multicast one's.
             (Addressee::Us { .. }, Traffic::Multicast) | (Addressee::Another, _) => {
                 let (reason, from) = (Refusal::StrayToken, datagram.ip);
@@ -160,16 +155,23 @@ impl<W: Worker> Ring<W> {
 
     /// Checks the sender that the message names, for InfiniBand, where a datagram has no IP
     /// address. A datagram that has one was checked when it was unpacked.
-    fn check_listed(&mut self, datagram: &Datagram, sender: Member) -> Passes {
+    fn check_listed(&mut self, index: usize, datagram: &Datagram, sender: Member) -> bool {
         let nodelist = &mut self.peers.nodelists[0];
         if datagram.ip.is_some() || nodelist.admits(sender.name, self.now) {
-            return Ok(true);
-        }
-        if !nodelist.stale {
-            return Err(DropCause::Unlisted);
+            return true;
         }
         // A reload may just have added the sender, so the log waits until the list is read again.
-        self.drops.count(DropCause::Unlisted);
-        Ok(false)
+        if nodelist.stale {
+            self.drops.count(DropCause::Unlisted);
+            return false;
+        }
+        // A node that a reload has just removed still has its row.
+        let former = self
+            .peers
+            .tracked()
+            .find(|it| it.node_id == Some(sender.id));
+        let from = self.peers.address_of(sender).or(former.map(Peer::address));
+        self.routing.paths[index].refuse(DropCause::Unlisted, from);
+        false
     }
 }

@@ -192,7 +192,10 @@ impl<W: Worker> Ring<W> {
     fn on_probe(&mut self, index: usize, datagram: &Datagram, probe: Option<(Probe, Reports<'_>)>) {
         let Some(probe) = probe else { return };
         if !self.peers.admits(probe.0.node) {
-            return self.routing.paths[index].refuse(DropCause::Unlisted, datagram.ip);
+            // The sender's beacons name it in the log.
+            let it = &mut self.routing.paths[index];
+            it.path.counters.drops.count(DropCause::Unlisted);
+            return it.on_stranger();
         }
         let from = (datagram.traffic, datagram.source);
         // To a node with one path, a probe still shows that multicast arrives.

@@ -82,6 +82,25 @@ fn clusters_with_the_same_node_ids_keep_apart_on_one_group_and_say_that_they_sha
 }
 
 #[test]
+fn a_node_that_a_reload_unlists_is_named_once_by_all_its_frames() {
+    let two = two_paths(InfiniBand, 3, LinkMode::Passive);
+    for setup in [Setup::new(InfiniBand, 3), two] {
+        let mut story = Story::busy(Setup {
+            has_nodelist: true,
+            ..corosync_3(setup)
+        });
+        story.list(C, false);
+        story.run(20_000);
+        let named = "dropping frames from 10.0.0.3: the sender is not in the nodelist";
+        assert_eq!(
+            story.logged(A, "not in the nodelist"),
+            story.logged(A, named)
+        );
+        assert_eq!(story.logged(A, named), story.members[A].interfaces.len());
+    }
+}
+
+#[test]
 fn nodes_that_no_unicast_links_still_meet_by_multicast_on_infiniband() {
     let mut story = Story::new(Setup {
         has_nodelist: true,
