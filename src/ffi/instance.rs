@@ -290,7 +290,7 @@ impl Instance {
         };
         // SAFETY: the caller's promise.
         let verdict = unsafe { configure::read(new) }.and_then(|new| running.check(&new));
-        self.conclude_reload(verdict)
+        self.conclude_reload(verdict.map(drop))
     }
 
     /// Returns false, after logging why, if some part of `new` has not been applied.

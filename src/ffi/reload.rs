@@ -5,6 +5,7 @@ use super::reporter::{Reporter, Ring};
 use super::worker::WorkerThread;
 use crate::config::Alternate;
 use crate::config::keys::reload_refusal;
+use crate::config::setup::Setup;
 
 /// The configuration that a ring runs with.
 #[derive(Clone)]
@@ -24,14 +25,14 @@ impl Running {
         }
     }
 
-    /// Fails with the reason if `new` cannot be applied.
-    pub fn check(&self, new: &Configured) -> Result<(), String> {
+    /// What `new` would have the ring run with, or the reason why it cannot be applied.
+    pub fn check(&self, new: &Configured) -> Result<Setup, String> {
         let mut keys = self.configured.needs_restart(new);
         if keys.is_empty() && !self.applies_reloads {
             keys = self.configured.host.needs_restart(&new.host);
         }
         if keys.is_empty() {
-            return new.host.setup(new_session()?).map(drop);
+            return new.host.setup(new_session()?);
         }
         Err(reload_refusal(&keys))
     }
@@ -44,8 +45,7 @@ impl Running {
         reporter: &Reporter,
     ) -> Result<(), String> {
         self.applies_reloads = true;
-        self.check(&new)?;
-        let setup = new.host.setup(new_session()?)?;
+        let setup = self.check(&new)?;
         ring.set_preferred_path(new.settings.options().preferred_path);
         ring.resize(new.host.window_size, new.host.max_messages);
         self.configured = new;

@@ -82,9 +82,10 @@ impl Reporter {
     /// Tells of the statistics that the nodelist and the links have added or removed since the last
     /// call. The host knows those of [`Self::statistic_name`] from the start.
     pub fn announce_changes(&self, ring: &Ring, tell: impl Fn(&CStr, bool)) {
-        let first = (0..).map_while(|index| self.statistic_name(ring, index));
-        let first = first.map(|it| it.to_string_lossy().into()).collect();
-        lock(&self.announced).get_or_insert(first);
+        lock(&self.announced).get_or_insert_with(|| {
+            let first = (0..).map_while(|index| self.statistic_name(ring, index));
+            first.map(|it| it.to_string_lossy().into()).collect()
+        });
         self.announce_statistics(ring, true, tell);
     }
 
