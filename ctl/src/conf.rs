@@ -102,7 +102,8 @@ impl Source {
             2 => Dialect::V2,
             _ => Dialect::V3,
         };
-        Configuration::read(&self.bytes, dialect, machine)
+        let enforces_encryption = self.installed.is_some_and(|it| it.enforces_encryption);
+        Configuration::read(&self.bytes, dialect, enforces_encryption, machine)
     }
 }
 

@@ -392,6 +392,26 @@ fn corosync_2_is_warned_that_unlisted_members_are_shut_out() {
 }
 
 #[test]
+fn a_corosync_that_enforces_encryption_needs_no_secauth() {
+    let scratch = RunDirectory::with("enforced", &[]);
+    let (conf, corosync) = (scratch.0.join("conf"), scratch.0.join("corosync"));
+    let says = |features: &str, keys, complaint| {
+        let banner = format!("version '3.1.11'\nBuilt-in features: {features}");
+        fs::write(&corosync, format!("#!/bin/sh\necho \"{banner}\"")).unwrap();
+        fs::set_permissions(&corosync, fs::Permissions::from_mode(0o755)).unwrap();
+        fs::write(&conf, with_totem(keys)).unwrap();
+        let (_, text) = scratch.run(&["check", "--config", conf.to_str().unwrap()]);
+        text.contains(complaint)
+    };
+    let key = "cannot use the key /missing";
+    assert!(says("enforce_encryption rdma", "keyfile: /missing", key));
+    assert!(!says("unencrypted rdma", "keyfile: /missing", key));
+    let (cipher, hash) = ("crypto_cipher: aes256", "a cipher but no hash");
+    assert!(!says("enforce_encryption rdma", cipher, hash));
+    assert!(says("rdma", cipher, hash));
+}
+
+#[test]
 fn plain_output_has_no_control_characters() {
     let ring = RING.replace("is down", r"\u001b[2J\nforged");
     let scratch = RunDirectory::with("escapes", &[&ring]);

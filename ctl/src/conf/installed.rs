@@ -23,6 +23,8 @@ pub struct Installed {
     pub major: u8,
     /// Whether it lists its features, and `rdma` is not among them.
     pub lacks_rdma: bool,
+    /// Whether it was built to require encryption, which makes `secauth: on` its default.
+    pub enforces_encryption: bool,
 }
 
 /// What `corosync -t` makes of a file.
@@ -45,9 +47,11 @@ impl Installed {
         let (major, _) = banner.split_once("version '")?.1.split_once('.')?;
         let mut lines = banner.lines();
         let features = lines.find_map(|line| line.strip_prefix("Built-in features:"));
+        let has = |feature| features.map(|all| all.split_whitespace().any(|it| it == feature));
         Some(Self {
             major: major.parse().ok().filter(|major| (1..=3).contains(major))?,
-            lacks_rdma: features.is_some_and(|all| !all.split_whitespace().any(|it| it == "rdma")),
+            lacks_rdma: has("rdma") == Some(false),
+            enforces_encryption: has("enforce_encryption") == Some(true),
         })
     }
 

@@ -26,7 +26,12 @@ pub struct Configuration {
 }
 
 impl Configuration {
-    pub fn read(bytes: &[u8], dialect: Dialect, machine: &Machine) -> Result<Self, Problem> {
+    pub fn read(
+        bytes: &[u8],
+        dialect: Dialect,
+        enforces_encryption: bool,
+        machine: &Machine,
+    ) -> Result<Self, Problem> {
         let mut warnings = Vec::new();
         let mut file = Section::parse(bytes, dialect, &mut warnings)?;
         let totem = file.take("totem").ok_or(Problem::new(
@@ -46,6 +51,7 @@ impl Configuration {
         }
         let reader = Reader {
             dialect,
+            default_secauth: dialect != Dialect::V3 || enforces_encryption,
             totem: &totem,
             local_node: names::local_node(&nodes, dialect, machine),
             nodes,

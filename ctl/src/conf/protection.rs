@@ -11,11 +11,15 @@ use crate::outcome::Problem;
 pub const KEY_BYTES_MIN: usize = 128;
 const KEY_BYTES_MAX: usize = 1 << 20;
 
-pub fn is_requested(totem: &Section, dialect: Dialect) -> Result<bool, Problem> {
+pub fn is_requested(
+    totem: &Section,
+    dialect: Dialect,
+    default_secauth: bool,
+) -> Result<bool, Problem> {
     let by_secauth = match totem.text("secauth") {
         Some("on") => true,
         Some("off") => false,
-        _ => dialect != Dialect::V3,
+        _ => default_secauth,
     };
     let chosen = |key| {
         let name = totem.text(key).filter(|_| dialect != Dialect::V1);

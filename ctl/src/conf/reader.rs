@@ -19,6 +19,7 @@ const LINKS_MAX: u16 = 8;
 
 pub struct Reader<'a> {
     pub dialect: Dialect,
+    pub default_secauth: bool,
     pub totem: &'a Section,
     pub nodes: Vec<&'a Section>,
     pub local_node: Option<&'a Section>,
@@ -212,7 +213,7 @@ impl Reader<'_> {
             .number("netmtu")?
             .filter(|&mtu| mtu != 0)
             .unwrap_or(net_mtu);
-        let protection_requested = protection::is_requested(totem, dialect)?;
+        let protection_requested = protection::is_requested(totem, dialect, self.default_secauth)?;
         // A stand-in for a key that is missing, so that the fabric can still be tested.
         let authkey = protection_requested.then(|| {
             protection::authkey(totem, dialect).unwrap_or_else(|problem| {

@@ -25,7 +25,7 @@ fn machine(name: &str) -> Machine {
 /// Each path's local address, group, port and number of nodes; or else the first complaint.
 fn summary(text: &str, dialect: Dialect, host_name: &str) -> String {
     let machine = machine(host_name);
-    let configuration = match Configuration::read(text.as_bytes(), dialect, &machine) {
+    let configuration = match Configuration::read(text.as_bytes(), dialect, false, &machine) {
         Ok(configuration) => configuration,
         Err(problem) => return problem.to_string(),
     };
@@ -183,7 +183,7 @@ fn the_options_reach_both_paths() {
     let keys = "iba_multicast: off\nip_dscp: af41\niba_service_level: 3";
     let text = V3_FILE.replace("version: 2", keys);
     let text = text.replace("mcastaddr", "knet_link_priority: 2\nmcastaddr");
-    let Ok(read) = Configuration::read(text.as_bytes(), V3, &machine("beta")) else {
+    let Ok(read) = Configuration::read(text.as_bytes(), V3, false, &machine("beta")) else {
         panic!("{}", summary(&text, V3, "beta"));
     };
     let of_path = |path: &Path| {
@@ -208,7 +208,7 @@ fn beside_knet(keys: &str, interface: &str) -> Result<Configuration, Problem> {
         ..machine.addresses[0]
     });
     let text = V3_FILE.replace("transport: iba", keys);
-    Configuration::read(text.as_bytes(), V3, &machine)
+    Configuration::read(text.as_bytes(), V3, false, &machine)
 }
 
 #[test]
