@@ -39,6 +39,13 @@ impl RunDirectory {
         (output.status.code().unwrap(), text)
     }
 
+    /// Puts a shell script with this name on the tool's path.
+    fn stand_in(&self, program: &str, script: &str) {
+        let file = self.0.join(program);
+        fs::write(&file, format!("#!/bin/sh\n{script}")).unwrap();
+        fs::set_permissions(&file, fs::Permissions::from_mode(0o755)).unwrap();
+    }
+
     fn json(&self, arguments: &[&str]) -> (i32, Value) {
         let (code, text) = self.run(&[arguments, &["--json"]].concat());
         (code, serde_json::from_str(&text).unwrap())
@@ -366,7 +373,7 @@ fn with_totem(keys: &str) -> String {
 #[test]
 fn corosync_2_is_warned_that_unlisted_members_are_shut_out() {
     let scratch = RunDirectory::with("unlisted", &[]);
-    let (conf, tool) = (scratch.0.join("conf"), scratch.0.join("corosync-cmapctl"));
+    let conf = scratch.0.join("conf");
     fs::write(&conf, with_totem("secauth: off\nrrp_mode: passive")).unwrap();
     let conf = conf.display().to_string();
     for (member, result, detail) in [
@@ -376,9 +383,7 @@ fn corosync_2_is_warned_that_unlisted_members_are_shut_out() {
         let keys = [(2, "127.0.0.1"), (7, member)].map(|(id, address)| {
             format!("${{1}}{id}.ip (str) = r(0) ip({address})\n${{1}}{id}.status (str) = joined\n")
         });
-        let keys = keys.concat();
-        fs::write(&tool, format!("#!/bin/sh\necho \"{keys}\"")).unwrap();
-        fs::set_permissions(&tool, fs::Permissions::from_mode(0o755)).unwrap();
+        scratch.stand_in("corosync-cmapctl", &format!("echo \"{}\"", keys.concat()));
         let (_, json) = scratch.json(&["check", "--corosync", "2", "--config", &conf]);
         let mut checks = json["checks"].as_array().unwrap().iter();
         let finding = checks.find(|it| it["check"] == "nodelist").unwrap();
@@ -394,11 +399,10 @@ fn corosync_2_is_warned_that_unlisted_members_are_shut_out() {
 #[test]
 fn a_corosync_that_enforces_encryption_needs_no_secauth() {
     let scratch = RunDirectory::with("enforced", &[]);
-    let (conf, corosync) = (scratch.0.join("conf"), scratch.0.join("corosync"));
+    let conf = scratch.0.join("conf");
     let says = |features: &str, keys, complaint| {
         let banner = format!("version '3.1.11'\nBuilt-in features: {features}");
-        fs::write(&corosync, format!("#!/bin/sh\necho \"{banner}\"")).unwrap();
-        fs::set_permissions(&corosync, fs::Permissions::from_mode(0o755)).unwrap();
+        scratch.stand_in("corosync", &format!("echo \"{banner}\""));
         fs::write(&conf, with_totem(keys)).unwrap();
         let (_, text) = scratch.run(&["check", "--config", conf.to_str().unwrap()]);
         text.contains(complaint)
@@ -409,6 +413,39 @@ fn a_corosync_that_enforces_encryption_needs_no_secauth() {
     let (cipher, hash) = ("crypto_cipher: aes256", "a cipher but no hash");
     assert!(!says("enforce_encryption rdma", cipher, hash));
     assert!(says("rdma", cipher, hash));
+}
+
+#[test]
+fn a_missing_state_directory_is_a_warning_unless_the_file_names_it() {
+    let scratch = RunDirectory::with("state", &[]);
+    let conf = scratch.0.join("conf");
+    fs::write(&conf, with_totem("")).unwrap();
+    for (message, result) in [
+        ("State directory /var/lib/corosync not present.", "warning"),
+        (
+            "Cannot chdir to state directory /var/lib/corosync.  Please",
+            "warning",
+        ),
+        (
+            "Cannot chdir to state directory /srv/state.  Please",
+            "failed",
+        ),
+    ] {
+        // Only the tool's copy of the file names a directory that exists.
+        let script = format!(
+            "case $1$3 in -v) echo \"version '3.1.0'\";; -t/dev/fd/*) ;;
+            *) echo '{message}' >&2; exit 16;; esac"
+        );
+        scratch.stand_in("corosync", &script);
+        let (_, json) = scratch.json(&["check", "--config", conf.to_str().unwrap()]);
+        let checks = json["checks"].as_array().unwrap().iter();
+        let about_it = checks.filter(|it| it["detail"].as_str().unwrap().contains("directory /"));
+        assert_eq!(
+            Vec::from_iter(about_it.map(|it| &it["result"])),
+            [result],
+            "{json}"
+        );
+    }
 }
 
 #[test]

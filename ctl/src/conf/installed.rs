@@ -57,29 +57,33 @@ impl Installed {
 
     /// Tests `file`, whose contents are `bytes`.
     pub fn test(self, file: &Path, bytes: &[u8]) -> Opinion {
-        match self.run_on(file, bytes) {
-            Ok(output) => opinion(&output, geteuid().is_root()),
-            Err(error) => Opinion::Refuses(Problem::new(
+        self.try_test(file, bytes).unwrap_or_else(|error| {
+            Opinion::Refuses(Problem::new(
                 format!("`corosync -t` gave no verdict: {error}"),
                 "Run it by hand, and check the name service and the files that the configuration \
                  names.",
-            )),
-        }
+            ))
+        })
     }
 
-    fn run_on(self, file: &Path, bytes: &[u8]) -> io::Result<Output> {
+    fn try_test(self, file: &Path, bytes: &[u8]) -> io::Result<Opinion> {
         // A pipe is empty by now, and /dev/stdin would mean something else to another process.
         let output = match fs::canonicalize(file) {
             Ok(file) if file.is_file() => self.run(&file)?,
             _ => self.run_on_copy(bytes)?,
         };
-        // Corosync 3's service makes the usual state directory at its first start.
-        let lacks_usual = output.status.code() == Some(NO_STATE_DIRECTORY)
-            && output.text.contains("/lib/corosync. ");
-        if lacks_usual && self.major == 3 {
-            return self.run_on_copy(&[bytes, b"\nsystem {\nstate_dir: /\n}\n"].concat());
-        }
-        Ok(output)
+        let is_root = geteuid().is_root();
+        let Some(directory) = missing_state_directory(&output).filter(|_| self.major == 3) else {
+            return Ok(opinion(&output, is_root));
+        };
+        let output = self.run_on_copy(&[bytes, b"\nsystem {\nstate_dir: /\n}\n"].concat())?;
+        Ok(match opinion(&output, is_root) {
+            Opinion::Accepts => Opinion::Unsure(Problem::new(
+                format!("corosync cannot enter its state directory {directory}"),
+                "Create it if it is missing. From corosync 3.1.10 on, the service does that.",
+            )),
+            other => other,
+        })
     }
 
     fn run_on_copy(self, bytes: &[u8]) -> io::Result<Output> {
@@ -97,6 +101,13 @@ impl Installed {
         };
         program::run(&mut command, Stream::Errors)
     }
+}
+
+/// The default state directory, if corosync has stopped for want of it. Releases word that differently.
+fn missing_state_directory(Output { status, text }: &Output) -> Option<&str> {
+    let mut words = text.split_whitespace().map(|it| it.trim_end_matches('.'));
+    let directory = words.find(|it| it.ends_with("/lib/corosync"));
+    directory.filter(|_| status.code() == Some(NO_STATE_DIRECTORY))
 }
 
 fn opinion(Output { status, text }: &Output, is_root: bool) -> Opinion {

@@ -13,7 +13,7 @@ head -c 256 /dev/urandom > /run/key
 head -c 256 /dev/zero > /run/zeros
 head -c 100 /dev/urandom > /run/short
 
-# As before the first start of corosync's service, there is no state directory yet.
+# As before the first start of corosync 3.1.10's service, there is no state directory yet.
 totemiba-ctl check --json --config "$1" > "$1.check" || true
 mkdir /var/lib/corosync
 corosync -t -c "$1" > "$1.test" 2>&1 && touch "$1.passed"
