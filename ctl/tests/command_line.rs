@@ -1,7 +1,6 @@
 //! The tool as a script sees it, with stand-ins for daemons. lab/tests/ctl has the real ones.
 
 use std::io::Write;
-use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::UnixListener;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -41,9 +40,12 @@ impl RunDirectory {
 
     /// Puts a shell script with this name on the tool's path.
     fn stand_in(&self, program: &str, script: &str) {
-        let file = self.0.join(program);
-        fs::write(&file, format!("#!/bin/sh\n{script}")).unwrap();
-        fs::set_permissions(&file, fs::Permissions::from_mode(0o755)).unwrap();
+        // Another test's child could inherit an open script, which would keep it from running.
+        let source = self.0.join("script");
+        fs::write(&source, format!("#!/bin/sh\n{script}")).unwrap();
+        let mut install = Command::new("install");
+        install.args([source, self.0.join(program)]);
+        assert!(install.status().unwrap().success());
     }
 
     fn json(&self, arguments: &[&str]) -> (i32, Value) {
