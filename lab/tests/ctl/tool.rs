@@ -8,7 +8,8 @@ use serde_json::Value;
 use totemiba_lab::shell::quote;
 use totemiba_lab::{Lab, LabBuilder, Node, Output};
 
-/// Boots the lab, with the tool on every guest's path.
+/// Boots the lab, with the tool on every guest's path, and the state directory that corosync's
+/// packages bring.
 pub fn boot(lab: LabBuilder) -> Result<Lab> {
     let built = build()?;
     let lab = lab.boot()?;
@@ -16,6 +17,7 @@ pub fn boot(lab: LabBuilder) -> Result<Lab> {
     run(Command::new("strip").arg(built).arg("-o").arg(&stripped))?;
     for guest in lab.guests() {
         guest.run(&format!("install {} /usr/sbin", quote(&stripped)))?;
+        guest.run("mkdir -p /var/lib/corosync")?;
     }
     Ok(lab)
 }
