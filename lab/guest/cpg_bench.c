@@ -5,9 +5,9 @@
  *   cpg_bench NODES
  *
  * It prints "ready" once NODES clients are in its group, and then answers each command
- *   run BYTES IN_FLIGHT MILLISECONDS MARGIN_MILLISECONDS
- * with one JSON object. The load also runs for the margin on both sides of the measurement. With
- * an IN_FLIGHT of 0 it only receives.
+ *   run BYTES IN_FLIGHT LEAD_MS MEASURED_MS TAIL_MS
+ * with one JSON object. The load also runs before and after the measurement. With an IN_FLIGHT of
+ * 0 it only receives.
  */
 #define _GNU_SOURCE
 #include <err.h>
@@ -27,7 +27,7 @@
 
 static cpg_handle_t cpg;
 static unsigned int own_id, in_flight;
-static size_t members, delivered, samples;
+static size_t members, total, delivered, samples;
 static double start, end, latencies[SAMPLES_MAX];
 static char payload[1 << 20];
 
@@ -52,6 +52,7 @@ static void on_message(cpg_handle_t handle, const struct cpg_name *group, uint32
 
 	(void)handle, (void)group, (void)pid, (void)length;
 	in_flight -= sender == own_id;
+	total++;
 	if (at < start || at >= end)
 		return;
 	delivered++;
@@ -106,21 +107,21 @@ static int ascending(const void *left, const void *right)
 	return (a > b) - (a < b);
 }
 
-static void run(size_t bytes, unsigned int wanted, double seconds, double margin)
+static void run(size_t bytes, unsigned int wanted, double lead, double seconds, double tail)
 {
-	delivered = samples = 0;
-	start = now() + margin;
+	total = delivered = samples = 0;
+	start = now() + lead;
 	end = start + seconds;
-	while (now() < end + margin) {
+	while (now() < end + tail) {
 		while (in_flight < wanted && send_one(bytes)) {
 		}
-		dispatch(-1, in_flight < wanted ? 1 : 100);
+		dispatch(-1, in_flight < wanted ? 1 : 20);
 	}
 	while (in_flight > 0)
 		dispatch(-1, -1);
 
 	qsort(latencies, samples, sizeof(*latencies), ascending);
-	printf("{\"per_second\":%f,", delivered / seconds);
+	printf("{\"per_second\":%f,\"total\":%zu,", delivered / seconds, total);
 	if (samples > 0)
 		printf("\"median_ms\":%f,\"p99_ms\":%f,", 1e3 * latencies[samples / 2],
 		       1e3 * latencies[samples * 99 / 100]);
@@ -150,16 +151,16 @@ int main(int argc, char **argv)
 	puts("ready");
 
 	for (;;) {
-		unsigned int wanted, ms, margin_ms;
+		unsigned int wanted, lead, ms, tail;
 		size_t bytes;
 
 		while (!dispatch(STDIN_FILENO, -1)) {
 		}
 		if (!fgets(command, sizeof(command), stdin))
 			return 0;
-		if (sscanf(command, "run %zu %u %u %u", &bytes, &wanted, &ms, &margin_ms) != 4 ||
+		if (sscanf(command, "run %zu %u %u %u %u", &bytes, &wanted, &lead, &ms, &tail) != 5 ||
 		    bytes < sizeof(double) || bytes > sizeof(payload))
 			errx(2, "bad command: %s", command);
-		run(bytes, wanted, ms / 1e3, margin_ms / 1e3);
+		run(bytes, wanted, lead / 1e3, ms / 1e3, tail / 1e3);
 	}
 }

@@ -13,13 +13,14 @@ use crate::fault::{self, Fault};
 use crate::guest::{self, Guest, Piece};
 use crate::infiniband::{self, Adapter, Fabric, OpenSm, Subnet, Switch};
 use crate::lock::MachineLock;
-use crate::machine::{Kernel, Lease, Pool};
+use crate::machine::{Clock, Kernel, Lease, Pool};
 use crate::network::{Link, LinkLayer, MAX_FABRICS};
 use crate::sandbox::Sandbox;
 use crate::wait::{self, Check};
 use crate::{network, parallel, paths, tool};
 
 /// Describes a lab. By default it has one guest on one RoCE fabric.
+#[derive(Clone)]
 #[must_use]
 pub struct LabBuilder {
     name: String,
@@ -31,6 +32,7 @@ pub struct LabBuilder {
     opensm: Option<OpenSm>,
     link_mtu: u32,
     kernel: Option<Kernel>,
+    clock: Clock,
     missing: Vec<(u8, Piece)>,
 }
 
@@ -89,6 +91,12 @@ impl LabBuilder {
         }
     }
 
+    /// Has each instruction take one nanosecond of a guest's time, so that CPU time counts them.
+    pub fn counting_instructions(self) -> Self {
+        let clock = Clock::Instructions;
+        Self { clock, ..self }
+    }
+
     /// Boots a guest without a piece, for [`Guest::supply`] to add.
     pub fn without(mut self, guest: u8, piece: Piece) -> Self {
         self.missing.push((guest, piece));
@@ -98,15 +106,26 @@ impl LabBuilder {
     /// Waits until no other lab runs on this machine, then provides the guests. Those that this
     /// process has booted for an earlier lab are reset and used again.
     pub fn boot(self) -> Result<Lab> {
-        self.boot_under(|| MachineLock::acquire().map(Arc::new))
+        self.boot_under(Arc::new(MachineLock::acquire()?))
     }
 
-    /// Provides guests and fabrics of their own while `other` runs, to take turns with it.
-    pub fn boot_beside(self, other: &Lab) -> Result<Lab> {
-        self.boot_under(|| Ok(Arc::clone(&other.lock)))
+    /// Provides `count` such labs, each with guests and fabrics of its own. All are halted, so that
+    /// they can take turns.
+    pub fn boot_several(self, count: usize) -> Result<Vec<Lab>> {
+        let lock = Arc::new(MachineLock::acquire()?);
+        let boot = |number| {
+            let name = format!("{}-{number}", self.name);
+            let builder = Self {
+                name,
+                ..self.clone()
+            };
+            let lab = builder.boot_under(Arc::clone(&lock))?;
+            lab.halt().map(|()| lab)
+        };
+        (1..=count).map(boot).collect()
     }
 
-    fn boot_under(self, lock: impl FnOnce() -> Result<Arc<MachineLock>>) -> Result<Lab> {
+    fn boot_under(self, lock: Arc<MachineLock>) -> Result<Lab> {
         ensure!((1..254).contains(&self.guests), "a lab has 1 to 253 guests");
         ensure!(
             self.fabrics + u8::from(self.has_ethernet) <= MAX_FABRICS,
@@ -114,13 +133,12 @@ impl LabBuilder {
         );
         let kernel = self.kernel.map_or_else(Kernel::from_env, Ok)?;
         let layer = self.link_layer.map_or_else(LinkLayer::from_env, Ok)?;
-        let lock = lock()?;
         let dir = paths::runs().join(format!("{}-linux-{}", self.name, kernel.series()));
         tool::fresh_dir(&dir)?;
         let guest_dirs = Vec::from_iter((1..=self.guests).map(|n| dir.join(format!("node{n}"))));
         guest_dirs.iter().try_for_each(fs::create_dir)?;
 
-        let lease = Lease::take(kernel, &guest_dirs)?;
+        let lease = Lease::take(kernel, self.clock, &guest_dirs)?;
         let pool = lease.pool();
         let description = pool.template.describe();
         eprintln!("lab: {description}; logs are in {}", dir.display());
@@ -141,7 +159,7 @@ impl LabBuilder {
             subnets,
             dir,
             lease,
-            lock,
+            _lock: lock,
         };
         if let (LinkLayer::InfiniBand, Some(opensm)) = (layer, &self.opensm) {
             self.bring_subnets_up(&lab, opensm)?;
@@ -204,7 +222,7 @@ pub struct Lab {
     dir: PathBuf,
     // Dropped in this order, so that the next lab starts only when these guests have stopped.
     lease: Lease,
-    lock: Arc<MachineLock>,
+    _lock: Arc<MachineLock>,
 }
 
 impl Lab {
@@ -220,6 +238,7 @@ impl Lab {
             opensm: Some(OpenSm::default()),
             link_mtu: 4500,
             kernel: None,
+            clock: Clock::Real,
             missing: Vec::new(),
         }
     }
@@ -232,6 +251,18 @@ impl Lab {
 
     pub fn guests(&self) -> &[Guest] {
         &self.guests
+    }
+
+    /// Stops all guests and their clocks.
+    fn halt(&self) -> Result<()> {
+        parallel::map(&self.guests, Guest::halt).map(drop)
+    }
+
+    /// Lets a halted lab run for as long as `work` takes.
+    pub fn running<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        parallel::map(&self.guests, Guest::resume)?;
+        let result = work()?;
+        self.halt().map(|()| result)
     }
 
     /// An InfiniBand fabric, counted from 0.

@@ -3,9 +3,10 @@
 mod beside;
 mod chart;
 mod cluster;
-mod duel;
+mod counts;
 mod earlier;
 mod failover;
+mod heat;
 mod profile;
 mod recovery;
 mod results;
@@ -29,7 +30,7 @@ use crate::{archive, corosync, history, packages, paths, progress};
 pub struct Options {
     /// What to measure [default: transport counts cluster scale frames]
     suites: Vec<Suite>,
-    /// How many turns each contender gets
+    /// How often the contenders are started anew, for several turns each
     #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u32).range(1..))]
     rounds: u32,
     /// A corosync 2.x with its own C transport, to compare with
@@ -49,7 +50,10 @@ pub struct Options {
         conflicts_with = "suites"
     )]
     hosts: Vec<Ipv4Addr>,
-    #[command(flatten, next_help_heading = "The recovery suite's fabrics")]
+    #[command(
+        flatten,
+        next_help_heading = "The fabrics of the cluster, scale and recovery suites"
+    )]
     layers: LinkLayers,
 }
 
@@ -57,11 +61,11 @@ pub struct Options {
 enum Suite {
     /// Token rotations, CPU time and system calls, without Totem
     Transport,
-    /// Instructions for each frame, and an idle ring's wake-ups
+    /// Instructions, system calls and wake-ups for each message, and an idle ring's wake-ups
     Counts,
     /// CPG throughput and latency on three nodes
     Cluster,
-    /// CPG throughput on two to five nodes
+    /// CPG throughput on two to eight nodes
     Scale,
     /// CPG throughput by frame size, port MTU and loss
     Frames,
@@ -126,11 +130,12 @@ pub fn run(options: &Options) -> Result<()> {
             name.get_name()
         ));
         let (rounds, mut results) = (options.rounds, Results::default());
+        let layers = options.layers.chosen();
         let outcome = match suite {
             Suite::Transport => transport::in_guests(&hosts, rounds, &mut results),
-            Suite::Counts => transport::counts(&hosts, rounds, &mut results),
-            Suite::Cluster => cluster::three_nodes(&hosts, rounds, &mut results),
-            Suite::Scale => cluster::scale(&hosts, rounds, &mut results),
+            Suite::Counts => counts::run(&hosts, rounds, &mut results),
+            Suite::Cluster => cluster::three_nodes(&hosts, layers, rounds, &mut results),
+            Suite::Scale => cluster::scale(&hosts, layers, rounds, &mut results),
             Suite::Frames => cluster::frames(&hosts, rounds, &mut results),
             Suite::Earlier => earlier::run(
                 &hosts,
@@ -142,7 +147,7 @@ pub fn run(options: &Options) -> Result<()> {
                 beside::run(&hosts, &history::build(RELEASES[0])?, rounds, &mut results)
             }
             Suite::Profile => profile::run(&hosts, rounds, &mut results),
-            Suite::Recovery => recovery::run(&hosts, options.layers.chosen(), &mut results),
+            Suite::Recovery => recovery::run(&hosts, layers, &mut results),
             Suite::Failover => failover::run(&hosts, rounds, &mut results),
         };
         publish(name.get_name(), &results)?;

@@ -8,13 +8,15 @@ use serde::Deserialize;
 use super::{Cluster, Node, client};
 use crate::dialogue::{Dialogue, Machine};
 use crate::shell::quote;
-use crate::{Fault, Guest, Lab, parallel};
+use crate::{Fault, Lab};
 
-/// The load runs for this long on both sides of a measurement, since the nodes start apart.
-const MARGIN: Duration = Duration::from_millis(300);
+/// The load runs for this long for each node before a measurement, until the ring is full.
+const LEAD: Duration = Duration::from_millis(20);
+/// The load runs for this long after a measurement, since the nodes start apart.
+const TAIL: Duration = Duration::from_millis(40);
 
 /// Long beside the time that it takes to halt a guest, and short beside changes in the machine's speed.
-const SLICE: Duration = Duration::from_millis(150);
+const SLICE: Duration = Duration::from_millis(100);
 
 /// A benchmark client on each node of a ring.
 pub struct Meter {
@@ -26,6 +28,8 @@ pub struct Meter {
 pub struct Reading {
     /// Messages delivered, from all senders.
     pub per_second: f64,
+    /// All that were delivered, also before and after the measurement.
+    pub total: u32,
     pub median_ms: Option<f64>,
     pub p99_ms: Option<f64>,
     members: usize,
@@ -66,34 +70,33 @@ impl Meter {
     ) -> Result<Reading> {
         lab.inject(fault)?;
         self.begin(bytes, in_flight, in_flight, time)?;
-        lab.endure(time + 2 * MARGIN);
+        lab.endure(self.lead() + time + TAIL);
         lab.heal()?;
         self.finish()
     }
 
-    /// Saturates the rings of two labs, which run in alternate slices of time. Each measures by its
-    /// own clock, which stands still between its slices, so a machine whose speed drifts slows both alike.
+    /// Saturates the rings of halted labs, which run in alternate slices of time. Each measures by its
+    /// own clock, which stands still between its slices, so a machine whose speed drifts slows all alike.
     pub fn saturate_in_slices(
-        rings: [(&Lab, &Self); 2],
+        rings: &[(&Lab, &Self)],
         bytes: usize,
         in_flight: u32,
         time: Duration,
-    ) -> Result<[Reading; 2]> {
-        let all = |lab: &Lab, act: fn(&Guest) -> Result<()>| parallel::map(lab.guests(), act);
-        for (lab, meter) in rings {
-            meter.begin(bytes, in_flight, in_flight, time)?;
-            all(lab, Guest::halt)?;
+    ) -> Result<Vec<Reading>> {
+        let length = rings[0].1.lead() + time;
+        for slice in 0..length.div_duration_f64(SLICE).ceil() as u32 {
+            for (lab, meter) in rings {
+                lab.running(|| {
+                    if slice == 0 {
+                        meter.begin(bytes, in_flight, in_flight, time)?;
+                    }
+                    lab.endure(SLICE);
+                    Ok(())
+                })?;
+            }
         }
-        let slices = (time + 2 * MARGIN).div_duration_f64(SLICE).ceil() as u32;
-        for (lab, _) in (0..slices).flat_map(|_| rings) {
-            all(lab, Guest::resume)?;
-            lab.endure(SLICE);
-            all(lab, Guest::halt)?;
-        }
-        for (lab, _) in rings {
-            all(lab, Guest::resume)?;
-        }
-        Ok([rings[0].1.finish()?, rings[1].1.finish()?])
+        let finish = |(lab, meter): &(&Lab, &Self)| lab.running(|| meter.finish());
+        rings.iter().map(finish).collect()
     }
 
     /// One node sends one message at a time.
@@ -102,12 +105,16 @@ impl Meter {
         self.finish()
     }
 
+    fn lead(&self) -> Duration {
+        LEAD * self.clients.len() as u32
+    }
+
     fn begin(&self, bytes: usize, last: u32, others: u32, time: Duration) -> Result<()> {
         let count = self.clients.len();
-        let [ms, margin_ms] = [time, MARGIN].map(|time| time.as_millis());
+        let [lead, ms, tail] = [self.lead(), time, TAIL].map(|time| time.as_millis());
         for (number, client) in (1..).zip(&self.clients) {
             let in_flight = if number == count { last } else { others };
-            client.say(&format!("run {bytes} {in_flight} {ms} {margin_ms}"))?;
+            client.say(&format!("run {bytes} {in_flight} {lead} {ms} {tail}"))?;
         }
         Ok(())
     }

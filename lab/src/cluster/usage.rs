@@ -16,8 +16,9 @@ pub struct Usage {
     pub heap_kib: u64,
     pub pinned_kib: u64,
     /// How often any of its threads has slept and been woken.
-    wake_ups: u64,
-    cpu_seconds: f64,
+    pub wake_ups: u64,
+    /// The CPU time of all its threads, in user space and in the kernel.
+    pub cpu_nanoseconds: u64,
     uptime_seconds: f64,
 }
 
@@ -26,7 +27,7 @@ impl Node<'_> {
         let text = self.guest().run(&format!(
             "cd /proc/{}; set -- fd/*; echo Descriptors: $#
              read up _ </proc/uptime; echo Uptime: $up
-             read line <stat; set -- $line; echo Ticks: $((${{14}} + ${{15}}))
+             busybox awk '{{ n += $1 }} END {{ printf \"Running: %.0f\\n\", n }}' task/*/schedstat
              busybox awk '/^voluntary/ {{ n += $2 }} END {{ print \"Sleeps:\", n }}' task/*/status
              exec cat status",
             self.pid()?
@@ -44,7 +45,7 @@ impl Node<'_> {
             heap_kib: whole("RssAnon")?,
             pinned_kib: whole("VmPin")?,
             wake_ups: whole("Sleeps")?,
-            cpu_seconds: field("Ticks")? / 100.0,
+            cpu_nanoseconds: whole("Running")?,
             uptime_seconds: field("Uptime")?,
         })
     }
@@ -75,7 +76,7 @@ impl Usage {
     }
 
     pub fn cpu_percent_since(&self, before: &Self) -> f64 {
-        100.0 * (self.cpu_seconds - before.cpu_seconds)
+        1e-7 * (self.cpu_nanoseconds as f64 - before.cpu_nanoseconds as f64)
             / (self.uptime_seconds - before.uptime_seconds)
     }
 

@@ -19,6 +19,7 @@ const TIMEOUTS: &str = "transaction_timeout 2000\nlong_transaction_timeout 2000\
 pub struct OpenSm {
     priority: u8,
     reassign_lids: bool,
+    has_large_mtu: bool,
     groups: String,
     partitions: String,
 }
@@ -33,6 +34,14 @@ impl OpenSm {
     pub fn reassigning_lids(self) -> Self {
         Self {
             reassign_lids: true,
+            ..self
+        }
+    }
+
+    /// Gives the default partition's groups an MTU of 4096 in place of 2048, and so IPoIB 4092.
+    pub fn with_large_mtu(self) -> Self {
+        Self {
+            has_large_mtu: true,
             ..self
         }
     }
@@ -54,8 +63,9 @@ impl OpenSm {
         let fabric = port.link.fabric;
         let options = quote(format!("{TIMEOUTS}subnet_prefix 0xfe80{fabric:012x}\n"));
         let (groups, others) = (&self.groups, &self.partitions);
+        let mtu = if self.has_large_mtu { ", mtu=5" } else { "" };
         let partitions = quote(format!(
-            "Default=0x7fff, ipoib:\n{groups}ALL=full;\n{others}"
+            "Default=0x7fff, ipoib{mtu}:\n{groups}ALL=full;\n{others}"
         ));
         let (guid, priority) = (port.guid(), self.priority);
         let reassign = if self.reassign_lids { "-r" } else { "" };

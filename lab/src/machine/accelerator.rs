@@ -17,10 +17,18 @@ const VARIABLE: &str = "TOTEMIBA_LAB_ACCELERATOR";
 /// A KVM that takes longer than this to boot a kernel is no better than emulation.
 const TRIAL_SECONDS: &str = "8";
 
+/// What a guest's clock follows while the guest is busy.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Clock {
+    Real,
+    Instructions,
+}
+
 #[derive(Clone, Copy)]
 pub enum Accelerator {
     Kvm,
     Emulation,
+    Counting,
 }
 
 impl Accelerator {
@@ -38,13 +46,15 @@ impl Accelerator {
         match self {
             Self::Kvm => "KVM",
             Self::Emulation => "emulation",
+            Self::Counting => "emulation that counts instructions",
         }
     }
 
-    pub fn arguments(self) -> [&'static str; 4] {
+    pub fn arguments(self) -> &'static [&'static str] {
         match self {
-            Self::Kvm => ["-accel", "kvm", "-cpu", "host"],
-            Self::Emulation => ["-accel", "tcg", "-cpu", "qemu64"],
+            Self::Kvm => &["-accel", "kvm", "-cpu", "host"],
+            Self::Emulation => &["-accel", "tcg", "-cpu", "qemu64"],
+            Self::Counting => &["-accel", "tcg", "-cpu", "qemu64", "-icount", "shift=0"],
         }
     }
 }

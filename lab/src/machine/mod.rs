@@ -9,6 +9,7 @@ mod pool;
 pub mod qemu;
 mod vm;
 
+pub use accelerator::Clock;
 pub use kernel::{Kernel, KernelFiles};
 pub use pool::{Lease, Pool};
 pub use vm::Vm;

@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 use anyhow::Result;
 
 use super::qemu::Template;
-use super::{Kernel, Vm};
+use super::{Clock, Kernel, Vm};
 use crate::mutex::lock;
 use crate::sandbox::Sandbox;
 use crate::{infiniband, parallel};
@@ -19,6 +19,7 @@ static IDLE: Mutex<Vec<Arc<Pool>>> = Mutex::new(Vec::new());
 /// The machines that run one kernel, and the namespaces that hold them.
 pub struct Pool {
     kernel: Kernel,
+    clock: Clock,
     pub template: Template,
     /// The machines, in the order of their guest numbers.
     machines: Vec<Arc<Vm>>,
@@ -31,10 +32,10 @@ pub struct Lease(Arc<Pool>);
 
 impl Lease {
     /// Provides a clean, running machine for each of `dirs`, which take their logs.
-    pub fn take(kernel: Kernel, dirs: &[PathBuf]) -> Result<Self> {
-        let mut pool = match Pool::reuse(kernel, dirs) {
+    pub fn take(kernel: Kernel, clock: Clock, dirs: &[PathBuf]) -> Result<Self> {
+        let mut pool = match Pool::reuse(kernel, clock, dirs) {
             Some(pool) => pool,
-            None => Pool::new(kernel)?,
+            None => Pool::new(kernel, clock)?,
         };
         let missing = (1..).zip(dirs).skip(pool.machines.len());
         let boot = |(number, dir): (u8, &PathBuf)| {
@@ -60,21 +61,22 @@ impl Drop for Lease {
 }
 
 impl Pool {
-    fn new(kernel: Kernel) -> Result<Self> {
+    fn new(kernel: Kernel, clock: Clock) -> Result<Self> {
         let sandbox = Sandbox::create()?;
         Ok(Self {
             kernel,
-            template: Template::prepare(&sandbox, kernel)?,
+            clock,
+            template: Template::prepare(&sandbox, kernel, clock)?,
             machines: Vec::new(),
             adapter_module: OnceLock::new(),
             sandbox,
         })
     }
 
-    /// The idle pool for `kernel`, if there is one and its machines pass their reset.
-    fn reuse(kernel: Kernel, dirs: &[PathBuf]) -> Option<Self> {
+    /// The idle pool of this kind, if there is one and its machines pass their reset.
+    fn reuse(kernel: Kernel, clock: Clock, dirs: &[PathBuf]) -> Option<Self> {
         let pool = lock(&IDLE)
-            .extract_if(.., |pool| pool.kernel == kernel)
+            .extract_if(.., |pool| (pool.kernel, pool.clock) == (kernel, clock))
             .next()?;
         let pool = Arc::into_inner(pool)?;
         match parallel::map(pool.machines.iter().zip(dirs), |(vm, dir)| vm.reset(dir)) {

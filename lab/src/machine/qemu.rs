@@ -6,7 +6,7 @@ use std::process::{Child, Command, Stdio};
 
 use anyhow::{Context, Result};
 
-use super::accelerator::Accelerator;
+use super::accelerator::{Accelerator, Clock};
 use super::kernel::{Kernel, KernelFiles};
 use super::{initramfs, monitor};
 use crate::network::Link;
@@ -37,10 +37,13 @@ pub struct Template {
 }
 
 impl Template {
-    pub fn prepare(sandbox: &Sandbox, kernel: Kernel) -> Result<Self> {
+    pub fn prepare(sandbox: &Sandbox, kernel: Kernel, clock: Clock) -> Result<Self> {
         let kernel = KernelFiles::get(kernel)?;
         let initramfs = initramfs::build(&kernel)?;
-        let accelerator = Accelerator::choose(sandbox, &kernel.image(), &initramfs)?;
+        let accelerator = match clock {
+            Clock::Real => Accelerator::choose(sandbox, &kernel.image(), &initramfs)?,
+            Clock::Instructions => Accelerator::Counting,
+        };
         Ok(Self {
             kernel,
             initramfs,

@@ -4,8 +4,9 @@ use anyhow::Result;
 use totemiba_lab::history::EarlierBuild;
 use totemiba_lab::{Install, Lab, Transport};
 
-use super::cluster::Entrant;
-use super::{Hosts, Results, duel};
+use super::cluster::{self, SIZES};
+use super::heat::{Entrant, Heat};
+use super::{Hosts, Results};
 
 /// `release` has knet's row of the transport table as corosync has it.
 pub fn run(
@@ -14,9 +15,8 @@ pub fn run(
     rounds: u32,
     results: &mut Results,
 ) -> Result<()> {
-    let lab = |name| Lab::named(name).guests(3).with_ethernet();
-    let first = lab("bench-beside-first").boot()?;
-    let second = lab("bench-beside-second").boot_beside(&first)?;
+    let lab = Lab::named("bench-beside").guests(3).with_ethernet();
+    let labs = lab.boot_several(2)?;
     let ours = |transport, name| Entrant::new(&hosts.current, transport).named(name);
     let stock = Entrant::new(&Install::at(release.corosync())?, Transport::Knet);
     let heats = [
@@ -35,8 +35,10 @@ pub fn run(
             ],
         ),
     ];
-    for (heat, [one, other]) in (0..rounds).flat_map(|_| &heats) {
-        duel::round(heat, [&first, &second], [one, other], results)?;
+    for (name, entrants) in &heats {
+        Heat::run(&labs, entrants, rounds, |heat| {
+            cluster::throughput(heat, name, &SIZES[1..], results)
+        })?;
     }
     Ok(())
 }

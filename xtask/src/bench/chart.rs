@@ -11,7 +11,7 @@ const BARS_WIDTH: f64 = 500.0;
 pub fn draw(results: &Results, unit: &str) -> String {
     let mut y = ROW;
     let mut body = format!(
-        "<text x='8' y='{y}'>Median {unit}; lines span all rounds. Soft-RoCE in virtual machines, not an adapter.</text>\n"
+        "<text x='8' y='{y}'>Median {unit}; lines span all turns. Software adapters in virtual machines, not hardware.</text>\n"
     );
     for measure in results
         .measures

@@ -1,177 +1,142 @@
 //! CPG throughput and latency through whole daemons.
 
-use std::fmt::Display;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use totemiba_lab::{Carrier, Cluster, Config, Fault, Install, Lab, Launch, Meter, Node, Transport};
+use totemiba_lab::{Fault, Install, Lab, LinkLayer, OpenSm, Transport};
 
+use super::heat::{Entrant, Heat, IN_FLIGHT};
 use super::{Hosts, Results};
-use crate::progress;
 
 pub const RATE: &str = "messages a second";
 
 pub const SIZES: [(&str, usize); 3] = [("64 B", 64), ("1 KB", 1024), ("64 KB", LARGE)];
 const LARGE: usize = 64 << 10;
-/// On each node. An open loop would starve the client and measure nothing.
-pub const IN_FLIGHT: u32 = 4;
-pub const TURN: Duration = Duration::from_secs(2);
-pub const THREE: &[u8] = &[1, 2, 3];
+/// A turn's length for each node, since a larger ring takes longer to go round.
+const TURN: Duration = Duration::from_millis(140);
+const TURNS_IN_A_ROUND: u32 = 5;
+/// A ring's first messages are slow, while the emulator translates their code.
+const WARM_UP: Duration = Duration::from_millis(100);
 
-pub struct Entrant {
-    pub name: String,
-    transport: Transport,
-    is_rival: bool,
-    launch: Launch,
-}
-
-impl Entrant {
-    pub fn new(install: &Install, transport: Transport) -> Self {
-        let is_rival = !matches!(transport, Transport::Iba | Transport::BesideKnet);
-        Self {
-            name: if is_rival { transport.name() } else { "ours" }.into(),
-            transport,
-            is_rival,
-            launch: Launch::new(install.clone(), Config::new(transport)),
-        }
-    }
-
-    pub fn named(self, name: &str) -> Self {
-        Self {
-            name: name.into(),
-            ..self
-        }
-    }
-
-    pub fn set(mut self, key: &str, value: impl Display) -> Self {
-        self.launch.config = self.launch.config.set(key, value);
-        self
-    }
-}
-
-fn plain(install: &Install) -> Vec<Entrant> {
-    [Transport::Iba, Transport::Knet, Transport::Udp]
-        .map(|transport| Entrant::new(install, transport))
-        .into()
-}
-
-/// Starts a ring of `members`, measures it and stops it.
-pub fn turn(
-    lab: &Lab,
-    entrant: &Entrant,
-    members: &[u8],
-    measure: impl FnOnce(&Meter) -> Result<()>,
-) -> Result<()> {
-    let Entrant { name, launch, .. } = entrant;
-    progress::note(format!(
-        "{name} on corosync {}, {} nodes",
-        launch.install.version(),
-        members.len()
-    ));
-    let mut launch = launch.clone();
-    launch.config = launch.config.listing(members);
-    let cluster = Cluster::of(lab, &launch);
-    let form = || {
-        cluster.ask(members, Node::start)?;
-        cluster.expect_ring(members)
-    };
-    // corosync on udp can abort while a ring forms. A failure of ours gets no second try.
-    match form() {
-        Err(error) if entrant.is_rival => {
-            progress::note(format!("{name} formed no ring, and tries again: {error:#}"));
-            cluster.ask(members, Node::kill)?;
-            form()?
-        }
-        outcome => outcome?,
-    };
-    if entrant.transport == Transport::Knet {
-        // It sends small datagrams until it has probed the path's MTU.
-        cluster.ask(members, |node| node.expect_log("PMTUD link change"))?;
-    }
-    if entrant.transport == Transport::BesideKnet {
-        cluster.expect_carrier(members, Carrier::Rdma)?;
-    }
-    measure(&Meter::start(lab, &cluster, members)?)?;
-    cluster.ask(members, Node::kill).map(drop)
+pub fn plain(install: &Install) -> Vec<Entrant> {
+    use Transport::{BesideKnet, Iba, Knet, Udp};
+    let entrants = [Iba, Knet, Udp, BesideKnet].map(|it| Entrant::new(install, it));
+    entrants.into()
 }
 
 /// The entrants that are compared with each other, and what they have in common.
-pub fn heats(lab: &Lab, hosts: &Hosts) -> Result<Vec<(String, Vec<Entrant>)>> {
+pub fn heats(hosts: &Hosts) -> Vec<(String, Vec<Entrant>)> {
     let current = &hosts.current;
-    Cluster::of(lab, &plain(current)[0].launch).install_key()?;
-    let encrypted = |transport| {
-        Entrant::new(current, transport)
-            .set("totem.crypto_cipher", "aes256")
-            .set("totem.crypto_hash", "sha256")
-    };
-    let sealed = vec![encrypted(Transport::Iba), encrypted(Transport::Knet)];
+    let sealed = [Transport::Iba, Transport::Knet].map(|it| Entrant::new(current, it).encrypted());
     let mut heats = vec![
         (current.version().to_owned(), plain(current)),
-        (format!("{}, encrypted", current.version()), sealed),
+        (format!("{}, encrypted", current.version()), sealed.into()),
     ];
     if let Some((ours, upstream)) = hosts.old_ours.as_ref().zip(hosts.upstream.as_ref()) {
-        let upstream = Entrant {
-            name: "upstream's C".into(),
-            is_rival: true,
-            ..Entrant::new(upstream, Transport::Iba)
-        };
-        let entrants = vec![Entrant::new(ours, Transport::Iba), upstream];
-        heats.push((ours.version().to_owned(), entrants));
+        let entrants = [
+            Entrant::new(ours, Transport::Iba),
+            Entrant::upstream(upstream),
+        ];
+        heats.push((ours.version().to_owned(), entrants.into()));
     }
-    Ok(heats)
+    heats
 }
 
-pub fn three_nodes(hosts: &Hosts, rounds: u32, results: &mut Results) -> Result<()> {
-    let lab = Lab::named("bench-cluster").guests(3).boot()?;
-    let heats = heats(&lab, hosts)?;
-    for _ in 0..rounds {
-        for (heat, entrants) in &heats {
-            for entrant in entrants {
-                turn(&lab, entrant, THREE, |meter| {
-                    for (size, bytes) in SIZES {
-                        let mut add = |measure, unit, value| {
-                            results.add(
-                                &format!("{heat}, {size}: {measure}"),
-                                unit,
-                                &entrant.name,
-                                value,
-                            )
-                        };
-                        add(
-                            "throughput",
-                            RATE,
-                            meter.saturate(bytes, IN_FLIGHT, TURN)?.per_second,
-                        );
-                        let light = meter.ping(bytes, TURN)?;
-                        let (median, p99) = light
-                            .median_ms
-                            .zip(light.p99_ms)
-                            .context("no message came back")?;
-                        add("median latency", "ms", median);
-                        add("99th percentile", "ms", p99);
-                    }
-                    Ok(())
-                })?;
+/// Halted labs, and their fabric's name. On InfiniBand that is the MTU at which knet and udp run.
+fn boot(layer: LinkLayer, opensm: OpenSm, guests: u8, count: usize) -> Result<(Vec<Lab>, String)> {
+    let lab = Lab::named(&format!("bench-{}", layer.name())).guests(guests);
+    let lab = lab.link_layer(layer).subnet_manager(Some(opensm));
+    let labs = lab.with_ethernet().boot_several(count)?;
+    let name = match layer {
+        LinkLayer::Roce => "Soft-RoCE".to_owned(),
+        LinkLayer::InfiniBand => {
+            let guest = labs[0].guest(1);
+            let script = format!("cat /sys/class/net/{}/mtu", guest.port(0).interface());
+            let mtu = labs[0].running(|| guest.run(&script))?;
+            format!("IPoIB MTU {}", mtu.trim())
+        }
+    };
+    Ok((labs, name))
+}
+
+/// Measures the rings' throughput at each of the sizes.
+pub fn throughput(
+    heat: &Heat,
+    name: &str,
+    sizes: &[(&str, usize)],
+    results: &mut Results,
+) -> Result<()> {
+    for &(size, bytes) in sizes {
+        heat.saturate(bytes, WARM_UP)?;
+        for _ in 0..TURNS_IN_A_ROUND {
+            for (ring, rate) in heat.saturate(bytes, TURN * heat.nodes())? {
+                results.add(&format!("{name}, {size}"), RATE, ring, rate);
             }
         }
     }
     Ok(())
 }
 
-pub fn scale(hosts: &Hosts, rounds: u32, results: &mut Results) -> Result<()> {
-    let lab = Lab::named("bench-scale").guests(5).boot()?;
-    let mut entrants = plain(&hosts.current);
-    let unicast = Entrant::new(&hosts.current, Transport::Iba).set("totem.iba_multicast", "no");
-    entrants.push(unicast.named("ours, without multicast"));
-    for nodes in 2..=5 {
-        let members: Vec<_> = (1..=nodes).collect();
-        for entrant in (0..rounds).flat_map(|_| &entrants) {
-            turn(&lab, entrant, &members, |meter| {
-                for (size, bytes) in &SIZES[1..] {
-                    let rate = meter.saturate(*bytes, IN_FLIGHT, TURN)?.per_second;
-                    results.add(&format!("{nodes} nodes, {size}"), RATE, &entrant.name, rate);
-                }
-                Ok(())
+/// A halt would lengthen the message that is on its way, so these turns are not cut into slices.
+fn latency(heat: &Heat, name: &str, results: &mut Results) -> Result<()> {
+    SIZES.into_iter().try_for_each(|(size, bytes)| {
+        heat.take_turns(TURNS_IN_A_ROUND, |ring| {
+            let light = ring.meter.ping(bytes, TURN * heat.nodes())?;
+            let measures = [
+                ("median", light.median_ms),
+                ("99th percentile", light.p99_ms),
+            ];
+            for (measure, ms) in measures {
+                let ms = ms.context("no message came back")?;
+                results.add(&format!("{name}, {size}: {measure}"), "ms", ring.name, ms);
+            }
+            Ok(())
+        })
+    })
+}
+
+pub fn three_nodes(
+    hosts: &Hosts,
+    layers: &[LinkLayer],
+    rounds: u32,
+    results: &mut Results,
+) -> Result<()> {
+    let plain = plain(&hosts.current);
+    for &layer in layers {
+        let (labs, fabric) = boot(layer, OpenSm::default(), 3, plain.len())?;
+        for (name, entrants) in heats(hosts) {
+            let name = format!("{fabric}, {name}");
+            Heat::run(&labs, &entrants, rounds, |heat| {
+                throughput(heat, &name, &SIZES, results)?;
+                latency(heat, &name, results)
+            })?;
+        }
+    }
+    if layers.contains(&LinkLayer::InfiniBand) {
+        // IPoIB's MTU is nothing to RDMA, so one entrant of ours is enough.
+        let (entrants, opensm) = (&plain[..3], OpenSm::default().with_large_mtu());
+        let (labs, fabric) = boot(LinkLayer::InfiniBand, opensm, 3, entrants.len())?;
+        let name = format!("{fabric}, {}", hosts.current.version());
+        Heat::run(&labs, entrants, rounds, |heat| {
+            throughput(heat, &name, &SIZES, results)
+        })?;
+    }
+    Ok(())
+}
+
+pub fn scale(
+    hosts: &Hosts,
+    layers: &[LinkLayer],
+    rounds: u32,
+    results: &mut Results,
+) -> Result<()> {
+    let entrants = plain(&hosts.current);
+    for &layer in layers {
+        for nodes in [2, 3, 5, 8] {
+            let (labs, fabric) = boot(layer, OpenSm::default(), nodes, entrants.len())?;
+            let name = format!("{fabric}, {nodes} nodes");
+            Heat::run(&labs, &entrants, rounds, |heat| {
+                throughput(heat, &name, &SIZES, results)
             })?;
         }
     }
@@ -179,36 +144,32 @@ pub fn scale(hosts: &Hosts, rounds: u32, results: &mut Results) -> Result<()> {
 }
 
 pub fn frames(hosts: &Hosts, rounds: u32, results: &mut Results) -> Result<()> {
+    // A lost token stops the ring for most of a second, so a short turn is all luck.
+    const LOSSY_TURN: Duration = Duration::from_secs(8);
     for (link_mtu, port_mtu) in [(4500, 4096), (1500, 1024)] {
-        let lab = Lab::named("bench-frames")
-            .guests(3)
-            .link_mtu(link_mtu)
-            .boot()?;
-        let ours = [16, 4, 1].map(|datagrams| {
-            Entrant::new(&hosts.current, Transport::Iba)
+        let ours = || Entrant::new(&hosts.current, Transport::Iba);
+        let smaller = [4, 1].map(|datagrams| {
+            ours()
                 .named(&format!("ours, frames of {datagrams}"))
                 .set("totem.netmtu", datagrams * port_mtu)
         });
-        let knet = Entrant::new(&hosts.current, Transport::Knet);
-        let entrants: Vec<_> = ours.into_iter().chain([knet]).collect();
-        for entrant in (0..rounds).flat_map(|_| &entrants) {
-            turn(&lab, entrant, THREE, |meter| {
-                let name = format!("64 KB, port MTU {port_mtu}");
-                results.add(
-                    &name,
-                    RATE,
-                    &entrant.name,
-                    meter.saturate(LARGE, IN_FLIGHT, TURN)?.per_second,
-                );
-                let loss = Fault::on_fabric(0).percent(5);
-                // A lost token stops the ring for most of a second, so a short turn is all luck.
-                let rate = meter
-                    .saturate_under(&lab, loss, LARGE, IN_FLIGHT, 4 * TURN)?
-                    .per_second;
-                results.add(&format!("{name}, 5% loss"), RATE, &entrant.name, rate);
+        let usual = [ours(), Entrant::new(&hosts.current, Transport::Knet)];
+        let entrants = Vec::from_iter(usual.into_iter().chain(smaller));
+        let lab = Lab::named("bench-frames").guests(3).link_mtu(link_mtu);
+        let (labs, name) = (
+            lab.boot_several(entrants.len())?,
+            format!("Port MTU {port_mtu}"),
+        );
+        Heat::run(&labs, &entrants, rounds, |heat| {
+            throughput(heat, &name, &SIZES[2..], results)?;
+            heat.take_turns(1, |ring| {
+                let (meter, loss) = (&ring.meter, Fault::on_fabric(0).percent(5));
+                let lossy = meter.saturate_under(ring.lab, loss, LARGE, IN_FLIGHT, LOSSY_TURN)?;
+                let name = format!("{name}, 64 KB, 5% loss");
+                results.add(&name, RATE, ring.name, lossy.per_second);
                 Ok(())
-            })?;
-        }
+            })
+        })?;
     }
     Ok(())
 }

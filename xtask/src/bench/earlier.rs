@@ -7,9 +7,10 @@ use totemiba_lab::history::EarlierBuild;
 use totemiba_lab::table_ring::{BURST, Contender, Plan};
 use totemiba_lab::{Install, Lab, Transport};
 
-use super::cluster::Entrant;
+use super::cluster::{self, SIZES};
+use super::heat::{Entrant, Heat};
 use super::transport::{self, TURNS_IN_A_ROUND, WINDOWS};
-use super::{Hosts, Results, duel};
+use super::{Hosts, Results};
 
 const NOW: &str = "now";
 
@@ -72,16 +73,9 @@ fn three_daemons(
 ) -> Result<()> {
     let entrant = |install, name| Entrant::new(install, Transport::Iba).named(name);
     let earlier = Install::at(then.corosync())?;
-    let (now, earlier) = (entrant(&hosts.current, NOW), entrant(&earlier, then.name()));
-    let first = Lab::named("bench-earlier-first").guests(3).boot()?;
-    let second = Lab::named("bench-earlier-second").guests(3);
-    let second = second.boot_beside(&first)?;
-    (0..rounds).try_for_each(|_| {
-        duel::round(
-            "Three daemons",
-            [&first, &second],
-            [&now, &earlier],
-            results,
-        )
+    let entrants = [entrant(&hosts.current, NOW), entrant(&earlier, then.name())];
+    let labs = Lab::named("bench-earlier").guests(3).boot_several(2)?;
+    Heat::run(&labs, &entrants, rounds, |heat| {
+        cluster::throughput(heat, "Three daemons", &SIZES, results)
     })
 }

@@ -6,7 +6,8 @@ use anyhow::Result;
 use totemiba_lab::Lab;
 use totemiba_lab::table_ring::BURST;
 
-use super::cluster::{self, IN_FLIGHT, SIZES, THREE};
+use super::cluster::{self, SIZES};
+use super::heat::{Heat, IN_FLIGHT};
 use super::{Hosts, Results, sampling, transport};
 use crate::packages;
 
@@ -18,7 +19,9 @@ const RING_LOADS: [(&str, u32, u32); 2] =
 /// Shares need no rounds.
 pub fn run(hosts: &Hosts, _rounds: u32, results: &mut Results) -> Result<()> {
     packages::install(&["linux-perf"])?;
-    let lab = Lab::named("bench-profile").guests(3).boot()?;
+    let lab = Lab::named("bench-profile").guests(3).with_ethernet();
+    let labs = lab.boot_several(1)?;
+    let lab = &labs[0];
     let mut profile = |load: &str, contender: &str, work: &dyn Fn() -> Result<()>| {
         for (part, percent) in sampling::busy_shares(lab.guest(2), work)? {
             results.add(
@@ -31,21 +34,26 @@ pub fn run(hosts: &Hosts, _rounds: u32, results: &mut Results) -> Result<()> {
         anyhow::Ok(())
     };
 
-    let pair = [lab.guest(1) as _, lab.guest(2) as _];
-    for (name, ring) in transport::start_rings(pair, lab.dir(), hosts.upstream.clone())? {
-        for (load, frames, rotations) in RING_LOADS {
-            profile(load, name, &|| ring.run(frames, rotations).map(drop))?;
+    lab.running(|| {
+        let pair = [lab.guest(1) as _, lab.guest(2) as _];
+        for (name, ring) in transport::start_rings(pair, lab.dir(), hosts.upstream.clone())? {
+            for (load, frames, rotations) in RING_LOADS {
+                profile(load, name, &|| ring.run(frames, rotations).map(drop))?;
+            }
         }
-    }
-    for (heat, entrants) in cluster::heats(&lab, hosts)? {
-        for entrant in &entrants {
-            cluster::turn(&lab, entrant, THREE, |meter| {
-                for (size, bytes) in [SIZES[0], SIZES[2]] {
-                    profile(&format!("{heat}, {size}"), &entrant.name, &|| {
-                        meter.saturate(bytes, IN_FLIGHT, SAMPLED).map(drop)
-                    })?;
-                }
-                Ok(())
+        Ok(())
+    })?;
+    for (name, entrants) in cluster::heats(hosts) {
+        for entrant in entrants.chunks(1) {
+            Heat::run(&labs, entrant, 1, |heat| {
+                [SIZES[0], SIZES[2]]
+                    .into_iter()
+                    .try_for_each(|(size, bytes)| {
+                        heat.take_turns(1, |ring| {
+                            let load = || ring.meter.saturate(bytes, IN_FLIGHT, SAMPLED).map(drop);
+                            profile(&format!("{name}, {size}"), ring.name, &load)
+                        })
+                    })
             })?;
         }
     }

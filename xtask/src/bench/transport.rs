@@ -3,12 +3,11 @@
 use std::fs;
 use std::net::Ipv4Addr;
 use std::path::Path;
-use std::time::Duration;
 
 use anyhow::Result;
 use totemiba_lab::dialogue::{Machine, SshHost};
 use totemiba_lab::table_ring::{BURST, Contender, Plan, Run, TableRing};
-use totemiba_lab::{Cluster, Config, Install, Lab, Launch, Node, Transport};
+use totemiba_lab::{Install, Lab};
 
 use super::{Hosts, Results};
 
@@ -122,48 +121,4 @@ fn compare(
 
 pub fn rate(run: &Run) -> f64 {
     f64::from(run.rotations) / run.seconds
-}
-
-/// Counts need no rounds.
-pub fn counts(hosts: &Hosts, _rounds: u32, results: &mut Results) -> Result<()> {
-    let lab = Lab::named("bench-counts").guests(3).boot()?;
-    for (name, window_factor) in WINDOWS {
-        let contender = &Contender::Ours { major: 3 };
-        let plan = Plan {
-            contender,
-            machines: [lab.guest(1), lab.guest(2)],
-            dir: lab.dir(),
-            window_factor,
-        };
-        results.add(
-            "Instructions in our code",
-            "a frame",
-            name,
-            plan.instructions_per_frame()?,
-        );
-    }
-    for transport in [Transport::Iba, Transport::Knet, Transport::Udp] {
-        let cluster = Cluster::of(
-            &lab,
-            &Launch::new(hosts.current.clone(), Config::new(transport)),
-        );
-        cluster.start_all()?;
-        let (node, name) = (cluster.node(2), transport.name());
-        for rate in cluster.idle_wake_ups_per_second(Duration::from_secs(20))? {
-            results.add(
-                "Wake-ups of each idle daemon of three",
-                "a second",
-                name,
-                rate,
-            );
-        }
-        results.add(
-            "Pinned memory",
-            "KiB",
-            name,
-            node.usage()?.pinned_kib as f64,
-        );
-        cluster.ask(&cluster.numbers(), Node::stop)?;
-    }
-    Ok(())
 }
