@@ -69,10 +69,15 @@ static int local_address(void *glue, struct totem_ip_address *address)
 	return 0;
 }
 
+/* Only corosync 3 must have a nodelist. Without one, each frame is a bare multicast. */
 static size_t nodelist(void *glue, unsigned int link, struct totem_ip_address *nodes, size_t room)
 {
-	(void)glue, (void)link, (void)nodes, (void)room;
-	return 0;
+	(void)glue;
+	if (options.dialect < 3 || link > 0 || room < 2)
+		return 0;
+	nodes[0] = address_of(options.node_id, options.local);
+	nodes[1] = address_of(3 - options.node_id, options.peer);
+	return 2;
 }
 
 static unsigned int token_timeout_ms(void *glue)
@@ -114,6 +119,7 @@ static void open_transport(void)
 	struct totemiba_config config = {
 		.host_major = options.dialect,
 		.ring_count = 1,
+		.block_unlisted = true,
 		.bindnet = &local,
 		.group = &group,
 		.port = options.port,

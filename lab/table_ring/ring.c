@@ -17,7 +17,7 @@
 #include "counts.h"
 #include "ring.h"
 
-enum { TOKEN = 0, DATA = 1, NOT_ENCAPSULATED = 2, V2_SENDER_FAMILY = 13 };
+enum { TOKEN = 0, DATA = 1, NOT_ENCAPSULATED = 2, V2_SENDER_FAMILY = 13, V3_SENDER = 13 };
 
 /* Where the fields that we fill are: in any message, in a token, and in a frame. */
 static const struct layout {
@@ -145,6 +145,8 @@ int main(int argc, char **argv)
 	put(frame, layout->message_count, 1);
 	if (options.dialect == 2)
 		put(frame, V2_SENDER_FAMILY, AF_INET);
+	else
+		put(frame, V3_SENDER, options.node_id);
 
 	setvbuf(stdin, NULL, _IONBF, 0);
 	setvbuf(stdout, NULL, _IOLBF, 0);

@@ -20,6 +20,13 @@ pub(super) struct Recipient {
     pub qpn: u32,
 }
 
+impl Recipient {
+    #[inline]
+    pub fn is_at(self, peer: PeerId) -> bool {
+        self.index == FIRST_PEER + peer.0
+    }
+}
+
 #[derive(Default)]
 struct Members {
     peers: Vec<PeerId>,
@@ -30,7 +37,7 @@ struct Members {
 pub(super) struct Destinations<F: Fabric> {
     /// The group's, the reply's, and then the peers' in the order of their ids.
     table: Vec<Option<Destination<F>>>,
-    audiences: [Members; 2],
+    audiences: [Members; 3],
     /// Replaced handles, each with the count of requests that must complete before it can go.
     retired: Vec<(F::Ah, Option<u64>)>,
 }
@@ -91,7 +98,7 @@ impl<F: Fabric> Destinations<F> {
         self.list_recipients();
     }
 
-    /// Has datagrams for the audience go to the group, and to each of these peers.
+    /// Has datagrams for the audience go to each of these peers, in this order.
     pub fn set_audience(&mut self, audience: Audience, peers: &[PeerId]) {
         let members = &mut self.audiences[audience as usize].peers;
         if members != peers {
@@ -102,10 +109,9 @@ impl<F: Fabric> Destinations<F> {
 
     fn list_recipients(&mut self) {
         let mut audiences = std::mem::take(&mut self.audiences);
-        for Members { peers, recipients } in &mut audiences {
-            let all = [To::Group]
-                .into_iter()
-                .chain(peers.iter().copied().map(To::Data));
+        for (audience, Members { peers, recipients }) in audiences.iter_mut().enumerate() {
+            let group = (audience != Audience::Peers as usize).then_some(To::Group);
+            let all = group.into_iter().chain(peers.iter().copied().map(To::Data));
             recipients.clear();
             recipients.extend(all.filter_map(|to| self.recipient(to)));
         }

@@ -144,8 +144,11 @@ impl<F: Fabric> SendQueue<F> {
         let mut staged = self.staged.iter().peekable();
         self.chain.clear();
         'staged: while let Some(&(to, len)) = staged.next() {
-            // Only the end of a burst to one destination wakes its receivers.
-            let solicited = staged.peek().is_none_or(|next| next.0 != to);
+            // Only the end of a burst wakes its receivers, and not the peer whose token comes next.
+            let next = staged.peek().map(|next| next.0);
+            let is_last = next != Some(to);
+            let awaits_token =
+                |it: Recipient| matches!(next, Some(To::Token(peer)) if it.is_at(peer));
             let slot = (datagram % self.slots) as u16;
             let single;
             let recipients = match to {
@@ -166,7 +169,7 @@ impl<F: Fabric> SendQueue<F> {
                     to,
                     slot,
                     len,
-                    solicited,
+                    solicited: is_last && !awaits_token(to),
                 });
                 self.copies_posted += 1;
             }

@@ -14,7 +14,7 @@ pub(crate) struct PeerId(pub u16);
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum To {
     Group,
-    /// The group, and a copy from the same slot to the data queue pair of each peer of the audience.
+    /// The audience's group, and a copy from the same slot to the data queue pair of each of its peers.
     All(Audience),
     /// The queue pair that the peer sends from, and that SIDR names.
     Token(PeerId),
@@ -28,6 +28,8 @@ pub(crate) enum To {
 pub(crate) enum Audience {
     Messages,
     Hellos,
+    /// The only audience without the group.
+    Peers,
 }
 
 /// Where a peer's queue pairs are.

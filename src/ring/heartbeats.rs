@@ -182,6 +182,7 @@ impl<W: Worker> Ring<W> {
                 .beside
                 .as_ref()
                 .is_some_and(|it| it.selector.is_ready()),
+            knows_bundles: true,
         })
     }
 

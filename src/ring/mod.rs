@@ -6,6 +6,7 @@ mod addresses;
 mod authkeys;
 mod beside;
 mod beside_driver;
+mod bundler;
 mod carriers;
 mod delivery;
 mod driver;

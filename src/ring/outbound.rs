@@ -5,7 +5,7 @@ use crate::framing::Framing;
 use crate::path::{Audience, Path, To, Worker};
 use crate::report::{DropCause, Notice};
 use crate::wire::seal::Stream;
-use crate::wire::{own, relay};
+use crate::wire::{bundle, own, relay};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Outgoing {
@@ -28,7 +28,9 @@ pub(super) fn stage<W: Worker>(
 ) -> Result<(), DropCause> {
     let mtu = path.route(to).ok_or(DropCause::NoRoute)?.min(limit);
     let (stream, spare_slots) = match to {
-        To::Group | To::All(_) if own::is_ours(message) => (Stream::Multicast, 0),
+        To::Group | To::All(_) if own::is_ours(message) && !bundle::is_bundle(message) => {
+            (Stream::Multicast, 0)
+        }
         To::Data(_) if relay::holds_token(message) => (Stream::Multicast, 0),
         // The host's multicasts must leave room for the token behind them.
         To::Group | To::All(_) | To::Data(_) => (Stream::Multicast, TOKEN_RESERVE),

@@ -9,9 +9,13 @@ use std::net::IpAddr;
 use super::peers::{Peer, Peers, Software};
 use crate::config::Multicast;
 use crate::fabric::SourceAddress;
-use crate::path::PeerId;
+use crate::path::{Audience, PeerId, To};
 use crate::time::Time;
 use crate::wire::path_set::{PATHS, PathSet};
+use crate::wire::probe::NodeKey;
+
+/// Up to this many peers, unicast takes no more work requests than a multicast and its echo.
+const FEW_PEERS: usize = 2;
 
 /// What this node's own ports can do.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -46,6 +50,15 @@ pub(super) enum Detour {
     Tunnel(IpAddr),
 }
 
+/// Where data goes on a path that has no fault and no older node.
+#[derive(Clone, Copy)]
+pub(super) struct Way {
+    /// For what fits a bundle, and for larger messages.
+    pub small: To,
+    pub large: To,
+    pub limit: u16,
+}
+
 pub(super) struct PathPlan {
     /// The largest datagram that all peers' ports take, and the largest that gets to them all.
     pub ceiling: u16,
@@ -53,6 +66,10 @@ pub(super) struct PathPlan {
     /// The peers that get a unicast copy of each message, and of each hello.
     pub copies: Vec<PeerId>,
     pub hello_copies: Vec<PeerId>,
+    /// All peers, with the token's target first, if they are few and take data by unicast.
+    pub few_peers: Vec<PeerId>,
+    /// `None` unless every node that may listen knows bundles, and no route is in doubt.
+    pub way: Option<Way>,
     /// The peers' source addresses on InfiniBand, in order.
     sources: Vec<SourceAddress>,
     pub has_beacons: bool,
@@ -67,6 +84,8 @@ impl Default for PathPlan {
             limit: u16::MAX,
             copies: Vec::new(),
             hello_copies: Vec::new(),
+            few_peers: Vec::new(),
+            way: None,
             sources: Vec::new(),
             has_beacons: false,
             tests_all_sizes: false,
@@ -91,6 +110,7 @@ pub(super) struct Plan {
     /// The peers whose data goes through a relay.
     pub relays: Vec<Relay>,
     pub detour: Option<Detour>,
+    pub target: Option<NodeKey>,
     pub target_runs_totemiba: bool,
 }
 
@@ -128,6 +148,7 @@ impl Plan {
 
         for path in 0..PATHS {
             self.update_path(peers, path, around.clone());
+            self.choose_way(peers, path);
             let sources = &mut self.paths[path].sources;
             sources.clear();
             sources.extend(peers.tracked().flat_map(|it| it.sources(path, now)));
@@ -141,6 +162,7 @@ impl Plan {
         }
         let target = peers.target.and_then(|id| peers.get(id));
         self.detour = target.and_then(|target| self.detour_to(peers, target));
+        self.target = target.map(|it| it.address().into());
         self.target_runs_totemiba = target.is_some_and(Peer::runs_totemiba);
     }
 
@@ -192,6 +214,43 @@ impl Plan {
             (plan.limit, plan.ceiling) = (mtu, mtu);
         }
         self.paths[path] = plan;
+    }
+
+    /// A node that is away must hear data by multicast to find a busy ring, and may come back with an
+    /// older release. So a path has a way only while every node that it admits answers.
+    fn choose_way(&mut self, peers: &Peers, path: usize) {
+        let (count, plan) = (peers.tracked_count(), &self.paths[path]);
+        let is_sound = |it: &Peer| {
+            let gets_data = self.hears_multicast(it, path) || plan.copies.contains(&it.id);
+            let is_settled = it.is_confirmed_on(path) && !it.exchange.is_hurried();
+            it.exchange.knows_bundles && is_settled && gets_data
+        };
+        let has_way = count > 0
+            && peers.nodelists[0].is_enforced()
+            && self.ports.mtus[path].is_some()
+            && peers.tracked().all(is_sound);
+        let takes_unicast = |it: &Peer| {
+            let route = &it.routes[path];
+            let fits = route.unicast_limit(plan.limit) == plan.limit;
+            it.takes_unicast_data() && route.carries_unicast() && fits
+        };
+        let are_few = self.may_unicast && count <= FEW_PEERS && peers.tracked().all(takes_unicast);
+
+        let plan = &mut self.paths[path];
+        plan.few_peers.clear();
+        let few = peers.tracked().filter(|_| are_few);
+        plan.few_peers.extend(few.map(|it| it.id));
+        plan.few_peers.sort_by_key(|&id| Some(id) != peers.target);
+        let to = |is_unicast| match is_unicast {
+            true => To::All(Audience::Peers),
+            false => To::All(Audience::Messages),
+        };
+        plan.way = has_way.then_some(Way {
+            small: to(are_few),
+            // Two copies of large messages would halve what the port can carry.
+            large: to(are_few && count == 1),
+            limit: plan.limit,
+        });
     }
 
     #[inline]

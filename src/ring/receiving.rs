@@ -9,6 +9,7 @@ use super::state::{Ring, Start};
 use crate::fabric::Traffic;
 use crate::path::{Datagram, Lease, Path, To, Worker};
 use crate::report::DropCause;
+use crate::wire::bundle::Bundle;
 use crate::wire::heartbeat::{Heartbeat, Way};
 use crate::wire::own::{self, Kind, PeerKind};
 use crate::wire::probe::{NodeKey, Probe, Reports};
@@ -49,17 +50,31 @@ impl<W: Worker> Ring<W> {
         if datagram.traffic == Traffic::Multicast && !self.check_source(index, datagram) {
             return self.routing.paths[index].recycle(message.storage);
         }
-        let Some(delivery) = self.filter(index, datagram, datagram.traffic, message) else {
+        self.on_totem_message(index, datagram, datagram.traffic, message);
+    }
+
+    /// `traffic` is what the host sent the message as.
+    fn on_totem_message(
+        &mut self,
+        index: usize,
+        datagram: &Datagram,
+        traffic: Traffic,
+        message: Message<Lease<W>>,
+    ) {
+        let Some(delivery) = self.filter(index, datagram, traffic, message) else {
             return;
         };
         let source = datagram.source;
-        if datagram.traffic == Traffic::Unicast {
+        if traffic == Traffic::Unicast {
             self.moderation.on_token(source, self.now);
-            return self.on_token(index, Traffic::Unicast, delivery);
+            return self.on_token(index, datagram.traffic, delivery);
         }
         self.on_multicast(source);
         match (delivery.kind, datagram.ip) {
-            (totem::Kind::Data, _) => self.moderation.on_data(source),
+            (totem::Kind::Data, _) => {
+                self.moderation.on_data(source);
+                self.routing.bundler.forget_token();
+            }
             (totem::Kind::Join, Some(ip)) => self.peers.on_join(index, ip, source.qpn),
             _ => {}
         }
@@ -135,7 +150,7 @@ impl<W: Worker> Ring<W> {
     }
 
     fn on_peer_frame(&mut self, index: usize, datagram: &Datagram, kind: PeerKind, frame: &[u8]) {
-        // Both kinds go to the data queue pair, so at the other they have come by a stale address.
+        // These kinds go to the data queue pair, so at the other they have come by a stale address.
         if datagram.traffic == Traffic::Unicast {
             return self.routing.paths[index]
                 .path
@@ -150,9 +165,26 @@ impl<W: Worker> Ring<W> {
             }),
             PeerKind::Relay => Relayed::unwrap(frame, port)
                 .map(|(header, message)| self.on_relayed(index, datagram, header, message)),
+            PeerKind::Bundle => {
+                Bundle::decode(frame, port).map(|bundle| self.on_bundle(index, datagram, bundle))
+            }
         };
         if is_sound.is_none() {
             self.routing.paths[index].refuse(DropCause::Malformed, datagram.ip);
+        }
+    }
+
+    fn on_bundle(&mut self, index: usize, datagram: &Datagram, bundle: Bundle<'_>) {
+        if !self.check_source(index, datagram) {
+            return;
+        }
+        let us = self.routing.identity.map(NodeKey::from);
+        let token = bundle.token.filter(|&(target, _)| Some(target) == us);
+        let data = bundle.messages.map(|it| (Traffic::Multicast, it));
+        for (traffic, message) in data.chain(token.map(|it| (Traffic::Unicast, it.1))) {
+            if let Some(message) = self.routing.paths[index].copy(message) {
+                self.on_totem_message(index, datagram, traffic, message);
+            }
         }
     }
 

@@ -3,6 +3,7 @@
 use std::net::IpAddr;
 use std::time::Duration;
 
+use super::bundler::{Bundler, Ways};
 use super::failover::{Actions, Failover};
 use super::peers::Peers;
 use super::plan::{Detour, Hop, PathPlan, Plan, Ports, Relay};
@@ -10,11 +11,12 @@ use super::ring_path::RingPath;
 use crate::config::Multicast;
 use crate::fabric::{MTU_MAX, SourceAddress};
 use crate::path::{Audience, Path, To, Worker};
-use crate::time::{Time, earliest};
+use crate::time::{Time, earliest, is_due};
 use crate::wire::path_set::PathSet;
 use crate::wire::probe::NodeKey;
 use crate::wire::relay::Relayed;
 use crate::wire::signal::Signal;
+use crate::wire::totem::Dialect;
 use crate::wire::tunnel;
 
 /// A token that is repeated sooner than this has not been lost: corosync also repeats a held token
@@ -29,6 +31,8 @@ pub(super) struct Routing<W: Worker> {
     pub plan: Plan,
     /// `None` with one path, and until the host has been started.
     pub failover: Option<Failover>,
+    pub bundler: Bundler,
+    dialect: Dialect,
     /// The host's last token, which is empty while the host has no ring.
     pub token: Vec<u8>,
     token_first_sent: Time,
@@ -37,12 +41,14 @@ pub(super) struct Routing<W: Worker> {
 }
 
 impl<W: Worker> Routing<W> {
-    pub fn new() -> Self {
+    pub fn new(dialect: Dialect) -> Self {
         Self {
             paths: Vec::new(),
             identity: None,
             plan: Plan::default(),
             failover: None,
+            bundler: Bundler::new(),
+            dialect,
             token: Vec::with_capacity(MTU_MAX),
             token_first_sent: Time::ZERO,
             scratch: Vec::with_capacity(MTU_MAX),
@@ -97,6 +103,7 @@ impl<W: Worker> Routing<W> {
             let plan = &self.plan.paths[index];
             it.path.set_audience(Audience::Messages, &plan.copies);
             it.path.set_audience(Audience::Hellos, &plan.hello_copies);
+            it.path.set_audience(Audience::Peers, &plan.few_peers);
             it.finder.replan(&mut it.path, peers);
             let target = target.filter(|it| it.routes[index].address.is_some());
             let way = target.map(|it| (it.id, it.routes[index].unicast_limit(u16::MAX)));
@@ -120,12 +127,17 @@ impl<W: Worker> Routing<W> {
         let paths = self.paths.iter().filter_map(RingPath::deadline).min();
         earliest([
             paths,
+            self.bundler.has_messages().then_some(Time::ZERO),
+            self.bundler.token_deadline(),
             self.failover.as_ref().map(|it| it.deadline(self.up())),
         ])
     }
 
     /// Runs the failover, and does what it decides.
     pub fn tick(&mut self, peers: &mut Peers, now: Time) {
+        if is_due(self.bundler.token_deadline(), now) {
+            self.resend_token();
+        }
         let up = self.failover.is_some().then(|| self.up());
         if let Some((failover, up)) = self.failover.as_mut().zip(up) {
             let actions = failover.tick(peers, up, now);
@@ -184,6 +196,10 @@ impl<W: Worker> Routing<W> {
     /// Stages a multicast. A membership message goes `on_both` paths, so that a late diagnosis of a
     /// path never costs the ring. Returns false if no path took it.
     pub fn multicast(&mut self, message: &[u8], on_both: bool) -> bool {
+        if !on_both && let Some(ways) = self.ways() {
+            return self.bundler.add(&mut self.paths, ways, message);
+        }
+        self.bundler.flush(&mut self.paths);
         let failover = self.failover.as_ref().filter(|_| !on_both);
         let (paths, mut taken) = (failover.map_or(PathSet::BOTH, |it| it.multicast), false);
         for (index, it) in self.paths.iter_mut().enumerate() {
@@ -193,6 +209,22 @@ impl<W: Worker> Routing<W> {
             self.send_through(self.plan.relays[index], false, message);
         }
         taken
+    }
+
+    /// The plan's ways for data, if the token takes the same paths and each of them has one.
+    #[inline]
+    fn ways(&self) -> Option<Ways> {
+        let [first, second] = self.plan.paths.each_ref().map(|it| it.way);
+        let Some(failover) = &self.failover else {
+            return Some([Some(first?), None]);
+        };
+        let (paths, token) = (failover.multicast, failover.token);
+        let ways = [
+            first.filter(|_| paths.contains(0)),
+            second.filter(|_| paths.contains(1)),
+        ];
+        let has_all = PathSet::matching(|index| ways[index].is_some()) == paths;
+        (has_all && token.paths == paths && token.tunnel.is_none()).then_some(ways)
     }
 
     /// Whether the host is repeating its token since that seems to be lost. Sends to a stale address
@@ -208,10 +240,24 @@ impl<W: Worker> Routing<W> {
             token.clone_into(&mut self.token);
             self.token_first_sent = now;
         }
-        self.route_token(is_repeat, is_overdue)
+        !is_repeat && self.bundle_token(now) || self.route_token(is_repeat, is_overdue)
+    }
+
+    /// A token that shows a message to be missing goes alone, as it must outlive the data.
+    fn bundle_token(&mut self, now: Time) -> bool {
+        let target = self.plan.target.filter(|_| {
+            let progress = || self.dialect.progress(&self.token);
+            self.bundler.has_messages() && progress().is_some_and(|it| it.aru == it.seq)
+        });
+        target.is_some_and(|it| {
+            self.bundler
+                .add_token(&mut self.paths, (it, &self.token), now)
+        })
     }
 
     fn route_token(&mut self, on_both: bool, is_overdue: bool) -> bool {
+        self.bundler.flush(&mut self.paths);
+        self.bundler.forget_token();
         let route = self.failover.as_ref().map(|failover| failover.token);
         let paths = route
             .filter(|_| !on_both)
@@ -292,6 +338,7 @@ impl<W: Worker> Routing<W> {
     /// Stops sending the last token on all paths, as the host has given it up.
     pub fn forget_token(&mut self) {
         self.token.clear();
+        self.bundler.forget_token();
         for RingPath {
             path,
             finder,
@@ -359,6 +406,7 @@ impl<W: Worker> Routing<W> {
     }
 
     pub fn post(&mut self) {
+        self.bundler.flush(&mut self.paths);
         self.each_path(Path::post);
     }
 

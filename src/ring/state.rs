@@ -120,7 +120,7 @@ impl<W: Worker> Ring<W> {
             start: Start::NoPathReady,
             schedule: Schedule::default(),
             inbox: Inbox::new(copies + slots),
-            routing: Routing::new(),
+            routing: Routing::new(config.dialect),
             copies: Pool::new(copies, MAX_COPIES + TOKEN_RESERVE, sizes.frame_bytes),
             slots_lent: [0; PATHS],
             membership: Membership::new(config.dialect, config.ring_number),

@@ -210,6 +210,7 @@ impl<W: Worker> Ring<W> {
 
     /// Pushes the last sends out. Returns true when they have left, or cannot.
     pub fn drain_sends(&mut self) -> bool {
+        self.routing.post();
         (0..self.routing.paths.len()).fold(true, |drained, index| {
             let (path, handler) = self.event_handler(index);
             path.collect_results(handler);

@@ -3,7 +3,7 @@
 //! ```text
 //! 0..6 header   6 flags   7 path   8..24 sender   24..40 recipient   40..56 sender on path 1
 //! 56..60 round   60..64 round heard   64..68 stamp   68..72 data queue pair   72..76 MTUs
-//! 76..84 sizes heard   84 paths with a beacon   85 count of nodes   86 the ask's path   87 zero
+//! 76..84 sizes heard   84 paths with a beacon   85 count of nodes   86 the ask's path   87 features
 //! 88..104 the ask's relay   104.. node keys   then padding
 //! ```
 
@@ -26,6 +26,9 @@ const JUDGED: u8 = 16;
 const MULTICAST_ONLY: u8 = 32;
 const OLD_PEER: u8 = 64;
 const READY: u8 = 128;
+
+/// The feature of knowing bundles.
+const BUNDLES: u8 = 1;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -56,6 +59,7 @@ pub struct Heartbeat {
     pub(crate) has_old_peer: bool,
     /// Whether the sender runs beside knet, and reaches every member of its ring.
     pub(crate) is_ready: bool,
+    pub(crate) knows_bundles: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -120,7 +124,8 @@ impl Heartbeat {
         for size in self.mtus.into_iter().chain(heard) {
             frame.extend(size.unwrap_or(0).to_be_bytes());
         }
-        frame.extend([self.beacons.bits(), nodes.len() as u8, asked_on as u8, 0]);
+        frame.extend([self.beacons.bits(), nodes.len() as u8, asked_on as u8]);
+        frame.push(flag(self.knows_bundles, BUNDLES));
         frame.extend(address(relay));
         frame.extend(nodes.iter().flat_map(|node| node.0.to_be_bytes()));
     }
@@ -162,6 +167,7 @@ impl Heartbeat {
             is_multicast_only: has(MULTICAST_ONLY),
             has_old_peer: has(OLD_PEER),
             is_ready: has(READY),
+            knows_bundles: fixed[87] & BUNDLES != 0,
         };
         let nodes = frame[FIXED_BYTES..].as_chunks().0.get(..fixed[85].into())?;
         let nodes = nodes.iter().map(|&key| NodeKey(u32::from_be_bytes(key)));
@@ -219,6 +225,7 @@ mod tests {
             is_multicast_only: false,
             has_old_peer: true,
             is_ready: true,
+            knows_bundles: true,
         };
         let (nodes, mut frame) = ([NodeKey(0x0A00_0004)], vec![9]);
         heartbeat.encode(5405, &nodes, &mut frame);

@@ -1,5 +1,6 @@
 //! Encodes and decodes frames. All input is untrusted.
 
+pub mod bundle;
 pub mod fragment;
 pub mod greeting;
 pub mod grh;

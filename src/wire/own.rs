@@ -28,11 +28,12 @@ pub enum Kind {
     Hello = 0x47,
 }
 
-/// The kinds that are sent only by unicast, to peers that have said that they know them.
+/// The kinds that are sent only to peers that have said that they know them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum PeerKind {
     Heartbeat = 0x48,
     Relay = 0x49,
+    Bundle = 0x4A,
 }
 
 fn header(kind: u8, port: u16) -> [u8; HEADER_BYTES] {
@@ -76,7 +77,8 @@ impl PeerKind {
     }
 
     pub fn of(frame: &[u8], port: u16) -> Option<Self> {
-        let mut kinds = [Self::Heartbeat, Self::Relay].into_iter();
-        kinds.find(|kind| frame.starts_with(&kind.header(port)))
+        let header = field(frame, 0)?;
+        let mut kinds = [Self::Heartbeat, Self::Relay, Self::Bundle].into_iter();
+        kinds.find(|kind| kind.header(port) == header)
     }
 }

@@ -74,6 +74,7 @@ pub(crate) struct Exchange {
     pub is_multicast_only: bool,
     pub has_old_peer: bool,
     pub is_ready: bool,
+    pub knows_bundles: bool,
     pub beacons: PathSet,
     /// The peer through which our asks get there, and how many in a row have not.
     pub relay: Option<PeerId>,

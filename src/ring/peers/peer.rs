@@ -242,6 +242,7 @@ impl Peer {
         exchange.is_multicast_only = heartbeat.is_multicast_only;
         exchange.has_old_peer = heartbeat.has_old_peer;
         exchange.is_ready = heartbeat.is_ready;
+        exchange.knows_bundles = heartbeat.knows_bundles;
         let is_new_round = heartbeat.is_test && exchange.count_round(heartbeat.round);
         if is_new_round {
             exchange.beacons = heartbeat.beacons;
@@ -302,7 +303,12 @@ impl Peer {
             )
         };
         let answers = (it.is_answering, it.is_silent(), it.unanswered() > 1);
-        let wishes = (it.is_multicast_only, it.has_old_peer, it.is_ready);
+        let wishes = (
+            it.is_multicast_only,
+            it.has_old_peer,
+            it.is_ready,
+            it.knows_bundles,
+        );
         let routes = self.routes.each_ref().map(route);
         (self.software, answers, wishes, it.relay, it.due, routes)
     }
