@@ -27,6 +27,8 @@ use crate::wire::path_set::PathSet;
 const MULTICAST_BUDGET: usize = 256;
 /// Fast turns poll only for messages. Other events wait for at most this many in a row.
 const MAX_FAST_TURNS: u8 = 8;
+/// A deadline within this time is most likely that of a token, which the next token will replace.
+const NEAR: Duration = Duration::from_millis(50);
 /// Finalizing waits this long, this many times, for the leave message to be on the wire.
 const LINGER_STEP: Duration = Duration::from_millis(1);
 const LINGER_STEPS: u32 = 250;
@@ -373,7 +375,10 @@ impl<W: Worker, H: Host> Driver<W, H> {
             token = state.ring.take_token_for_knet();
             // Under the lock, so that another thread's send is either seen here or wakes the loop.
             self.in_turn.store(false, Ordering::Relaxed);
-            let deadline = state.unmet_deadline()?;
+            let deadline = state.ring.deadline()?;
+            if !state.is_unmet(deadline) && !state.is_timer_early(deadline, now) {
+                return None;
+            }
             if deadline <= now {
                 state.woken = true;
             } else {
@@ -432,7 +437,8 @@ impl<W: Worker, H: Host> Driver<W, H> {
                 state.ring.set_time(now);
             }
             let result = action(&mut state.ring);
-            let wake = !self.in_turn.load(Ordering::Relaxed) && state.unmet_deadline().is_some();
+            let wake = !self.in_turn.load(Ordering::Relaxed)
+                && state.ring.deadline().is_some_and(|it| state.is_unmet(it));
             state.woken |= wake;
             (result, wake)
         })?;
@@ -501,9 +507,15 @@ impl<W: Worker> State<W> {
         Some(found)
     }
 
-    /// The ring's deadline, unless the loop will call by then anyway.
-    fn unmet_deadline(&self) -> Option<Time> {
-        let deadline = self.ring.deadline()?;
-        (!self.woken && self.timer.is_none_or(|timer| deadline < timer)).then_some(deadline)
+    /// Whether the loop might not call by the deadline.
+    fn is_unmet(&self, deadline: Time) -> bool {
+        !self.woken && self.timer.is_none_or(|timer| deadline < timer)
+    }
+
+    /// Whether to put the timer off. A busy ring has a new near deadline at each visit, and one
+    /// system call costs less than a turn for nothing.
+    fn is_timer_early(&self, deadline: Time, now: Time) -> bool {
+        let is_early = |timer| timer > now && 2 * (timer - now) < deadline.saturating_sub(now);
+        deadline <= now + NEAR && self.timer.is_some_and(is_early)
     }
 }
