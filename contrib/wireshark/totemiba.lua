@@ -537,6 +537,27 @@ local function carried(r)
 	r.values.inside = summary and ": " .. summary
 end
 
+local bundled_length = number(2, "bundle.length", "Message's length")
+
+-- A bundle's messages, and then its token. Each has a reader of its own, for its end and byte order.
+local function bundled(r)
+	local token_length, summaries = r.values["bundle.token_length"], {}
+	local function message(length)
+		local start = r:take(length):offset()
+		local part = Reader.new(r.tvb, start, start + length, r.tree)
+		summaries[#summaries + 1] = totem_message(part) or "other content"
+		padding(part)
+	end
+	while r:left() > token_length do
+		bundled_length(r)
+		message(r.values["bundle.length"])
+	end
+	if token_length > 0 then
+		message(token_length)
+	end
+	r.values.inside = ": " .. table.concat(summaries, "; ")
+end
+
 local KINDS = {
 	[0x40] = { name = "Beacon", summary = "", skip(10), if_present(from), padding },
 	[0x41] = { name = "Question", summary = "", skip(10) },
@@ -630,7 +651,7 @@ local KINDS = {
 		paths("heartbeat.beacons", "Paths with a beacon"),
 		number(1, "heartbeat.peer_count", "Peers that answer"),
 		number(1, "heartbeat.asked_on", "Path of the answered heartbeat"),
-		skip(1),
+		flags("heartbeat.features", "Features", { { "bundles", "Knows bundles" } }),
 		address("heartbeat.asked_through", "Relay of the answered heartbeat"),
 		times("heartbeat.peer_count", node_key("heartbeat.peer", "Peer's key")),
 		padding,
@@ -644,6 +665,13 @@ local KINDS = {
 		relay,
 		to,
 		carried,
+	},
+	[0x4A] = {
+		name = "Bundle",
+		summary = "{inside}",
+		number(2, "bundle.token_length", "Token's length"),
+		node_key("bundle.target", "Target's key"),
+		bundled,
 	},
 }
 

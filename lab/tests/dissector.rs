@@ -7,6 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 
 use anyhow::Result;
+use totemiba_lab::wait::{self, Check};
 use totemiba_lab::{Cluster, Config, Lab, LinkLayer, Load, Ring, Transport, capture};
 
 use tshark::Packet;
@@ -15,6 +16,7 @@ const BOTH: &[u8] = &[1, 2];
 /// Several datagrams, but less than one frame of corosync 3.
 const MESSAGE_BYTES: usize = 20_000;
 const MESSAGES: u64 = 5;
+const BUNDLE: &[u8] = &[0x4A, 1, 0x1B, 0xA7];
 const FIELDS: &str = "infiniband.deth.q_key infiniband.bth.destqp kind port sender recipient \
     data_qp heartbeat.mtu0 sidr.mtu sidr.protection fragment.index fragment.count fragment.frame \
     padding totem.corosync totem.type totem.origin totem.seq totem.ring.seq totem.member \
@@ -36,11 +38,19 @@ fn reads_a_ring(name: &str, link_layer: LinkLayer) -> Result<()> {
     let cluster = Cluster::new(&lab, Config::new(Transport::Iba))?;
     let ring = cluster.start_all()?;
     cluster.exchange(BOTH, Load::messages(MESSAGES).size(MESSAGE_BYTES))?;
+    // Bundles begin when the first heartbeats have tested the route.
+    wait::until("a bundle", || {
+        cluster.exchange(BOTH, Load::messages(MESSAGES).size(100))?;
+        let has_one = capture::datagrams(&growing)?
+            .iter()
+            .any(|it| it.payload.starts_with(BUNDLE));
+        Ok(Check::that(has_one, String::new))
+    })?;
     cluster.expect_unchanged(&ring)?;
     let addresses = [1, 2].map(|guest| lab.guest(guest).port(0).address().to_string());
     // The capture goes on growing, and is read twice.
     let file = lab.dir().join("ring.pcap");
-    fs::copy(growing, &file)?;
+    fs::copy(&growing, &file)?;
 
     let packets = tshark::read(&capture::as_on_a_cable(&file, link_layer)?, &["-2"], FIELDS)?;
     let (sidr, datagrams): (Vec<_>, Vec<_>) = (packets.iter())
@@ -53,6 +63,7 @@ fn reads_a_ring(name: &str, link_layer: LinkLayer) -> Result<()> {
     assert_eq!(values(&sidr, "remark"), [""].into());
     heartbeats_go_where_sidr_said(&sidr, &having(&datagrams, "kind", "0x48"), &addresses);
     totem_tells_of(&ring, &datagrams);
+    assert!(values(&having(&datagrams, "kind", "0x4a"), "totem.type").contains("1,0"));
     every_split_message_is_whole(&having(&datagrams, "kind", "0x45"));
     Ok(())
 }
@@ -87,7 +98,11 @@ fn totem_tells_of(ring: &Ring, datagrams: &[&Packet]) {
 
     let in_ring = having(datagrams, "totem.ring.seq", &ring.sequence.to_string());
     let [tokens, data, commits] = ["0", "1", "4"].map(|it| having(&in_ring, "totem.type", it));
-    assert_eq!(values(&in_ring, "totem.corosync"), ["3"].into());
+    let majors = values(&in_ring, "totem.corosync").into_iter();
+    assert_eq!(
+        BTreeSet::from_iter(majors.flat_map(|it| it.split(','))),
+        ["3"].into()
+    );
     assert_eq!(values(&commits, "totem.member"), ["1,2"].into());
     // Each message's lengths add up to its datagram's, which the pad bytes would spoil.
     assert_eq!(values(&data, "padding"), [""].into());

@@ -435,7 +435,7 @@ fn draw_port_change(rng: &mut Rng) -> PortChange {
 
 /// Draws random bytes behind the start of a Totem message or of one of totemiba's frames.
 fn draw_frame(rng: &mut Rng) -> Vec<u8> {
-    let starts: [&[u8]; 14] = [
+    let starts: [&[u8]; 15] = [
         &[],
         &[1, 0, 0x22, 0xff],
         &[0x70, 0xc0, 3, 1],
@@ -450,6 +450,7 @@ fn draw_frame(rng: &mut Rng) -> Vec<u8> {
         &[0x46, 1, 0x1b, 0xa7, 0x15, 0x1d, 0, 0],
         &[0x48, 1, 0x1b, 0xa7, 0x15, 0x1d, 1, 0],
         &[0x49, 1, 0x1b, 0xa7, 0x15, 0x1d],
+        &[0x4a, 1, 0x1b, 0xa7, 0x15, 0x1d, 0, 0],
     ];
     let mut frame = vec![0; pick(rng, &[0, 3, 12, 16, 70, 1024])];
     rng.fill(&mut frame);

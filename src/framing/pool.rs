@@ -33,6 +33,7 @@ impl Pool {
     }
 
     /// A buffer of at least `len` bytes, and of at least [`HOST_READS_BYTES`]. It is not cleared.
+    #[inline]
     pub fn take(&mut self, len: usize) -> Option<Vec<u8>> {
         let mut buffer = match self.spare.pop() {
             Some(buffer) => buffer,

@@ -17,8 +17,11 @@ use crate::wire::probe::NodeKey;
 
 /// A message of more datagrams gains too little from the token's company to be copied for it.
 const MAX_DATAGRAMS: usize = 2;
-/// How long a token that has gone in a bundle waits to be sent alone.
-const TOKEN_WAIT: Duration = Duration::from_millis(25);
+/// A bundled token waits to be sent alone for this many times as long as the last took to show that it
+/// had arrived, within these bounds. The shortest wait keeps the timer rare on a fast fabric.
+const WAIT_FACTOR: u32 = 8;
+const MIN_WAIT: Duration = Duration::from_millis(2);
+const MAX_WAIT: Duration = Duration::from_millis(25);
 
 /// The way for data on each path that carries it.
 pub(super) type Ways = [Option<Way>; PATHS];
@@ -27,7 +30,9 @@ pub(super) struct Bundler {
     draft: Draft,
     /// The draft's ways.
     ways: Ways,
-    token_alone_at: Option<Time>,
+    /// When the last token went in a bundle, until it is known to have arrived or is sent alone.
+    token_sent_at: Option<Time>,
+    wait: Duration,
 }
 
 impl Bundler {
@@ -35,7 +40,8 @@ impl Bundler {
         Self {
             draft: Draft::with_capacity((MAX_DATAGRAMS + 1) * MTU_MAX),
             ways: Ways::default(),
-            token_alone_at: None,
+            token_sent_at: None,
+            wait: MAX_WAIT,
         }
     }
 
@@ -67,7 +73,7 @@ impl Bundler {
             return false;
         }
         self.draft.end_with(target, token);
-        self.token_alone_at = Some(now + TOKEN_WAIT);
+        self.token_sent_at = Some(now);
         self.stage(paths)
     }
 
@@ -88,16 +94,26 @@ impl Bundler {
         is_taken
     }
 
-    /// Call this when the token has been sent alone, is known to have arrived, or is given up.
+    /// Call this for each peer's data or token, since both show that our token has arrived.
+    #[inline]
+    pub fn on_later_visit(&mut self, now: Time) {
+        if let Some(sent_at) = self.token_sent_at.take() {
+            self.wait = ((now - sent_at) * WAIT_FACTOR).clamp(MIN_WAIT, MAX_WAIT);
+        }
+    }
+
+    /// Call this when the token is sent alone, or given up.
     #[inline]
     pub fn forget_token(&mut self) {
-        self.token_alone_at = None;
+        if self.token_sent_at.take().is_some() {
+            self.wait = MAX_WAIT;
+        }
     }
 
     /// When the token is to be sent alone.
     #[inline]
     pub fn token_deadline(&self) -> Option<Time> {
-        self.token_alone_at
+        Some(self.token_sent_at? + self.wait)
     }
 
     #[inline]

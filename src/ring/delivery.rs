@@ -77,6 +77,7 @@ impl<W: Worker> Ring<W> {
         }
     }
 
+    #[inline]
     pub fn recycle(&mut self, delivery: Delivery<Lease<W>>) {
         match (delivery.path, delivery.message.storage) {
             // The message may be the reload that has removed its own path.

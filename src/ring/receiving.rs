@@ -73,7 +73,7 @@ impl<W: Worker> Ring<W> {
         match (delivery.kind, datagram.ip) {
             (totem::Kind::Data, _) => {
                 self.moderation.on_data(source);
-                self.routing.bundler.forget_token();
+                self.routing.bundler.on_later_visit(self.now);
             }
             (totem::Kind::Join, Some(ip)) => self.peers.on_join(index, ip, source.qpn),
             _ => {}
@@ -102,6 +102,7 @@ impl<W: Worker> Ring<W> {
         if is_copy || is_waiting || self.watchdog.is_withdrawn() {
             return self.recycle(token);
         }
+        self.routing.bundler.on_later_visit(now);
         // With two rings, each sees only some of the tokens and messages.
         if !self.config.limits.redundant
             && let Some(progress) = self.config.dialect.progress(bytes)

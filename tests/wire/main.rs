@@ -27,6 +27,7 @@ macro_rules! sweeps {
 }
 
 sweeps! {
+    any_bundle: frames::bundle,
     any_fragment: frames::fragment,
     any_greeting: frames::greeting,
     any_heartbeat: frames::heartbeat,

@@ -5,6 +5,7 @@
 use totemiba_fuzz::checks::frames;
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
+    frames::bundle(input);
     frames::greeting(input);
     frames::heartbeat(input);
     frames::hello(input);

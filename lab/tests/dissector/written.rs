@@ -12,6 +12,7 @@ use std::path::Path;
 
 use anyhow::Result;
 use totemiba::fabric::UDP_QKEY;
+use totemiba::wire::bundle::Draft;
 use totemiba::wire::greeting::Greeting;
 use totemiba::wire::heartbeat::Heartbeat;
 use totemiba::wire::hello::{Challenge, Hello, Note};
@@ -126,7 +127,7 @@ fn heartbeat(port: u16) -> Vec<u8> {
         &[4096_u16, 2048, 1001, 1002, 1003, 1004]
             .map(u16::to_be_bytes)
             .concat(),
-        &[2, 0, 0, 0],
+        &[2, 0, 0, 1],
         &address_bytes(node(3)),
     ];
     let heartbeat = Heartbeat::decode(&frame.concat(), 0).unwrap().0;
@@ -206,6 +207,10 @@ fn own_frames() -> Vec<Case> {
         protection: Protection::Send,
         mtu: 2048,
     };
+    let mut bundle = Draft::with_capacity(0);
+    bundle.push(&totem::build(V3, true, data(3, None)));
+    bundle.push(&totem::build(V3, false, data(4, None)));
+    bundle.end_with(node(2).into(), &token);
     let (noted, session) = ("ab".repeat(16), "cd".repeat(16));
 
     let case = |frame: &[u8], fields: &str| (datagram(frame), fields.to_owned());
@@ -257,7 +262,7 @@ fn own_frames() -> Vec<Case> {
             heartbeat.stamp=13 data_qp=0x00000014 heartbeat.mtu0=4096 heartbeat.mtu1=2048
             heartbeat.unicast0=1001 heartbeat.multicast0=1002 heartbeat.unicast1=1003
             heartbeat.multicast1=1004 heartbeat.beacons=0x02 heartbeat.asked_through=192.0.2.3
-            heartbeat.peer=192.0.2.4,192.0.2.5",
+            heartbeat.peer=192.0.2.4,192.0.2.5 heartbeat.features.bundles=1",
         ),
         case(
             &relayed(1, &token),
@@ -267,6 +272,11 @@ fn own_frames() -> Vec<Case> {
         case(
             &relayed(2, &heartbeat(0)),
             "kind=0x49,0x48 relayed.flags.second_leg=1 port=5405,0 round=11",
+        ),
+        case(
+            bundle.frame(PORT),
+            "kind=0x4a bundle.target=192.0.2.2 bundle.token_length=89 totem.type=1,1,0
+            totem.packed.length=3,3,4,4 totem.token_seq=100 padding=",
         ),
         case(
             &ping.encode(),
@@ -457,6 +467,10 @@ fn false_counts_and_later_releases_are_named() -> Result<()> {
     let cases = [
         (with(token, 53, &[0xFF; 4]), "Token [malformed]"),
         (with(heartbeat(PORT), 85, &[3]), "Heartbeat [malformed]"),
+        (
+            with(beacon.clone(), 0, &[0x4A, 1, 0x1B, 0xA7, 0, 0, 0, 9]),
+            "Bundle [malformed]",
+        ),
         (with(piece.clone(), 7, &[0]), "Fragment [malformed]"),
         (with(piece.clone(), 12, &[0xFF; 4]), "Fragment [malformed]"),
         (fragments(&piece, 2, 100).remove(0), "Fragment [malformed]"),

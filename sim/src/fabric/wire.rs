@@ -24,6 +24,7 @@ pub(super) const MULTICAST_QPN: u32 = 0xff_ffff;
 pub struct Tapped {
     pub path: PathId,
     pub multicast: bool,
+    pub solicited: bool,
     pub service_level: u8,
     pub traffic_class: u8,
     pub payload: Vec<u8>,
@@ -164,6 +165,7 @@ impl World {
                 tap.push(Tapped {
                     path,
                     multicast: is_multicast(&ah.dgid),
+                    solicited: send.solicited,
                     service_level: ah.service_level,
                     traffic_class: ah.traffic_class,
                     payload: payload.clone(),

@@ -71,6 +71,7 @@ pub struct SimHost {
     pub received: RefCell<Vec<(Time, Message)>>,
     /// For a scripted host: the receive slots that the library reported as held at a delivery.
     pub slots_held_at_delivery: Cell<usize>,
+    pub timers_fired: Cell<u64>,
     /// `wakes`, `timers_set` and `delayed_wakes` count calls to the host's services.
     pub wakes: Cell<u64>,
     pub timers_set: Cell<u64>,
@@ -120,6 +121,7 @@ impl SimHost {
             slots_held_at_delivery: Cell::new(0),
             wakes: Cell::new(0),
             timers_set: Cell::new(0),
+            timers_fired: Cell::new(0),
             delayed_wakes: Cell::new(0),
             received: RefCell::default(),
             has_alternate: member.interfaces.len() > 1,
@@ -165,6 +167,7 @@ impl SimHost {
             .set(self.alarm.get().filter(|alarm| *alarm > now));
         if self.timer.get().is_some_and(|due| due <= now) {
             self.timer.set(None);
+            self.timers_fired.update(|count| count + 1);
             driver.on_timer();
         }
         if self.wake_at.get().is_some_and(|due| due <= now) {

@@ -1,6 +1,7 @@
 //! Stories of one fault each, and the first seeds. All run under the simulator's invariants.
 
 mod beside_knet;
+mod bundles;
 mod completions;
 mod costs;
 mod deafness;

@@ -25,6 +25,7 @@ pub const C: MemberId = 2;
 /// The first bytes of the frames that only nodes with heartbeats know.
 pub const HEARTBEAT: u8 = 0x48;
 pub const RELAY: u8 = 0x49;
+pub const BUNDLE: u8 = 0x4A;
 
 pub const FABRICS: [Personality; 3] = [
     Personality::InfiniBand,

@@ -220,6 +220,7 @@ impl Watchdog {
 
     /// Whether this node hears nobody. That is so just before the host's own token timeout, so that
     /// not even the first join gets out.
+    #[inline]
     pub fn is_cut_off(&self, now: Time) -> bool {
         let heard_at = self.last_multicast.max(self.last_token);
         // Within a token visit no time has passed, which spares each frame the arithmetic.

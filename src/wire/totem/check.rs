@@ -100,6 +100,7 @@ impl Dialect {
     }
 
     /// Where a list of nodes ends. Old hosts assert that the addresses that they compare are IP.
+    #[inline]
     fn end_of_nodes(self, message: Reader<'_>, start: usize, count: usize) -> Option<usize> {
         let node = self.layout().node_bytes;
         let is_ip = |index| {

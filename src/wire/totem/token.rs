@@ -129,6 +129,7 @@ impl Dialect {
         })
     }
 
+    #[inline]
     fn member(self, message: Reader<'_>, entry: usize, ring: usize) -> Option<Member> {
         // Corosync 2 starts an entry with the count of its addresses.
         let id = message.word(entry + usize::from(self == Self::V2))?;

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use totemiba::fabric::MTU_MAX;
+use totemiba::wire::bundle::{Bundle, Draft};
 use totemiba::wire::fragment::{self, Fragment};
 use totemiba::wire::greeting::Greeting;
 use totemiba::wire::heartbeat::Heartbeat;
@@ -61,6 +62,26 @@ pub fn relay(input: &[u8]) -> bool {
         assert_eq!((again[6], &again[8..]), (frame[6] & 3, &frame[8..]));
         Some(())
     })
+}
+
+pub fn bundle(input: &[u8]) -> bool {
+    // Random lengths never add up, so these are at most 3.
+    let short: Vec<u8> = input
+        .iter()
+        .zip([0, 3].iter().cycle())
+        .map(|(byte, mask)| byte & mask)
+        .collect();
+    let check = |frame: &[u8]| {
+        let (bundle, mut draft) = (Bundle::decode(frame, PORT)?, Draft::with_capacity(0));
+        bundle.messages.for_each(|message| draft.push(message));
+        if let Some((target, token)) = bundle.token {
+            draft.end_with(target, token);
+        }
+        assert_eq!(draft.bytes(), frame.len());
+        assert!(frame.ends_with(draft.frame(PORT).get(12..).unwrap_or_default()));
+        Some(())
+    };
+    as_kind(input, 0x4A, check) | as_kind(&short, 0x4A, check)
 }
 
 pub fn heartbeat(input: &[u8]) -> bool {
