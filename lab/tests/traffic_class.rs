@@ -20,11 +20,11 @@ enum Sort {
 
 impl Sort {
     fn of(datagram: &Datagram) -> Self {
-        // corosync 3's header is a magic number, the version and the type.
+        // corosync 3's header is a magic number, the version and the type. Only data is split or bundled.
         match (&datagram.payload[..], datagram.is_multicast) {
             ([0x70, 0xC0, 3, 0, ..], _) => Self::Token,
-            ([0x70, 0xC0, 3, 1, ..], true) => Self::MulticastData,
-            ([0x70, 0xC0, 3, 1, ..], false) => Self::UnicastData,
+            ([0x70, 0xC0, 3, 1, ..] | [0x45 | 0x4A, ..], true) => Self::MulticastData,
+            ([0x70, 0xC0, 3, 1, ..] | [0x45 | 0x4A, ..], false) => Self::UnicastData,
             _ => Self::Other,
         }
     }
