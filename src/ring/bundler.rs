@@ -14,6 +14,7 @@ use crate::time::Time;
 use crate::wire::bundle::{Draft, HEADER_BYTES, LENGTH_BYTES};
 use crate::wire::path_set::PATHS;
 use crate::wire::probe::NodeKey;
+use crate::wire::totem::{Dialect, Kind, Token, is_after};
 
 /// A message of more datagrams gains too little from the token's company to be copied for it.
 const MAX_DATAGRAMS: usize = 2;
@@ -26,21 +27,36 @@ const MAX_WAIT: Duration = Duration::from_millis(25);
 /// The way for data on each path that carries it.
 pub(super) type Ways = [Option<Way>; PATHS];
 
+/// A token that has gone in a bundle.
+#[derive(Clone, Copy)]
+struct Sent {
+    at: Time,
+    /// The highest message number, and the hop.
+    seq: u32,
+    hop: u32,
+}
+
 pub(super) struct Bundler {
+    dialect: Dialect,
     draft: Draft,
     /// The draft's ways.
     ways: Ways,
-    /// When the last token went in a bundle, until it is known to have arrived or is sent alone.
-    token_sent_at: Option<Time>,
+    /// Whether this visit has had a large message. Its bundles then go the same way, since one that
+    /// overtook sealed datagrams could put them behind the replay window.
+    follows_large: bool,
+    /// `None` once the token is known to have arrived, or has been sent alone.
+    sent: Option<Sent>,
     wait: Duration,
 }
 
 impl Bundler {
-    pub fn new() -> Self {
+    pub fn new(dialect: Dialect) -> Self {
         Self {
+            dialect,
             draft: Draft::with_capacity((MAX_DATAGRAMS + 1) * MTU_MAX),
             ways: Ways::default(),
-            token_sent_at: None,
+            follows_large: false,
+            sent: None,
             wait: MAX_WAIT,
         }
     }
@@ -55,6 +71,7 @@ impl Bundler {
             self.flush(paths);
         }
         if HEADER_BYTES + added > MAX_DATAGRAMS * room {
+            self.follows_large = true;
             return on_each(paths, ways, |it, way| it.stage(way.large, way.limit, data));
         }
         self.ways = ways;
@@ -62,19 +79,33 @@ impl Bundler {
         true
     }
 
-    /// Stages the token with the messages that wait. Returns false if there are none, or it failed.
+    /// Stages the token with the messages that wait. Returns false if it must go alone, as one does that
+    /// shows a message to be missing.
     pub fn add_token<W: Worker>(
         &mut self,
         paths: &mut [RingPath<W>],
-        (target, token): (NodeKey, &[u8]),
+        target: NodeKey,
+        token: &[u8],
         now: Time,
     ) -> bool {
         if self.draft.is_empty() {
             return false;
         }
+        let progress = self.dialect.progress(token).filter(|it| it.aru == it.seq);
+        let Some((progress, hop)) = progress.zip(self.hop_of(token)) else {
+            return false;
+        };
         self.draft.end_with(target, token);
-        self.token_sent_at = Some(now);
-        self.stage(paths)
+        let (is_taken, seq) = (self.stage(paths), progress.seq);
+        (self.sent, self.follows_large) = (Some(Sent { at: now, seq, hop }), false);
+        is_taken
+    }
+
+    fn hop_of(&self, token: &[u8]) -> Option<u32> {
+        match self.dialect.token(token)? {
+            Token::Regular { hop, .. } => Some(hop),
+            Token::Commit(_) => None,
+        }
     }
 
     /// Stages the messages that wait.
@@ -88,24 +119,36 @@ impl Bundler {
     fn stage<W: Worker>(&mut self, paths: &mut [RingPath<W>]) -> bool {
         let is_taken = on_each(paths, self.ways, |it, way| {
             let frame = self.draft.frame(it.path.config.port);
-            it.stage(way.small, way.limit, frame)
+            let to = if self.follows_large {
+                way.large
+            } else {
+                way.small
+            };
+            it.stage(to, way.limit, frame)
         });
         self.draft.clear();
         is_taken
     }
 
-    /// Call this for each peer's data or token, since both show that our token has arrived.
+    /// Call this for each message from a peer. One of a later visit shows that our token has arrived.
     #[inline]
-    pub fn on_later_visit(&mut self, now: Time) {
-        if let Some(sent_at) = self.token_sent_at.take() {
-            self.wait = ((now - sent_at) * WAIT_FACTOR).clamp(MIN_WAIT, MAX_WAIT);
+    pub fn on_message(&mut self, kind: Kind, message: &[u8], now: Time) {
+        let Some(sent) = self.sent else { return };
+        let numbers = match kind {
+            Kind::Data => self.dialect.seq_of_data(message).zip(Some(sent.seq)),
+            _ => self.hop_of(message).zip(Some(sent.hop)),
+        };
+        if numbers.is_some_and(|(theirs, ours)| is_after(theirs, ours)) {
+            self.wait = ((now - sent.at) * WAIT_FACTOR).clamp(MIN_WAIT, MAX_WAIT);
+            self.sent = None;
         }
     }
 
     /// Call this when the token is sent alone, or given up.
     #[inline]
     pub fn forget_token(&mut self) {
-        if self.token_sent_at.take().is_some() {
+        self.follows_large = false;
+        if self.sent.take().is_some() {
             self.wait = MAX_WAIT;
         }
     }
@@ -113,7 +156,7 @@ impl Bundler {
     /// When the token is to be sent alone.
     #[inline]
     pub fn token_deadline(&self) -> Option<Time> {
-        Some(self.token_sent_at? + self.wait)
+        Some(self.sent?.at + self.wait)
     }
 
     #[inline]

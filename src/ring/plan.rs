@@ -217,7 +217,8 @@ impl Plan {
     }
 
     /// A node that is away must hear data by multicast to find a busy ring, and may come back with an
-    /// older release. So a path has a way only while every node that it admits answers.
+    /// older release. So a path has a way only while every node that it admits answers. Where the
+    /// original transport may join, every frame stays a bare multicast.
     fn choose_way(&mut self, peers: &Peers, path: usize) {
         let (count, plan) = (peers.tracked_count(), &self.paths[path]);
         let is_sound = |it: &Peer| {
@@ -226,6 +227,7 @@ impl Plan {
             it.exchange.knows_bundles && is_settled && gets_data
         };
         let has_way = count > 0
+            && !peers.upstream.may_join()
             && peers.nodelists[0].is_enforced()
             && self.ports.mtus[path].is_some()
             && peers.tracked().all(is_sound);

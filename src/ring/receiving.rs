@@ -64,17 +64,17 @@ impl<W: Worker> Ring<W> {
         let Some(delivery) = self.filter(index, datagram, traffic, message) else {
             return;
         };
-        let source = datagram.source;
+        let (source, bytes) = (datagram.source, delivery.message.bytes());
+        self.routing
+            .bundler
+            .on_message(delivery.kind, bytes, self.now);
         if traffic == Traffic::Unicast {
             self.moderation.on_token(source, self.now);
             return self.on_token(index, datagram.traffic, delivery);
         }
         self.on_multicast(source);
         match (delivery.kind, datagram.ip) {
-            (totem::Kind::Data, _) => {
-                self.moderation.on_data(source);
-                self.routing.bundler.on_later_visit(self.now);
-            }
+            (totem::Kind::Data, _) => self.moderation.on_data(source),
             (totem::Kind::Join, Some(ip)) => self.peers.on_join(index, ip, source.qpn),
             _ => {}
         }
@@ -102,7 +102,6 @@ impl<W: Worker> Ring<W> {
         if is_copy || is_waiting || self.watchdog.is_withdrawn() {
             return self.recycle(token);
         }
-        self.routing.bundler.on_later_visit(now);
         // With two rings, each sees only some of the tokens and messages.
         if !self.config.limits.redundant
             && let Some(progress) = self.config.dialect.progress(bytes)

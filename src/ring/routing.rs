@@ -47,7 +47,7 @@ impl<W: Worker> Routing<W> {
             identity: None,
             plan: Plan::default(),
             failover: None,
-            bundler: Bundler::new(),
+            bundler: Bundler::new(dialect),
             dialect,
             token: Vec::with_capacity(MTU_MAX),
             token_first_sent: Time::ZERO,
@@ -200,10 +200,16 @@ impl<W: Worker> Routing<W> {
             return self.bundler.add(&mut self.paths, ways, message);
         }
         self.bundler.flush(&mut self.paths);
+        // A hold cancel goes the way of its data, as only lost data has the routes tested at once.
+        let is_hold_cancel = self.dialect.is_hold_cancel(message);
         let failover = self.failover.as_ref().filter(|_| !on_both);
         let (paths, mut taken) = (failover.map_or(PathSet::BOTH, |it| it.multicast), false);
         for (index, it) in self.paths.iter_mut().enumerate() {
-            taken |= paths.contains(index) && stage_to_all(it, &self.plan, index, message);
+            taken |= paths.contains(index)
+                && match self.plan.paths[index].way.filter(|_| is_hold_cancel) {
+                    Some(way) => it.stage(way.small, way.limit, message),
+                    None => stage_to_all(it, &self.plan, index, message),
+                };
         }
         for index in 0..self.plan.relays.len() {
             self.send_through(self.plan.relays[index], false, message);
@@ -240,19 +246,9 @@ impl<W: Worker> Routing<W> {
             token.clone_into(&mut self.token);
             self.token_first_sent = now;
         }
-        !is_repeat && self.bundle_token(now) || self.route_token(is_repeat, is_overdue)
-    }
-
-    /// A token that shows a message to be missing goes alone, as it must outlive the data.
-    fn bundle_token(&mut self, now: Time) -> bool {
-        let target = self.plan.target.filter(|_| {
-            let progress = || self.dialect.progress(&self.token);
-            self.bundler.has_messages() && progress().is_some_and(|it| it.aru == it.seq)
-        });
-        target.is_some_and(|it| {
-            self.bundler
-                .add_token(&mut self.paths, (it, &self.token), now)
-        })
+        let target = self.plan.target.filter(|_| !is_repeat);
+        target.is_some_and(|it| self.bundler.add_token(&mut self.paths, it, token, now))
+            || self.route_token(is_repeat, is_overdue)
     }
 
     fn route_token(&mut self, on_both: bool, is_overdue: bool) -> bool {

@@ -41,6 +41,10 @@ impl<W: Worker> Ring<W> {
     /// Leaves nothing unposted, and has the next arrival wake the loop. If only a solicited arrival
     /// will do that, this may return a delay after which to wake the loop anyway.
     pub fn end_turn(&mut self) -> Option<Duration> {
+        // After a long turn, what shows that our token has arrived may not have been read yet.
+        if is_due(self.routing.bundler.token_deadline(), self.now) {
+            self.receive();
+        }
         self.tick();
         let (wake, alarm) = self.moderation.tick(self.now);
         self.routing.each_path(|path| path.arm(wake));

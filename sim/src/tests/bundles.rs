@@ -4,7 +4,7 @@ use totemiba::wire::bundle::Bundle;
 
 use super::prelude::*;
 use crate::fabric::{Filter, Flow, Personality, Tapped};
-use crate::totem::NodeId;
+use crate::totem::{NodeId, Token};
 
 fn listed(personality: Personality, nodes: NodeId) -> Setup {
     let mut setup = Setup {
@@ -54,13 +54,11 @@ fn outline(sent: &[Tapped]) -> Vec<(bool, Option<(usize, usize)>)> {
 
 #[test]
 fn small_messages_share_datagrams_and_the_last_carries_the_token() {
-    for (family, personality) in [Family::V1, Family::V2, Family::V3]
-        .into_iter()
-        .zip(FABRICS)
-    {
+    for family in [Family::V1, Family::V2, Family::V3] {
         let mut story = settled(Setup {
             family,
-            ..listed(personality, 4)
+            ipv6: true,
+            ..listed(InfiniBand, 4)
         });
         let sent = outline(&visit(&mut story, 8, 1200));
         let expected = [(3, 0), (3, 0), (2, 1)].map(|it| (true, Some(it)));
@@ -100,7 +98,11 @@ fn a_node_that_is_away_old_or_unknown_keeps_every_message_a_bare_multicast() {
         has_nodelist: false,
         ..listed(Roce, 3)
     };
-    for setup in [old, open] {
+    let as_upstream = Setup {
+        family: Family::V2,
+        ..listed(Roce, 3)
+    };
+    for setup in [old, open, as_upstream] {
         assert_eq!(outline(&visit(&mut settled(setup), 2, 100)), bare);
     }
 
@@ -220,4 +222,51 @@ fn the_wait_for_a_bundled_token_wakes_no_busy_node() {
     assert!(sent.iter().filter(is_visit).count() > 100);
     // The heartbeats need the timer once a second.
     assert!(story.host(A).timers_fired.get() <= 1);
+}
+
+#[test]
+fn an_idle_ring_that_has_lost_its_multicast_wakes_at_once() {
+    let mut story = settled(listed(Roce, 3));
+    story.inject(DeafToMulticast(story.port(A)));
+    for count in 1..=5 {
+        story.with_host(B, |host| host.submit(1, 100));
+        story.until(20, |it| it.host(A).totem.borrow().deliveries.len() == count);
+        story.run(270);
+    }
+}
+
+#[test]
+fn a_late_copy_of_an_earlier_visit_does_not_count_as_the_tokens_arrival() {
+    let mut story = settled(scripted(listed(Roce, 2)));
+    story.perform(A, Action::SetTarget(2));
+    story.run(500);
+    story.inject(Dropped(Filter {
+        from: Some(story.port(A)),
+        above: 600,
+        ..Filter::default()
+    }));
+    let token = Body::Token(Token {
+        seq: 2,
+        aru: 2,
+        ..Token::default()
+    });
+    story.with_host(A, |host| {
+        host.perform(Action::BatchedMulticast(data(A, 1000)));
+        host.perform(Action::SendToken(Some(token.clone())));
+    });
+    story.perform(B, Action::Multicast(data(B, 10)));
+    story.run(10);
+    assert_eq!(story.received(B), [data(B, 10)]);
+    story.run(20);
+    assert_eq!(story.received(B), [token]);
+}
+
+#[test]
+fn a_bundle_takes_the_way_of_the_large_messages_before_it() {
+    let mut story = settled(listed(Roce, 3));
+    story.with_host(A, |host| host.submit(1, 18_000));
+    let sent = outline(&visit(&mut story, 1, 100));
+    assert_eq!(sent[5..], [(true, Some((1, 1)))]);
+    let sent = outline(&visit(&mut story, 1, 100));
+    assert_eq!(sent, [(false, Some((1, 1))); 2]);
 }

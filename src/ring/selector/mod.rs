@@ -18,7 +18,7 @@ use super::membership::{Addressee, Membership};
 use super::outbound::Outgoing;
 use crate::report::{CarrierStatus, KnetReason};
 use crate::time::{Time, is_due};
-use crate::wire::totem::{Dialect, Kind, Token};
+use crate::wire::totem::{Dialect, Kind, Token, is_after};
 
 const DIALECT: Dialect = Dialect::V3;
 /// How long a token that went by RDMA waits for its copy by knet.
@@ -79,10 +79,6 @@ pub(super) struct Selector {
     loss_score: u32,
     /// The last message that has been repeated by knet too, and when.
     last_repeat: Option<(u32, Time)>,
-}
-
-fn is_after(later: u32, earlier: u32) -> bool {
-    (later.wrapping_sub(earlier) as i32) > 0
 }
 
 impl Selector {

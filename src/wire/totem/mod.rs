@@ -7,4 +7,4 @@ mod token;
 pub use check::Limits;
 pub use dialect::{Dialect, HOST_READS_BYTES, Kind, NODES_MAX, Progress};
 pub use token::ClaimedSender;
-pub(crate) use token::{Commit, Member, RingId, Token};
+pub(crate) use token::{Commit, Member, RingId, Token, is_after};

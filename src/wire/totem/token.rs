@@ -4,6 +4,11 @@ use std::net::IpAddr;
 
 use super::dialect::{COMMIT_TOKEN, DATA, Dialect, JOIN, MERGE_DETECT, ORF_TOKEN, Reader};
 
+/// Compares two message numbers, or two hops. Both wrap.
+pub(crate) fn is_after(later: u32, earlier: u32) -> bool {
+    (later.wrapping_sub(earlier) as i32) > 0
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct RingId {
     representative: u32,
