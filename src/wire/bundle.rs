@@ -61,7 +61,7 @@ impl<'a> Bundle<'a> {
 /// A bundle that is being written. Each message, and the token, must be shorter than 64 KiB.
 pub struct Draft {
     frame: Vec<u8>,
-    /// The number of messages and tokens.
+    /// The number of messages.
     count: usize,
 }
 
@@ -95,13 +95,13 @@ impl Draft {
         self.frame[6..8].copy_from_slice(&(token.len() as u16).to_be_bytes());
         self.frame[8..12].copy_from_slice(&target.0.to_be_bytes());
         self.frame.extend_from_slice(token);
-        self.count += 1;
     }
 
     /// The frame, for a path with this `mcastport`. A lone message is its own frame.
     #[inline]
     pub fn frame(&mut self, port: u16) -> &[u8] {
-        if self.count == 1 {
+        let has_token = self.frame[6..8] != [0, 0];
+        if self.count == 1 && !has_token {
             return &self.frame[HEADER_BYTES + LENGTH_BYTES..];
         }
         self.frame[..6].copy_from_slice(&PeerKind::Bundle.header(port));
