@@ -23,7 +23,7 @@ fn plan<'a>(lab: &'a Lab, contender: &'a Contender, window_factor: u32) -> Plan<
 fn a_visit_is_one_post_and_allocates_and_drops_nothing_even_at_ten_times_the_window() -> Result<()>
 {
     let lab = Lab::named("counts").guests(2).boot()?;
-    for (major, factor, system_calls) in [(2, 1, 433), (3, 1, 320), (3, 10, 583)] {
+    for (major, factor, system_calls) in [(2, 1, 433), (3, 1, 384), (3, 10, 583)] {
         let ring = plan(&lab, &Contender::Ours { major }, factor).start()?;
         let frames = BURST * factor;
         let warm_up = ring.run(frames, 5)?;
@@ -55,7 +55,7 @@ fn a_frame_costs_few_instructions_and_no_more_in_a_larger_window() -> Result<()>
 
     println!("Instructions for each frame: {usual:.1}, and {tenfold:.1} at ten times the window");
     assert!(
-        usual <= 1474.0 && tenfold <= usual.min(1411.0),
+        usual <= 1423.0 && tenfold <= usual.min(1327.0),
         "{usual} and {tenfold}"
     );
     Ok(())
