@@ -101,9 +101,16 @@ impl Arrivals {
         self.0[traffic as usize][rung.unwrap_or(0)] = MISSED_ROUNDS + 1;
     }
 
+    /// A heartbeat on the other path can begin a round between two of its sizes. So a smaller size that
+    /// has only that one round more fails with the larger, or a short outage would look like a limit.
     pub(super) fn on_round(&mut self, traffic: Traffic) {
-        for credit in &mut self.0[traffic as usize] {
-            *credit = credit.saturating_sub(1);
+        let mut has_larger_failed = false;
+        for credit in self.0[traffic as usize].iter_mut().rev() {
+            has_larger_failed |= *credit == 1;
+            *credit = match *credit {
+                2 if has_larger_failed => 0,
+                left => left.saturating_sub(1),
+            };
         }
     }
 
@@ -139,5 +146,18 @@ mod tests {
         arrivals.on_datagram(Traffic::Multicast, 32);
         let Sizes { unicast, multicast } = arrivals.sizes();
         assert_eq!((unicast, multicast), (Some(2048), Some(512)));
+    }
+
+    #[test]
+    fn an_outage_is_no_limit_even_if_the_last_round_began_between_two_sizes() {
+        let mut arrivals = Arrivals::default();
+        arrivals.on_datagram(Traffic::Unicast, 4096);
+        arrivals.on_round(Traffic::Unicast);
+        arrivals.on_datagram(Traffic::Unicast, 2048);
+        let after_each_round = [0; 4].map(|_| {
+            arrivals.on_round(Traffic::Unicast);
+            arrivals.sizes().unicast
+        });
+        assert_eq!(after_each_round, [Some(4096), Some(4096), None, None]);
     }
 }
