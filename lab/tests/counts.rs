@@ -9,6 +9,8 @@ use totemiba_lab::table_ring::{BURST, Contender, Plan};
 use totemiba_lab::{Cluster, Config, Lab, Node, Transport};
 
 const ROTATIONS: u32 = 50;
+/// A turn for the timer, with its post, and the timer's next setting.
+const CALLS_FOR_A_REPEAT: u32 = 7;
 
 fn plan<'a>(lab: &'a Lab, contender: &'a Contender, window_factor: u32) -> Plan<'a> {
     Plan {
@@ -33,7 +35,10 @@ fn a_visit_is_one_post_and_allocates_and_drops_nothing_even_at_ten_times_the_win
         println!("corosync {major}, {factor} times the window: {run:?}");
         // Each second, a node posts a heartbeat and the reply to its peer's.
         let heartbeats = 2 * run.seconds.ceil() as u32;
-        assert!((ROTATIONS..=ROTATIONS + heartbeats).contains(&run.posts));
+        // Where a rotation takes over 25 ms, each bundled token is also sent alone.
+        let repeats = u32::from(major == 3) * (run.seconds / 0.025) as u32;
+        assert!((ROTATIONS..=ROTATIONS + heartbeats + repeats).contains(&run.posts));
+        let system_calls = system_calls + CALLS_FOR_A_REPEAT * (run.posts - ROTATIONS).min(repeats);
         assert_eq!((run.allocations, run.registrations), (0, 0));
         assert_eq!(run.frames_received, ROTATIONS * frames);
         assert_eq!(run.pinned_kib, warm_up.pinned_kib);
