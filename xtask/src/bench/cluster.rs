@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use totemiba_lab::{Fault, Install, Lab, LinkLayer, OpenSm, Transport};
 
-use super::heat::{Entrant, Heat, IN_FLIGHT};
+use super::heat::{Entrant, Heat, IN_FLIGHT, Ring};
 use super::{Hosts, Results};
 
 pub const RATE: &str = "messages a second";
@@ -73,6 +73,22 @@ pub fn throughput(
                 results.add(&format!("{name}, {size}"), RATE, ring, rate);
             }
         }
+    }
+    Ok(())
+}
+
+/// Runs each entrant alone in the first lab, for `turns` turns at the smallest size and at the largest.
+pub fn each_alone(
+    labs: &[Lab],
+    entrants: &[Entrant],
+    turns: u32,
+    mut measure: impl FnMut(&Ring, (&str, usize)) -> Result<()>,
+) -> Result<()> {
+    for entrant in entrants.chunks(1) {
+        Heat::run(labs, entrant, 1, |heat| {
+            let mut sizes = [SIZES[0], SIZES[2]].into_iter();
+            sizes.try_for_each(|size| heat.take_turns(turns, |ring| measure(ring, size)))
+        })?;
     }
     Ok(())
 }

@@ -7,8 +7,8 @@ use totemiba_lab::dialogue::Machine;
 use totemiba_lab::table_ring::{Contender, Plan};
 use totemiba_lab::{Cluster, Config, Lab, Launch, Node, Transport};
 
-use super::cluster::{self, SIZES};
-use super::heat::{Heat, IN_FLIGHT, Ring};
+use super::cluster;
+use super::heat::{IN_FLIGHT, Ring};
 use super::transport::WINDOWS;
 use super::{Hosts, Results};
 use crate::packages;
@@ -21,22 +21,14 @@ pub fn run(hosts: &Hosts, rounds: u32, results: &mut Results) -> Result<()> {
     packages::install(&["linux-perf"])?;
     let lab = Lab::named("bench-counts-busy").guests(3).with_ethernet();
     let labs = lab.counting_instructions().boot_several(1)?;
-    for entrant in cluster::plain(&hosts.current).chunks(1) {
-        Heat::run(&labs, entrant, 1, |heat| {
-            [SIZES[0], SIZES[2]]
-                .into_iter()
-                .try_for_each(|(size, bytes)| {
-                    heat.take_turns(rounds, |ring| {
-                        for (what, count) in for_each_message(ring, bytes)? {
-                            let measure = format!("{what} of a whole daemon, {size}");
-                            results.add(&measure, "a message", ring.name, count);
-                        }
-                        Ok(())
-                    })
-                })
-        })?;
-    }
-    Ok(())
+    let entrants = cluster::plain(&hosts.current);
+    cluster::each_alone(&labs, &entrants, rounds, |ring, (size, bytes)| {
+        for (what, count) in for_each_message(ring, bytes)? {
+            let measure = format!("{what} of a whole daemon, {size}");
+            results.add(&measure, "a message", ring.name, count);
+        }
+        Ok(())
+    })
 }
 
 /// What node 3's daemon spends on each message that it delivers, with the kernel's work for it.

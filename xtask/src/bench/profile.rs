@@ -6,8 +6,8 @@ use anyhow::Result;
 use totemiba_lab::Lab;
 use totemiba_lab::table_ring::BURST;
 
-use super::cluster::{self, SIZES};
-use super::heat::{Heat, IN_FLIGHT};
+use super::cluster;
+use super::heat::IN_FLIGHT;
 use super::{Hosts, Results, sampling, transport};
 use crate::packages;
 
@@ -44,18 +44,10 @@ pub fn run(hosts: &Hosts, _rounds: u32, results: &mut Results) -> Result<()> {
         Ok(())
     })?;
     for (name, entrants) in cluster::heats(hosts) {
-        for entrant in entrants.chunks(1) {
-            Heat::run(&labs, entrant, 1, |heat| {
-                [SIZES[0], SIZES[2]]
-                    .into_iter()
-                    .try_for_each(|(size, bytes)| {
-                        heat.take_turns(1, |ring| {
-                            let load = || ring.meter.saturate(bytes, IN_FLIGHT, SAMPLED).map(drop);
-                            profile(&format!("{name}, {size}"), ring.name, &load)
-                        })
-                    })
-            })?;
-        }
+        cluster::each_alone(&labs, &entrants, 1, |ring, (size, bytes)| {
+            let load = || ring.meter.saturate(bytes, IN_FLIGHT, SAMPLED).map(drop);
+            profile(&format!("{name}, {size}"), ring.name, &load)
+        })?;
     }
     Ok(())
 }
