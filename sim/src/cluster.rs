@@ -252,11 +252,9 @@ impl Cluster {
     /// The member's loop does not run for a while. Its worker and its adapter do.
     pub fn stall(&mut self, id: MemberId, duration: Duration) {
         self.announce(id, "STALLS");
-        let end = self.now() + duration;
         self.world().impose(duration);
         if let Some(process) = &mut self.members[id].process {
-            process.stalled_until = process.stalled_until.max(end);
-            process.host().stall_until(process.stalled_until);
+            process.stall(duration);
         }
     }
 

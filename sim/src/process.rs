@@ -37,6 +37,8 @@ pub struct Process {
     objects_max: u32,
     /// A check walks the peer table, so a large cluster is checked less often.
     turns_per_check: u64,
+    datagram_cost: Duration,
+    datagrams_paid: u64,
     frames_seen: u64,
     idle_since: Time,
     idle_turns: u32,
@@ -81,6 +83,8 @@ impl Process {
             workers,
             objects_max: OBJECTS_MAX + OBJECTS_PER_PEER * setup.nodes,
             turns_per_check: setup.nodes.div_ceil(8).into(),
+            datagram_cost: setup.datagram_cost,
+            datagrams_paid: 0,
             frames_seen: 0,
             idle_since,
             idle_turns: 0,
@@ -168,6 +172,22 @@ impl Process {
         }
         self.turns += 1;
         self.finish_call();
+        if !self.datagram_cost.is_zero() {
+            self.pay_for_datagrams();
+        }
+    }
+
+    fn pay_for_datagrams(&mut self) {
+        let counters = self.statuses().map(|it| it.counters);
+        let total: u64 = counters.map(|it| it.frames_sent + it.frames_received).sum();
+        let unpaid = total.saturating_sub(std::mem::replace(&mut self.datagrams_paid, total));
+        self.stall(self.datagram_cost * unpaid as u32);
+    }
+
+    /// The loop does not run for a while. The workers and the adapter do.
+    pub fn stall(&mut self, duration: Duration) {
+        self.stalled_until = self.stalled_until.max(self.fabric.world().now + duration);
+        self.host().stall_until(self.stalled_until);
     }
 
     /// Checks the invariants. It must follow every call into the driver.

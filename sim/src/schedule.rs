@@ -175,6 +175,7 @@ pub fn draw_setup(rng: &mut Rng) -> Setup {
         first_release,
         multicast,
         knet: None,
+        datagram_cost: Duration::ZERO,
         traits,
         nodes,
         layout,

@@ -58,6 +58,8 @@ pub struct Setup {
     pub multicast: Multicast,
     /// For a ring beside knet, the latency of knet.
     pub knet: Option<Duration>,
+    /// For how long each datagram that a node sends or receives keeps its loop busy.
+    pub datagram_cost: Duration,
 }
 
 impl Setup {
@@ -79,6 +81,7 @@ impl Setup {
             first_release: Nodes::default(),
             multicast: Multicast::Auto,
             knet: None,
+            datagram_cost: Duration::ZERO,
         }
     }
 

@@ -9,6 +9,7 @@ mod failover;
 mod frame_size;
 mod host_calls;
 mod misconfiguration;
+mod overload;
 mod peers;
 mod protection;
 mod rejoining;

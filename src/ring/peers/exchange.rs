@@ -9,6 +9,8 @@ use crate::wire::path_set::PathSet;
 
 /// A hurry lasts until the peer has judged every route, and has said so.
 const HURRIED_ROUNDS: u8 = MISSED_ROUNDS + 3;
+/// How often the wait for a slow peer's answer may double.
+const MAX_BACKOFF: u8 = 4;
 
 /// The time between two rounds to one peer. Both grow with the cluster, to bound a node's load.
 #[derive(Clone, Copy)]
@@ -29,11 +31,6 @@ impl Pace {
     pub fn next_tick(time: Time, interval: Duration) -> Time {
         let interval = interval.as_millis() as u64;
         Time::from_millis((time.as_millis() as u64 / interval + 1) * interval)
-    }
-
-    /// How long a hurry takes.
-    pub fn hurry(self) -> Duration {
-        self.hurried * HURRIED_ROUNDS.into()
     }
 
     /// For how long a sign of life counts.
@@ -68,6 +65,8 @@ pub(crate) struct Exchange {
     sent_at: Time,
     pub due: Time,
     hurried_rounds: u8,
+    /// How often the wait for the answer to a hurried round has doubled.
+    backoff: u8,
     /// Whether the peer gets unicast copies until this hurry has tested our multicast.
     pub is_in_doubt: bool,
     /// What the peer's last heartbeat said of itself.
@@ -120,7 +119,19 @@ impl Exchange {
     /// Starts a series of quick rounds, since something may have changed.
     pub fn hurry(&mut self, pace: Pace) {
         self.hurried_rounds = HURRIED_ROUNDS;
-        self.due = self.due.min(self.sent_at + pace.hurried);
+        self.due = self.due.min(self.sent_at + self.hurried_wait(pace));
+    }
+
+    /// A slow peer gets time to answer. More rounds would slow it further, until it seemed silent, and
+    /// that would start the next hurry.
+    fn hurried_wait(&self, pace: Pace) -> Duration {
+        let backoff = self.backoff * u8::from(self.unanswered() > 0);
+        (pace.hurried * (1 << backoff)).min(pace.usual)
+    }
+
+    /// When the next round will have been sent, and any hurry after it will be over.
+    pub fn last_round(&self, pace: Pace) -> Time {
+        self.due + pace.hurried * HURRIED_ROUNDS.into()
     }
 
     /// Call this for each round that is due. `is_sent` is whether it has any way to go, `relay` the
@@ -182,21 +193,36 @@ impl Exchange {
         }
         self.hurried_rounds = self.hurried_rounds.saturating_sub(1) * u8::from(is_sent);
         self.is_in_doubt &= self.is_hurried();
-        let interval = match self.is_hurried() {
-            true => pace.hurried,
-            false => pace.usual,
+        let (wait, tick) = match self.is_hurried() {
+            true => (self.hurried_wait(pace), pace.hurried),
+            false => (pace.usual, pace.usual),
         };
-        self.due = Pace::next_tick(now + interval / 2, interval);
+        self.due = Pace::next_tick(now + wait - tick / 2, tick);
     }
 
     /// Takes the round of ours that a heartbeat has heard. Returns whether its report is current.
-    pub(super) fn on_answer(&mut self, round: u32, now: Time) -> bool {
+    pub(super) fn on_answer(&mut self, round: u32, pace: Pace, now: Time) -> bool {
         let progress = round.wrapping_sub(self.round_answered);
         if (1..=self.unanswered()).contains(&progress) {
             (self.round_answered, self.confirmed_at, self.is_answering) = (round, now, true);
+            self.adapt(pace);
             return true;
         }
         progress == 0 && self.is_live()
+    }
+
+    /// Only an answer that comes after the next round has gone is late. A lost one slows nothing.
+    fn adapt(&mut self, pace: Pace) {
+        if self.unanswered() > 0 {
+            self.backoff = (self.backoff + 1).min(MAX_BACKOFF);
+        } else if self.backoff > 0 {
+            let half = pace.hurried * (1 << (self.backoff - 1));
+            self.backoff -= u8::from(self.confirmed_at < self.sent_at + half);
+            if self.is_hurried() {
+                let next = Pace::next_tick(self.sent_at + pace.hurried / 2, pace.hurried);
+                self.due = self.due.min(next);
+            }
+        }
     }
 
     /// Returns whether this test round of the peer's is a new one. A round far behind is new too,

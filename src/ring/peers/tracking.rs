@@ -49,8 +49,8 @@ impl Peers {
 
     /// When every peer's next round will have been sent, and any hurry after it will be over.
     pub fn last_round(&self) -> Option<Time> {
-        let due = self.tracked().map(|it| it.exchange.due).max()?;
-        Some(due + self.pace().hurry())
+        let ends = self.tracked().map(|it| it.exchange.last_round(self.pace()));
+        ends.max()
     }
 
     pub fn wanted_target(&self) -> Option<&Peer> {

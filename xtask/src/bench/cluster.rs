@@ -146,14 +146,12 @@ pub fn scale(
     rounds: u32,
     results: &mut Results,
 ) -> Result<()> {
-    let all = plain(&hosts.current);
+    let entrants = plain(&hosts.current);
     for &layer in layers {
         for nodes in [2, 3, 5, 8] {
-            // Beside knet, eight guests on two threads answer heartbeats too late to move to RDMA.
-            let entrants = if nodes < 8 { &all[..] } else { &all[..3] };
             let (labs, fabric) = boot(layer, OpenSm::default(), nodes, entrants.len())?;
             let name = format!("{fabric}, {nodes} nodes");
-            Heat::run(&labs, entrants, rounds, |heat| {
+            Heat::run(&labs, &entrants, rounds, |heat| {
                 throughput(heat, &name, &SIZES, results)
             })?;
         }
