@@ -56,7 +56,7 @@ pub(super) fn allocate() -> *mut c_void {
 /// `buffer` is NULL, or came from [`allocate`] and is not used again.
 pub(super) unsafe fn release(buffer: *mut c_void) {
     let mut buffers = lock(&BUFFERS);
-    let has_room = buffers.open_rings > 0 && buffers.free.len() < FREE_LIST_BYTES / buffers.bytes;
+    let has_room = buffers.open_rings > 0 && buffers.free.len() * buffers.bytes < FREE_LIST_BYTES;
     // SAFETY: the caller's promise. A buffer that is older than the ring may be too small to keep.
     unsafe {
         if has_room && libc::malloc_usable_size(buffer) >= buffers.bytes {

@@ -218,11 +218,12 @@ impl Instance {
         len <= self.message_bytes_max
     }
 
+    #[inline(always)]
     pub fn send(&self, kind: Outgoing, frame: &[u8]) -> bool {
-        let sent = self.driver.send(kind, frame);
-        if let Some(failures) = self.send_failures.filter(|_| kind != Outgoing::Token)
-            && let Some(count) = self.driver.multicast_failures()
-        {
+        let Some((sent, count)) = self.driver.send_counted(kind, frame) else {
+            return false;
+        };
+        if let Some(failures) = self.send_failures.filter(|_| kind != Outgoing::Token) {
             failures.store(count, Ordering::Relaxed);
         }
         sent

@@ -15,17 +15,15 @@ use crate::ring::Outgoing;
 /// # Safety
 /// As for the module.
 unsafe fn send(context: *mut c_void, kind: Outgoing, msg: *const c_void, len: c_uint) -> c_int {
-    let send = |ring: &Instance| {
-        let len = len as usize;
-        if msg.is_null() || !ring.accepts_length(len) {
-            return false;
-        }
-        // SAFETY: the host passes `len` readable bytes, and we copy them before returning.
-        let frame = unsafe { std::slice::from_raw_parts(msg.cast::<u8>(), len) };
-        ring.send(kind, frame)
-    };
+    let len = len as usize;
     // SAFETY: the caller's promise.
-    unsafe { status(context, send) }
+    let ring = unsafe { with_instance(context, None, Some) };
+    let Some(ring) = ring.filter(|ring| !msg.is_null() && ring.accepts_length(len)) else {
+        return -1;
+    };
+    // SAFETY: the host passes `len` readable bytes, and we copy them before returning.
+    let frame = unsafe { std::slice::from_raw_parts(msg.cast::<u8>(), len) };
+    if ring.send(kind, frame) { 0 } else { -1 }
 }
 
 /// Sends a token to the current target, behind all batched multicasts. While the target is being

@@ -29,16 +29,12 @@ const _: () = {
 
 impl totem_ip_address {
     pub(super) fn new(nodeid: u32, ip: IpAddr) -> Self {
-        let mut addr = [0; 16];
-        let family = match ip {
-            IpAddr::V4(ip) => {
-                addr[..4].copy_from_slice(&ip.octets());
-                libc::AF_INET
-            }
-            IpAddr::V6(ip) => {
-                addr = ip.octets();
-                libc::AF_INET6
-            }
+        let (family, addr) = match ip {
+            IpAddr::V4(ip) => (
+                libc::AF_INET,
+                (u128::from(ip.to_bits()) << 96).to_be_bytes(),
+            ),
+            IpAddr::V6(ip) => (libc::AF_INET6, ip.octets()),
         };
         Self {
             nodeid,

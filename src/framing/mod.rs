@@ -18,7 +18,7 @@ pub(crate) use self::protection::{Evidence, SessionKey, SessionSource};
 use self::reassembly::{MAX_PARTIALS, Reassembly};
 pub(crate) use self::unpack::Unpacked;
 use crate::config::{Config, Sizes, TOKEN_RESERVE};
-use crate::fabric::SourceAddress;
+use crate::fabric::{MTU_MAX, SourceAddress};
 use crate::time::Time;
 use crate::wire::relay;
 use crate::wire::seal::Protection;
@@ -28,7 +28,7 @@ const REASSEMBLY_BUFFERS: usize = MAX_PARTIALS[0] + MAX_PARTIALS[1];
 const POOL_RESERVE: usize = REASSEMBLY_BUFFERS + TOKEN_RESERVE;
 
 pub(crate) struct Framing {
-    /// The buffers of received messages that were sealed, split or bundled.
+    /// The buffers of received messages that were sealed or split, and of bundled tokens.
     pub pool: Pool,
     reassembly: Reassembly<SourceAddress>,
     /// A frame that must be sealed is dropped until this has a key.
@@ -44,8 +44,11 @@ pub(crate) struct Framing {
 impl Framing {
     pub fn new(config: &Config, sizes: &Sizes, port: u16) -> Self {
         let (window, limit) = pool_sizes(config, sizes);
+        let copies_data = config.protection != Protection::Off || sizes.frame_bytes > MTU_MAX;
+        // Even a bare bundle's token is copied.
+        let initial = if copies_data { window } else { TOKEN_RESERVE };
         Self {
-            pool: Pool::new(window, limit, sizes.frame_bytes),
+            pool: Pool::new(initial, limit, sizes.frame_bytes),
             reassembly: Reassembly::new(config.limits.message_bytes() + relay::HEADER_BYTES),
             keyring: Keyring::default(),
             protection: config.protection,

@@ -48,10 +48,16 @@ impl Pool {
         Some(buffer)
     }
 
+    #[inline]
     pub fn copy(&mut self, message: &[u8]) -> Option<Vec<u8>> {
         let mut buffer = self.take(message.len())?;
         buffer[..message.len()].copy_from_slice(message);
         Some(buffer)
+    }
+
+    /// Every buffer has at least this length.
+    pub fn usual_bytes(&self) -> usize {
+        self.usual_bytes
     }
 
     /// How many more buffers can be taken.

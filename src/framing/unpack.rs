@@ -24,10 +24,11 @@ pub(crate) enum Unpacked {
 }
 
 impl Framing {
-    /// Whether the datagram is a Totem message that needs no [`Self::unpack`].
+    /// Whether the datagram is a Totem message or a bundle, and needs no [`Self::unpack`].
     #[inline]
     pub fn is_bare(&self, datagram: &[u8]) -> bool {
-        !own::is_ours(datagram) && self.protection != Protection::Require
+        (PeerKind::Bundle.begins(datagram, self.port) || !own::is_ours(datagram))
+            && self.protection != Protection::Require
     }
 
     /// `is_listed` is asked about the authentic sender of a sealed datagram. `drops` counts the

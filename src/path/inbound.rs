@@ -95,7 +95,7 @@ impl<F: Fabric> Endpoint<F> {
 
     /// The sender's GID, which is meaningless if the datagram has no route header.
     fn source_gid(&self, origin: &Origin) -> u128 {
-        u128::from_be_bytes(grh::source_gid(&origin.grh, self.is_on_ethernet()))
+        grh::source_bits(&origin.grh, self.is_on_ethernet())
     }
 
     /// Returns `None` for an echo, and for a length that no datagram can have.

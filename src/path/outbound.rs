@@ -31,20 +31,25 @@ impl<W: Worker> Path<W> {
 
     /// Makes sure of this many free send slots. Returns a function that copies a datagram, given
     /// in two parts, into the next of them. `to` must have a [route](Self::route).
-    #[inline]
+    #[inline(always)]
     pub fn reserve(&mut self, to: To, slots: usize) -> Option<impl FnMut([&[u8]; 2])> {
-        // The slots of the last post are usually enough, and then this burst stays a single post.
-        if self.free_send_slots() < slots {
-            self.reap();
-            if self.free_send_slots() < slots {
-                self.post();
-                self.reap();
-            }
+        if self.free_send_slots() < slots && !self.make_room(slots) {
+            return None;
         }
         let Endpoint { sends, slab, .. } = self.endpoint.as_deref_mut()?;
         let fabric = self.worker.fabric();
-        (sends.free_slots() >= slots)
-            .then_some(move |parts: [&[u8]; 2]| sends.stage(fabric, slab, to, parts))
+        Some(move |parts: [&[u8]; 2]| sends.stage(fabric, slab, to, parts))
+    }
+
+    /// The slots of the last post are usually enough, and then this burst stays a single post.
+    #[cold]
+    fn make_room(&mut self, slots: usize) -> bool {
+        self.reap();
+        if self.free_send_slots() < slots {
+            self.post();
+            self.reap();
+        }
+        self.free_send_slots() >= slots
     }
 
     /// Posts what is staged. Most calls find nothing, so only the test for that is inlined.

@@ -20,6 +20,7 @@ const STALL_TIMEOUT: Duration = Duration::from_secs(1);
 const BACKLOG_RETRY: Duration = Duration::from_millis(2);
 
 struct Request {
+    id: WorkId,
     to: Recipient,
     slot: u16,
     len: u16,
@@ -111,7 +112,7 @@ impl<F: Fabric> SendQueue<F> {
         let chain = (self.posted..).zip(&self.chain).filter_map(|(number, it)| {
             let destination = self.destinations.of(it.to)?;
             Some(SendRequest {
-                wr_id: work_id(number, self.slots).encode(),
+                wr_id: it.id.encode(),
                 slot: it.slot,
                 len: it.len,
                 ah: &destination.ah,
@@ -141,15 +142,17 @@ impl<F: Fabric> SendQueue<F> {
     fn make_chain(&mut self) -> usize {
         let room = (self.slots - (self.posted - self.completed)) as usize;
         let (mut datagram, mut unrouted) = (self.first_staged, 0);
-        let mut staged = self.staged.iter().peekable();
+        // Both numbers run on without a gap, so one division each is enough.
+        let depth = self.slots as u16;
+        let mut id = work_id(self.posted, self.slots);
+        let mut place = work_id(datagram, self.slots);
         self.chain.clear();
-        'staged: while let Some(&(to, len)) = staged.next() {
+        'staged: for (index, &(to, len)) in self.staged.iter().enumerate() {
             // Only the end of a burst wakes its receivers, and not the peer whose token comes next.
-            let next = staged.peek().map(|next| next.0);
+            let next = self.staged.get(index + 1).map(|next| next.0);
             let is_last = next != Some(to);
             let awaits_token =
                 |it: Recipient| matches!(next, Some(To::Token(peer)) if it.is_at(peer));
-            let slot = (datagram % self.slots) as u16;
             let single;
             let recipients = match to {
                 To::All(audience) => self.destinations.audience(audience),
@@ -163,16 +166,17 @@ impl<F: Fabric> SendQueue<F> {
                 if self.chain.len() == room {
                     break 'staged;
                 }
-                let number = self.posted + self.chain.len() as u64;
-                self.datagram_of[(number % self.slots) as usize] = datagram;
+                self.datagram_of[usize::from(id.slot)] = datagram;
                 self.chain.push(Request {
+                    id,
                     to,
-                    slot,
+                    slot: place.slot,
                     len,
                     solicited: is_last && !awaits_token(to),
                 });
-                self.copies_posted += 1;
+                (id, self.copies_posted) = (id.next(depth), self.copies_posted + 1);
             }
+            place = place.next(depth);
             (datagram, self.copies_posted) = (datagram + 1, 0);
         }
         self.staged.drain(..(datagram - self.first_staged) as usize);

@@ -16,9 +16,17 @@ pub(super) struct WorkId {
 
 impl WorkId {
     pub fn encode(self) -> u64 {
-        let [slot_high, slot_low] = self.slot.to_be_bytes();
-        let [a, b, c, d] = self.generation.to_be_bytes();
-        u64::from_be_bytes([0, self.kind as u8, slot_high, slot_low, a, b, c, d])
+        (self.kind as u64) << 48 | u64::from(self.slot) << 32 | u64::from(self.generation)
+    }
+
+    /// The id after this one, where `depth` slots are used in turn.
+    #[inline]
+    pub fn next(mut self, depth: u16) -> Self {
+        self.slot += 1;
+        if self.slot == depth {
+            (self.slot, self.generation) = (0, self.generation.wrapping_add(1));
+        }
+        self
     }
 
     /// `None` unless the id is of this kind.

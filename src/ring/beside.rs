@@ -10,7 +10,7 @@ use crate::fabric::SourceAddress;
 use crate::path::{Datagram, Path, Worker};
 use crate::report::{KnetReason, LogLimiter, Notice};
 use crate::time::Time;
-use crate::wire::totem::{Dialect, Kind};
+use crate::wire::totem::Data;
 
 /// A reason that keeps the ring on knet is logged after this long. Peers that start or reload
 /// together find each other sooner.
@@ -42,16 +42,22 @@ impl Beside {
         }
     }
 
-    /// Whether a sound message is data or a regular token of the present ring, from a member.
-    pub fn is_of_present_ring(&self, datagram: &Datagram, message: &[u8]) -> bool {
-        let is_present = match Dialect::V3.kind(message) {
-            Kind::Data => Dialect::V3.ring_of_data(message) == self.selector.membership.ring_id(),
-            _ => self.selector.hop_of(message).is_some(),
-        };
-        // Two clusters can have the same group, node ids and ring id. knet tells them apart by
-        // their IP addresses, which plaintext on InfiniBand does not show.
-        let is_known = || self.sources.binary_search(&datagram.source).is_ok();
-        is_present && (datagram.ip.is_some() || is_known())
+    /// Whether a member has sent the data in the present ring.
+    #[inline]
+    pub fn is_of_present_ring(&self, datagram: &Datagram, data: Data) -> bool {
+        Some(data.ring) == self.selector.membership.ring_id() && self.is_from_member(datagram)
+    }
+
+    /// Whether a sound message is a regular token of the present ring, from a member.
+    pub fn is_our_token(&self, datagram: &Datagram, message: &[u8]) -> bool {
+        self.selector.hop_of(message).is_some() && self.is_from_member(datagram)
+    }
+
+    /// Two clusters can have the same group, node ids and ring id. knet tells them apart by their IP
+    /// addresses, which plaintext on InfiniBand does not show.
+    #[inline]
+    fn is_from_member(&self, datagram: &Datagram) -> bool {
+        datagram.ip.is_some() || self.sources.binary_search(&datagram.source).is_ok()
     }
 
     /// Makes the host's members the peer table's, and the next of them the token's target.

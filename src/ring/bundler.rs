@@ -14,7 +14,7 @@ use crate::time::Time;
 use crate::wire::bundle::{Draft, HEADER_BYTES, LENGTH_BYTES};
 use crate::wire::path_set::PATHS;
 use crate::wire::probe::NodeKey;
-use crate::wire::totem::{Dialect, Kind, Token, is_after};
+use crate::wire::totem::{Dialect, is_after};
 
 /// A message of more datagrams gains too little from the token's company to be copied for it.
 const MAX_DATAGRAMS: usize = 2;
@@ -37,10 +37,10 @@ struct Sent {
 }
 
 pub(super) struct Bundler {
-    dialect: Dialect,
     draft: Draft,
-    /// The draft's ways.
+    /// The draft's ways, and how long it may grow to fit one datagram there.
     ways: Ways,
+    room: usize,
     /// Whether this visit has had a large message. Its bundles then go the same way, since one that
     /// overtook sealed datagrams could put them behind the replay window.
     follows_large: bool,
@@ -50,33 +50,48 @@ pub(super) struct Bundler {
 }
 
 impl Bundler {
-    pub fn new(dialect: Dialect) -> Self {
+    pub fn new() -> Self {
         Self {
-            dialect,
             draft: Draft::with_capacity((MAX_DATAGRAMS + 1) * MTU_MAX),
             ways: Ways::default(),
+            room: 0,
             follows_large: false,
             sent: None,
             wait: MAX_WAIT,
         }
     }
 
-    /// Keeps a small message for a bundle, and stages a large one. Returns false if it is dropped.
-    #[inline]
-    pub fn add<W: Worker>(&mut self, paths: &mut [RingPath<W>], ways: Ways, data: &[u8]) -> bool {
-        let limit = ways.iter().flatten().map(|it| it.limit).min();
-        let room = paths[0].framing.room(limit.unwrap_or(u16::MAX));
-        let added = LENGTH_BYTES + data.len();
-        if self.draft.bytes() + added > room {
-            self.flush(paths);
+    /// Takes a small message if others wait, since its visit's ways are then known.
+    #[inline(always)]
+    pub fn append<W: Worker>(&mut self, paths: &mut [RingPath<W>], data: &[u8]) -> bool {
+        if self.draft.is_empty() {
+            return false;
         }
-        if HEADER_BYTES + added > MAX_DATAGRAMS * room {
-            self.follows_large = true;
-            return on_each(paths, ways, |it, way| it.stage(way.large, way.limit, data));
+        if self.draft.bytes() + LENGTH_BYTES + data.len() > self.room {
+            self.stage(paths);
+            if self.is_large(data) {
+                return false;
+            }
         }
-        self.ways = ways;
         self.draft.push(data);
         true
+    }
+
+    /// Begins a bundle with a small message, or stages a large one. Returns false if it is dropped.
+    pub fn begin<W: Worker>(&mut self, paths: &mut [RingPath<W>], ways: Ways, data: &[u8]) -> bool {
+        let limit = ways.iter().flatten().map(|it| it.limit).min();
+        (self.ways, self.room) = (ways, paths[0].framing.room(limit.unwrap_or(u16::MAX)));
+        if self.is_large(data) {
+            self.follows_large = true;
+            return on_each(paths, &ways, |it, way| it.stage(way.large, way.limit, data));
+        }
+        self.draft.push(data);
+        true
+    }
+
+    #[inline]
+    fn is_large(&self, data: &[u8]) -> bool {
+        HEADER_BYTES + LENGTH_BYTES + data.len() > MAX_DATAGRAMS * self.room
     }
 
     /// Stages the token with the messages that wait. Returns false if it must go alone, as one does that
@@ -85,27 +100,20 @@ impl Bundler {
         &mut self,
         paths: &mut [RingPath<W>],
         target: NodeKey,
-        token: &[u8],
+        (dialect, token): (Dialect, &[u8]),
         now: Time,
     ) -> bool {
         if self.draft.is_empty() {
             return false;
         }
-        let progress = self.dialect.progress(token).filter(|it| it.aru == it.seq);
-        let Some((progress, hop)) = progress.zip(self.hop_of(token)) else {
+        let progress = dialect.progress(token).filter(|it| it.aru == it.seq);
+        let Some((progress, hop)) = progress.zip(dialect.hop(token)) else {
             return false;
         };
         self.draft.end_with(target, token);
         let (is_taken, seq) = (self.stage(paths), progress.seq);
         (self.sent, self.follows_large) = (Some(Sent { at: now, seq, hop }), false);
         is_taken
-    }
-
-    fn hop_of(&self, token: &[u8]) -> Option<u32> {
-        match self.dialect.token(token)? {
-            Token::Regular { hop, .. } => Some(hop),
-            Token::Commit(_) => None,
-        }
     }
 
     /// Stages the messages that wait.
@@ -117,7 +125,7 @@ impl Bundler {
     }
 
     fn stage<W: Worker>(&mut self, paths: &mut [RingPath<W>]) -> bool {
-        let is_taken = on_each(paths, self.ways, |it, way| {
+        let is_taken = on_each(paths, &self.ways, |it, way| {
             let frame = self.draft.frame(it.path.config.port);
             let to = if self.follows_large {
                 way.large
@@ -130,17 +138,20 @@ impl Bundler {
         is_taken
     }
 
-    /// Call this for each message from a peer. One of a later visit shows that our token has arrived.
+    /// Call this with the number of a peer's data. That of a later visit shows that our token has arrived.
     #[inline]
-    pub fn on_message(&mut self, kind: Kind, message: &[u8], now: Time) {
-        let Some(sent) = self.sent else { return };
-        let numbers = match kind {
-            Kind::Data => self.dialect.seq_of_data(message).zip(Some(sent.seq)),
-            _ => self.hop_of(message).zip(Some(sent.hop)),
-        };
-        if numbers.is_some_and(|(theirs, ours)| is_after(theirs, ours)) {
+    pub fn on_data(&mut self, seq: Option<u32>, now: Time) {
+        self.confirm(|sent| seq.is_some_and(|it| is_after(it, sent.seq)), now);
+    }
+
+    pub fn on_token(&mut self, hop: Option<u32>, now: Time) {
+        self.confirm(|sent| hop.is_some_and(|it| is_after(it, sent.hop)), now);
+    }
+
+    #[inline]
+    fn confirm(&mut self, has_arrived: impl FnOnce(&mut Sent) -> bool, now: Time) {
+        if let Some(sent) = self.sent.take_if(has_arrived) {
             self.wait = ((now - sent.at) * WAIT_FACTOR).clamp(MIN_WAIT, MAX_WAIT);
-            self.sent = None;
         }
     }
 
@@ -169,11 +180,14 @@ impl Bundler {
 #[inline]
 fn on_each<W: Worker>(
     paths: &mut [RingPath<W>],
-    ways: Ways,
-    mut stage: impl FnMut(&mut RingPath<W>, Way) -> bool,
+    ways: &Ways,
+    mut stage: impl FnMut(&mut RingPath<W>, &Way) -> bool,
 ) -> bool {
-    let ways = paths.iter_mut().zip(ways);
-    ways.fold(false, |any, (it, way)| {
-        way.is_some_and(|way| stage(it, way)) | any
-    })
+    let mut is_taken = false;
+    for (index, way) in ways.iter().enumerate() {
+        if let Some((way, it)) = way.as_ref().zip(paths.get_mut(index)) {
+            is_taken |= stage(it, way);
+        }
+    }
+    is_taken
 }

@@ -9,6 +9,7 @@ use crate::wire::totem::Kind;
 
 impl<W: Worker> Ring<W> {
     /// While the host is `flushing`, joins stay in the inbox.
+    #[inline]
     pub fn next_multicast(&mut self, flushing: bool) -> Option<Delivery<Lease<W>>> {
         let delivery = if flushing {
             self.inbox.take_multicast_but_no_join()
@@ -64,6 +65,7 @@ impl<W: Worker> Ring<W> {
         delivery
     }
 
+    #[inline(always)]
     pub fn take_back(&mut self, delivery: Delivery<Lease<W>>) {
         if let Some(path) = delivery.slot_of() {
             self.slots_lent[path] -= 1;
@@ -77,7 +79,7 @@ impl<W: Worker> Ring<W> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn recycle(&mut self, delivery: Delivery<Lease<W>>) {
         match (delivery.path, delivery.message.storage) {
             // The message may be the reload that has removed its own path.

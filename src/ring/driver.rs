@@ -21,7 +21,9 @@ use crate::report::{
     CarrierStatus, FailoverStatus, Level, Notice, PeerStatus, Profile, Report, Status,
 };
 use crate::time::Time;
+use crate::wire::bundle;
 use crate::wire::path_set::PathSet;
+use crate::wire::totem::HOST_READS_BYTES;
 
 /// How many multicasts one turn delivers, beside one token, before the host's other work runs.
 const MULTICAST_BUDGET: usize = 256;
@@ -38,6 +40,8 @@ pub struct Driver<W: Worker, H> {
     state: Mutex<Option<Box<State<W>>>>,
     /// Whether the loop is inside one of our turns. The turn's end then does whatever is due.
     in_turn: AtomicBool,
+    /// Whether the host has, from inside a batch's delivery, asked for no more of that batch.
+    is_batch_void: AtomicBool,
     /// Beside knet, the selector while RDMA is closed. Otherwise the ring has it.
     parked: Mutex<Option<Selector>>,
     net_mtu: u32,
@@ -121,6 +125,7 @@ impl<W: Worker, H: Host> Driver<W, H> {
         Self {
             state: Mutex::new(None),
             in_turn: AtomicBool::new(false),
+            is_batch_void: AtomicBool::new(false),
             parked: Mutex::new(parked),
             net_mtu,
             port_mtus: Vec::new(),
@@ -147,6 +152,7 @@ impl<W: Worker, H: Host> Driver<W, H> {
     /// Takes the ring out of the host's loop, with its goodbyes staged.
     pub(super) fn stop(&self) -> Option<Ring<W>> {
         let mut ring = self.lock().take()?.ring;
+        self.is_batch_void.store(true, Ordering::Relaxed);
         self.host.set_timer(None);
         ring.say_goodbye();
         Some(ring)
@@ -251,7 +257,13 @@ impl<W: Worker, H: Host> Driver<W, H> {
 
     /// False if the frame was dropped. A multicast comes back to this node even then.
     pub fn send(&self, kind: Outgoing, frame: &[u8]) -> bool {
-        self.call(|ring| ring.send(kind, frame)).unwrap_or(false)
+        self.send_counted(kind, frame).is_some_and(|it| it.0)
+    }
+
+    /// As [`Self::send`], and also returns [`Self::multicast_failures`].
+    #[inline(always)]
+    pub(crate) fn send_counted(&self, kind: Outgoing, frame: &[u8]) -> Option<(bool, u32)> {
+        self.call(|ring| (ring.send(kind, frame), ring.multicast_failures))
     }
 
     /// Posts the batched multicasts. Inside our own callback the token follows at once and takes
@@ -274,12 +286,16 @@ impl<W: Worker, H: Host> Driver<W, H> {
         }) else {
             return false;
         };
-        self.deliver_up_to(waiting, |ring| ring.next_multicast(true));
+        let mut waiting = 0..waiting;
+        self.deliver_up_to(usize::MAX, |ring| {
+            waiting.next().and_then(|_| ring.next_multicast(true))
+        });
         self.call(|ring| ring.routing.repost()).is_some()
     }
 
     /// Drops the multicasts that wait for the host. Returns whether there were any.
     pub fn discard_multicasts(&self) -> bool {
+        self.is_batch_void.store(true, Ordering::Relaxed);
         self.call(Ring::discard_multicasts).unwrap_or(false)
     }
 
@@ -360,9 +376,9 @@ impl<W: Worker, H: Host> Driver<W, H> {
     }
 
     fn deliver(&self) {
-        let mut budget = MULTICAST_BUDGET;
-        budget -= self.deliver_up_to(budget, |ring| ring.next_multicast(false));
+        let count = self.deliver_up_to(MULTICAST_BUDGET, |ring| ring.next_multicast(false));
         self.deliver_up_to(1, Ring::next_token);
+        let budget = MULTICAST_BUDGET.saturating_sub(count);
         self.deliver_up_to(budget, |ring| ring.next_multicast(false));
     }
 
@@ -403,11 +419,11 @@ impl<W: Worker, H: Host> Driver<W, H> {
         }
     }
 
-    /// Returns how many frames were delivered. One step takes a frame back and fetches the next.
+    /// Returns how many frames were delivered, which a batch can take past the limit. One step takes a frame back and fetches the next.
     fn deliver_up_to(
         &self,
         limit: usize,
-        next: impl Fn(&mut Ring<W>) -> Option<Delivery<Lease<W>>>,
+        mut next: impl FnMut(&mut Ring<W>) -> Option<Delivery<Lease<W>>>,
     ) -> usize {
         let (mut count, mut lent) = (0, None);
         loop {
@@ -423,13 +439,43 @@ impl<W: Worker, H: Host> Driver<W, H> {
             let Some(frame) = open.and(lent.as_ref()) else {
                 return count;
             };
-            self.host
-                .deliver(frame.message.buffer(), frame.message.len, frame.from);
-            count += 1;
+            count += self.hand_over(frame);
         }
     }
 
+    /// Returns how many frames the host was given.
+    #[inline(always)]
+    fn hand_over(&self, delivery: &Delivery<Lease<W>>) -> usize {
+        let Delivery { message, from, .. } = delivery;
+        if !delivery.is_batch {
+            self.host.deliver(message.buffer(), message.len, *from);
+            return 1;
+        }
+        self.is_batch_void.store(false, Ordering::Relaxed);
+        let mut count = 0;
+        for (buffer, len) in bundle::messages_with_rest(message.buffer(), message.len) {
+            match buffer.len() {
+                HOST_READS_BYTES.. => self.host.deliver(buffer, len, *from),
+                _ => self.deliver_padded(&buffer[..len], *from),
+            }
+            count += 1;
+            if self.is_batch_void.load(Ordering::Relaxed) {
+                break;
+            }
+        }
+        count
+    }
+
+    /// For a frame so near its buffer's end that the host would read beyond that.
+    #[inline(never)]
+    fn deliver_padded(&self, frame: &[u8], from: IpAddr) {
+        let mut buffer = [0; HOST_READS_BYTES];
+        buffer[..frame.len()].copy_from_slice(frame);
+        self.host.deliver(&buffer, frame.len(), from);
+    }
+
     /// Runs a call from the host. That may come on any thread, so the timer is left to the loop.
+    #[inline(always)]
     pub(super) fn call<T>(&self, action: impl FnOnce(&mut Ring<W>) -> T) -> Option<T> {
         let now = (!self.inside_turn()).then(|| self.host.now());
         let (result, wake) = self.step(|state| {
@@ -453,6 +499,7 @@ impl<W: Worker, H: Host> Driver<W, H> {
     }
 
     /// Runs `action` under the lock, and then logs its lines without the lock.
+    #[inline(always)]
     fn step<T>(&self, action: impl FnOnce(&mut State<W>) -> T) -> Option<T> {
         let mut guard = self.lock();
         let state = guard.as_mut()?;

@@ -12,10 +12,7 @@ use crate::path::{Datagram, Lease, Worker};
 use crate::report::{DropCause, Notice, Refusal};
 use crate::wire::path_set::PathSet;
 use crate::wire::seal::Protection;
-use crate::wire::totem::{Kind, Member};
-
-/// Whether a message passes. `Ok(false)` is a drop that has been counted already.
-type Passes = Result<bool, DropCause>;
+use crate::wire::totem::{Data, Kind, Member};
 
 impl<W: Worker> Ring<W> {
     /// Returns `None` unless the message is sound, is meant for this node and comes from a listed
@@ -27,54 +24,103 @@ impl<W: Worker> Ring<W> {
         traffic: Traffic,
         message: Message<Lease<W>>,
     ) -> Option<Delivery<Lease<W>>> {
-        let (dialect, bytes) = (self.config.dialect, message.bytes());
-        let passes = if !dialect.is_sound(bytes, self.config.limits) {
-            Err(DropCause::Malformed)
-        } else if let Some(beside) = &self.beside {
-            let is_present = beside.is_of_present_ring(datagram, bytes);
-            self.drops.add(DropCause::Foreign, (!is_present).into());
-            Ok(is_present)
-        } else if let Some(origin) = dialect.origin(bytes, self.config.ring_number.into()) {
-            self.filter_multicast(index, datagram, origin, bytes)
-        } else {
-            self.filter_token(index, datagram, traffic, bytes)
+        let (bytes, config) = (message.bytes(), &self.config);
+        let data = config
+            .dialect
+            .data(bytes, config.limits, config.ring_number.into());
+        let passes = match data {
+            Some(data) => self.filter_data(index, datagram, data, bytes),
+            None => self.filter_other(index, datagram, traffic, bytes),
         };
-        let ring_path = &mut self.routing.paths[index];
-        if passes.inspect_err(|&cause| ring_path.refuse(cause, datagram.ip)) != Ok(true) {
-            ring_path.recycle(message.storage);
+        if !passes {
+            self.routing.paths[index].recycle(message.storage);
             return None;
         }
-        Some(Delivery {
+        let kind = self.config.dialect.kind(bytes);
+        Some(self.delivery(index, datagram, kind, message))
+    }
+
+    #[inline]
+    pub fn delivery(
+        &self,
+        index: usize,
+        datagram: &Datagram,
+        kind: Kind,
+        message: Message<Lease<W>>,
+    ) -> Delivery<Lease<W>> {
+        let group = || self.routing.paths[index].path.config.group;
+        Delivery {
             path: Some(index),
-            from: datagram.ip.unwrap_or(ring_path.path.config.group),
-            kind: dialect.kind(bytes),
+            from: datagram.ip.unwrap_or_else(group),
+            kind,
+            is_batch: false,
             message,
-        })
+        }
     }
 
     /// A member that is no longer listed has its tokens dropped, but not its data. A lost token
     /// ends the ring, whereas a ring that lacks a message goes round for ever.
-    fn filter_multicast(
+    #[inline(always)]
+    pub fn filter_data(
         &mut self,
         index: usize,
         datagram: &Datagram,
-        origin: Member,
+        data: Data,
         message: &[u8],
-    ) -> Passes {
-        if self.membership.needs(message, origin) {
-            return Ok(true);
+    ) -> bool {
+        if let Some(beside) = &self.beside {
+            return self.count_foreign(beside.is_of_present_ring(datagram, data));
         }
-        if !self.check_listed(index, datagram, origin) {
-            return Ok(false);
+        self.membership.needs(data)
+            || self.check_listed(index, datagram, data.origin)
+                && self.screen(index, datagram, data.origin, message)
+    }
+
+    fn filter_other(
+        &mut self,
+        index: usize,
+        datagram: &Datagram,
+        traffic: Traffic,
+        message: &[u8],
+    ) -> bool {
+        let dialect = self.config.dialect;
+        if !dialect.is_sound(message, self.config.limits) {
+            self.routing.paths[index].refuse(DropCause::Malformed, datagram.ip);
+            return false;
         }
-        if self.config.dialect.kind(message) != Kind::Data {
+        if let Some(beside) = &self.beside {
+            return self.count_foreign(beside.is_our_token(datagram, message));
+        }
+        let Some(origin) = dialect.origin(message, self.config.ring_number.into()) else {
+            return self.filter_token(index, datagram, traffic, message);
+        };
+        self.check_listed(index, datagram, origin) && {
             self.peers.on_spoken(origin, self.now);
+            self.screen(index, datagram, origin, message)
         }
-        Ok(self.screen(index, datagram, origin, message))
+    }
+
+    #[inline]
+    fn count_foreign(&mut self, passes: bool) -> bool {
+        self.drops.add(DropCause::Foreign, (!passes).into());
+        passes
     }
 
     /// Runs the misconfiguration check. Returns whether the host may have the message now.
+    #[inline]
     fn screen(&mut self, index: usize, datagram: &Datagram, node: Member, message: &[u8]) -> bool {
+        // A node with no ring has none to lose.
+        !self.membership.has_started() || self.screen_node(index, datagram, node, message)
+    }
+
+    #[cold]
+    fn screen_node(
+        &mut self,
+        index: usize,
+        datagram: &Datagram,
+        node: Member,
+        message: &[u8],
+    ) -> bool {
         let Some(address) = self.address_to_screen(index, datagram, node) else {
             return true;
         };
@@ -95,10 +141,6 @@ impl<W: Worker> Ring<W> {
 
     /// The node's address on path 0, unless that is not known or there is no need to screen it.
     fn address_to_screen(&self, index: usize, datagram: &Datagram, node: Member) -> Option<IpAddr> {
-        // A node with no ring has none to lose.
-        if !self.membership.has_started() {
-            return None;
-        }
         let listed = self.peers.address_of(node);
         let address = listed.or(datagram.ip.filter(|_| index == 0))?;
         // Sealed frames, heartbeats and probes name their `mcastport`, so their senders have ours.
@@ -125,6 +167,7 @@ impl<W: Worker> Ring<W> {
                     path,
                     from,
                     kind,
+                    is_batch: false,
                 });
             }
         }
@@ -136,28 +179,32 @@ impl<W: Worker> Ring<W> {
         datagram: &Datagram,
         traffic: Traffic,
         token: &[u8],
-    ) -> Passes {
+    ) -> bool {
         match (self.membership.addressee(token), traffic) {
-            (Addressee::Unknown, _) => Ok(true),
-            (Addressee::Us { from }, Traffic::Unicast) => {
-                Ok(self.check_listed(index, datagram, from))
-            }
+            (Addressee::Unknown, _) => true,
+            (Addressee::Us { from }, Traffic::Unicast) => self.check_listed(index, datagram, from),
             // Tokens are never multicast, but a stale queue pair number can be our multicast one's.
             (Addressee::Us { .. }, Traffic::Multicast) | (Addressee::Another, _) => {
                 let (reason, from) = (Refusal::StrayToken, datagram.ip);
                 let path = &mut self.routing.paths[index].path;
                 path.counters.drops.count(DropCause::Foreign);
                 path.report(Notice::Refused { reason, from });
-                Ok(false)
+                false
             }
         }
     }
 
     /// Checks the sender that the message names, for InfiniBand, where a datagram has no IP
     /// address. A datagram that has one was checked when it was unpacked.
+    #[inline]
     fn check_listed(&mut self, index: usize, datagram: &Datagram, sender: Member) -> bool {
+        datagram.ip.is_some() || self.check_claim(index, sender)
+    }
+
+    #[inline(never)]
+    fn check_claim(&mut self, index: usize, sender: Member) -> bool {
         let nodelist = &mut self.peers.nodelists[0];
-        if datagram.ip.is_some() || nodelist.admits(sender.name, self.now) {
+        if nodelist.admits(sender.name, self.now) {
             return true;
         }
         // A reload may just have added the sender, so the log waits until the list is read again.

@@ -6,6 +6,7 @@ use std::net::IpAddr;
 use crate::fabric::ReceiveSlots;
 use crate::framing::Pool;
 use crate::path::Slot;
+use crate::wire::bundle;
 use crate::wire::totem::Kind;
 
 pub(super) enum Storage<R> {
@@ -20,6 +21,7 @@ pub(super) struct Message<R> {
 
 impl<R: ReceiveSlots> Message<R> {
     /// `None` if the pool has no buffer left.
+    #[inline]
     pub fn copy(bytes: &[u8], pool: &mut Pool) -> Option<Self> {
         let (storage, len) = (Storage::Heap(pool.copy(bytes)?), bytes.len());
         Some(Self { storage, len })
@@ -44,6 +46,23 @@ pub(super) struct Delivery<R> {
     pub path: Option<usize>,
     pub from: IpAddr,
     pub kind: Kind,
+    /// Whether this is several data messages, laid out as in a bundle.
+    pub is_batch: bool,
+}
+
+impl<R: ReceiveSlots> Delivery<R> {
+    /// Adds one of this node's data messages, if this is a batch of those and has the room.
+    #[inline]
+    pub fn append(&mut self, data: &[u8]) -> bool {
+        let (Storage::Heap(buffer), len) = (&mut self.message.storage, &mut self.message.len)
+        else {
+            return false;
+        };
+        let room = buffer.get_mut(*len..);
+        let room = room.filter(|_| self.is_batch && self.path.is_none());
+        let added = room.and_then(|room| bundle::write_message(data, room));
+        added.map(|added| *len += added).is_some()
+    }
 }
 
 impl<R> Delivery<R> {

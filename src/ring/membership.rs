@@ -3,7 +3,7 @@
 //! A datagram names a LID and a queue pair, and both can pass to another node. A host acts on any
 //! token of its ring, so one that strays there makes a second token, and hosts abort on that.
 
-use crate::wire::totem::{Commit, Dialect, Member, RingId, Token};
+use crate::wire::totem::{Commit, Data, Dialect, Member, RingId, Token};
 
 pub(super) struct Membership {
     dialect: Dialect,
@@ -171,6 +171,7 @@ impl Membership {
     }
 
     /// Whether the node was in the last ring that formed. Before corosync 3, nodes can share an id.
+    #[inline(always)]
     pub fn has(&self, node: Member) -> bool {
         let first = self.confirmed.partition_point(|member| member.id < node.id);
         let mut same_id = self.confirmed[first..]
@@ -179,12 +180,10 @@ impl Membership {
         same_id.any(|member| *member == node)
     }
 
-    /// Whether the frame is a member's data in the present ring, which stalls without it.
-    pub fn needs(&self, frame: &[u8], origin: Member) -> bool {
-        self.ring
-            .as_ref()
-            .is_some_and(|ring| Some(ring.id) == self.dialect.ring_of_data(frame))
-            && self.has(origin)
+    /// Whether this is a member's data in the present ring, which stalls without it.
+    #[inline(always)]
+    pub fn needs(&self, data: Data) -> bool {
+        self.ring_id() == Some(data.ring) && self.has(data.origin)
     }
 }
 

@@ -3,19 +3,20 @@
 use std::net::Ipv4Addr;
 
 use super::failover::hears_third_node;
-use super::inbox::{Delivery, Message};
+use super::inbox::{Delivery, Message, Storage};
 use super::ring_path::Received;
 use super::state::{Ring, Start};
 use crate::fabric::Traffic;
-use crate::path::{Datagram, Lease, Path, To, Worker};
+use crate::path::{Datagram, Lease, Path, Slot, To, Worker};
 use crate::report::DropCause;
-use crate::wire::bundle::Bundle;
+use crate::wire::bundle::{Bundle, HEADER_BYTES, LENGTH_BYTES, Messages};
 use crate::wire::heartbeat::{Heartbeat, Way};
 use crate::wire::own::{self, Kind, PeerKind};
 use crate::wire::probe::{NodeKey, Probe, Reports};
 use crate::wire::relay::Relayed;
 use crate::wire::signal::{self, Signal};
-use crate::wire::{totem, tunnel};
+use crate::wire::totem::{self, Dialect};
+use crate::wire::tunnel;
 
 impl<W: Worker> Ring<W> {
     pub fn receive(&mut self) {
@@ -27,21 +28,42 @@ impl<W: Worker> Ring<W> {
                     self.routing.paths[index].path.release(slot);
                     continue;
                 }
-                let nodelist = &mut self.peers.nodelists[index];
-                match self.routing.paths[index].unpack(&mut datagram, slot, nodelist) {
-                    Received::Message(message) => self.on_message(index, &datagram, message),
-                    Received::Hello => self.on_multicast(datagram.source),
-                    Received::OtherPort(sender) => self.on_other_port(index, &datagram, sender),
-                    Received::Nothing => {}
+                let (ring_path, nodelist) = (
+                    &mut self.routing.paths[index],
+                    &mut self.peers.nodelists[index],
+                );
+                ring_path.path.counters.frames_received += 1;
+                if ring_path.is_bare(&datagram, slot.bytes(), nodelist) {
+                    let (storage, len) = (Storage::Slot(slot), datagram.len);
+                    self.on_message(index, &datagram, Message { storage, len });
+                } else {
+                    self.unpack(index, &mut datagram, slot);
                 }
             }
         }
     }
 
+    #[inline(never)]
+    fn unpack(&mut self, index: usize, datagram: &mut Datagram, slot: Slot<Lease<W>>) {
+        let nodelist = &mut self.peers.nodelists[index];
+        match self.routing.paths[index].unpack(datagram, slot, nodelist) {
+            Received::Message(message) => self.on_message(index, datagram, message),
+            Received::Hello => self.on_multicast(datagram.source),
+            Received::OtherPort(sender) => self.on_other_port(index, datagram, sender),
+            Received::Nothing => {}
+        }
+    }
+
+    #[inline(always)]
     fn on_message(&mut self, index: usize, datagram: &Datagram, message: Message<Lease<W>>) {
         // Until the host has been started, it can take nothing.
         if self.start != Start::Done {
             return self.routing.paths[index].recycle(message.storage);
+        }
+        let port = self.routing.paths[index].path.config.port;
+        if PeerKind::Bundle.begins(message.bytes(), port) && datagram.traffic == Traffic::Multicast
+        {
+            return self.on_bundle(index, datagram, message);
         }
         if own::is_ours(message.bytes()) {
             self.on_own_frame(index, datagram, message.bytes());
@@ -65,9 +87,12 @@ impl<W: Worker> Ring<W> {
             return;
         };
         let (source, bytes) = (datagram.source, delivery.message.bytes());
-        self.routing
-            .bundler
-            .on_message(delivery.kind, bytes, self.now);
+        let (dialect, bundler) = (self.config.dialect, &mut self.routing.bundler);
+        match delivery.kind {
+            _ if bundler.token_deadline().is_none() => {}
+            totem::Kind::Data => bundler.on_data(dialect.seq_of_data(bytes), self.now),
+            _ => bundler.on_token(dialect.hop(bytes), self.now),
+        }
         if traffic == Traffic::Unicast {
             self.moderation.on_token(source, self.now);
             return self.on_token(index, datagram.traffic, delivery);
@@ -82,7 +107,7 @@ impl<W: Worker> Ring<W> {
         self.queue_multicast(index, delivery);
     }
 
-    #[inline]
+    #[inline(always)]
     fn queue_multicast(&mut self, index: usize, delivery: Delivery<Lease<W>>) {
         let ring_path = &mut self.routing.paths[index];
         if delivery.slot_of().is_some() || ring_path.framing.can_spare_buffer() {
@@ -118,6 +143,7 @@ impl<W: Worker> Ring<W> {
         self.inbox.tokens.push_back(token);
     }
 
+    #[inline(never)]
     fn on_own_frame(&mut self, index: usize, datagram: &Datagram, frame: &[u8]) {
         let port = self.routing.paths[index].path.config.port;
         if let Some(kind) = PeerKind::of(frame, port) {
@@ -165,26 +191,77 @@ impl<W: Worker> Ring<W> {
             }),
             PeerKind::Relay => Relayed::unwrap(frame, port)
                 .map(|(header, message)| self.on_relayed(index, datagram, header, message)),
-            PeerKind::Bundle => {
-                Bundle::decode(frame, port).map(|bundle| self.on_bundle(index, datagram, bundle))
-            }
+            PeerKind::Bundle => None,
         };
         if is_sound.is_none() {
             self.routing.paths[index].refuse(DropCause::Malformed, datagram.ip);
         }
     }
 
-    fn on_bundle(&mut self, index: usize, datagram: &Datagram, bundle: Bundle<'_>) {
+    /// The data stays where it is, as one batch, up to the first message that cannot be part of that.
+    #[inline(always)]
+    fn on_bundle(&mut self, index: usize, datagram: &Datagram, mut frame: Message<Lease<W>>) {
+        let ring_path = &mut self.routing.paths[index];
+        let Some(bundle) = Bundle::decode(frame.bytes(), ring_path.path.config.port) else {
+            ring_path.refuse(DropCause::Malformed, datagram.ip);
+            return ring_path.recycle(frame.storage);
+        };
         if !self.check_source(index, datagram) {
-            return;
+            return self.routing.paths[index].recycle(frame.storage);
         }
-        let us = self.routing.identity.map(NodeKey::from);
-        let token = bundle.token.filter(|&(target, _)| Some(target) == us);
-        let data = bundle.messages.map(|it| (Traffic::Multicast, it));
-        for (traffic, message) in data.chain(token.map(|it| (Traffic::Unicast, it.1))) {
-            if let Some(message) = self.routing.paths[index].copy(message) {
-                self.on_totem_message(index, datagram, traffic, message);
+        // Every small message comes here, and a constant dialect makes every offset a constant.
+        let (batch_end, messages) = match self.config.dialect {
+            Dialect::V3 => self.filter_batch(Dialect::V3, index, datagram, bundle.messages),
+            older => self.filter_batch(older, index, datagram, bundle.messages),
+        };
+        if batch_end > HEADER_BYTES {
+            self.on_multicast(datagram.source);
+        }
+        messages.for_each(|it| self.on_copy(index, datagram, Traffic::Multicast, it));
+        if let Some((target, token)) = bundle.token
+            && Some(target) == self.routing.identity.map(NodeKey::from)
+        {
+            self.on_copy(index, datagram, Traffic::Unicast, token);
+        }
+        if batch_end == HEADER_BYTES {
+            return self.routing.paths[index].recycle(frame.storage);
+        }
+        frame.len = batch_end;
+        let mut batch = self.delivery(index, datagram, totem::Kind::Data, frame);
+        batch.is_batch = true;
+        self.queue_multicast(index, batch);
+    }
+
+    /// Returns where in its bundle the batch ends, and the messages that are left.
+    #[inline(always)]
+    fn filter_batch<'a>(
+        &mut self,
+        dialect: Dialect,
+        index: usize,
+        datagram: &Datagram,
+        mut messages: Messages<'a>,
+    ) -> (usize, Messages<'a>) {
+        let (mut end, ring) = (HEADER_BYTES, self.config.ring_number.into());
+        for message in messages.by_ref() {
+            let Some(data) = dialect.data(message, self.config.limits, ring) else {
+                self.on_copy(index, datagram, Traffic::Multicast, message);
+                break;
+            };
+            if !self.filter_data(index, datagram, data, message) {
+                break;
             }
+            self.routing.bundler.on_data(Some(data.seq), self.now);
+            self.moderation.on_data(datagram.source);
+            self.routing.repeat(index, datagram.source, message);
+            end += LENGTH_BYTES + message.len();
+        }
+        (end, messages)
+    }
+
+    #[inline(never)]
+    fn on_copy(&mut self, index: usize, datagram: &Datagram, traffic: Traffic, message: &[u8]) {
+        if let Some(message) = self.routing.paths[index].copy(message) {
+            self.on_totem_message(index, datagram, traffic, message);
         }
     }
 

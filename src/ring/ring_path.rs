@@ -95,6 +95,13 @@ impl<W: Worker> RingPath<W> {
         has_closed
     }
 
+    /// Whether the datagram, at the start of `slot`, is a listed node's, and needs no [`Self::unpack`].
+    #[inline]
+    pub fn is_bare(&self, datagram: &Datagram, slot: &[u8], nodelist: &mut Nodelist) -> bool {
+        let is_listed = |ip| nodelist.admits(ClaimedSender::Address(ip), self.path.now());
+        self.framing.is_bare(&slot[..datagram.len]) && datagram.ip.is_none_or(is_listed)
+    }
+
     /// The message that the datagram holds or completes. A sealed datagram's `ip` is set to its
     /// sender's authentic address.
     pub fn unpack(
@@ -103,14 +110,11 @@ impl<W: Worker> RingPath<W> {
         slot: Slot<Lease<W>>,
         nodelist: &mut Nodelist,
     ) -> Received<Lease<W>> {
-        self.path.counters.frames_received += 1;
         let (storage, len, now) = (Storage::Slot(slot), datagram.len, self.path.now());
         let message = Message { storage, len };
         let mut is_listed = |ip| nodelist.admits(ClaimedSender::Address(ip), now);
         let unpacked = if !datagram.ip.is_none_or(&mut is_listed) {
             Err(DropCause::Unlisted)
-        } else if self.framing.is_bare(message.bytes()) {
-            return Received::Message(message);
         } else {
             // InfiniBand gives no IP address and RoCE's can be forged, so a session's replaces it.
             let from = (datagram.traffic, datagram.source);
@@ -170,6 +174,7 @@ impl<W: Worker> RingPath<W> {
         copy
     }
 
+    #[inline(always)]
     pub fn recycle(&mut self, storage: Storage<Lease<W>>) {
         match storage {
             Storage::Heap(buffer) => self.framing.pool.give_back(buffer),

@@ -47,7 +47,7 @@ impl<W: Worker> Routing<W> {
             identity: None,
             plan: Plan::default(),
             failover: None,
-            bundler: Bundler::new(dialect),
+            bundler: Bundler::new(),
             dialect,
             token: Vec::with_capacity(MTU_MAX),
             token_first_sent: Time::ZERO,
@@ -195,9 +195,16 @@ impl<W: Worker> Routing<W> {
 
     /// Stages a multicast. A membership message goes `on_both` paths, so that a late diagnosis of a
     /// path never costs the ring. Returns false if no path took it.
+    #[inline(always)]
     pub fn multicast(&mut self, message: &[u8], on_both: bool) -> bool {
+        !on_both && self.bundler.append(&mut self.paths, message)
+            || self.route_multicast(message, on_both)
+    }
+
+    #[inline(never)]
+    fn route_multicast(&mut self, message: &[u8], on_both: bool) -> bool {
         if !on_both && let Some(ways) = self.ways() {
-            return self.bundler.add(&mut self.paths, ways, message);
+            return self.bundler.begin(&mut self.paths, ways, message);
         }
         self.bundler.flush(&mut self.paths);
         // A hold cancel goes the way of its data, as only lost data has the routes tested at once.
@@ -247,8 +254,10 @@ impl<W: Worker> Routing<W> {
             self.token_first_sent = now;
         }
         let target = self.plan.target.filter(|_| !is_repeat);
-        target.is_some_and(|it| self.bundler.add_token(&mut self.paths, it, token, now))
-            || self.route_token(is_repeat, is_overdue)
+        target.is_some_and(|it| {
+            self.bundler
+                .add_token(&mut self.paths, it, (self.dialect, token), now)
+        }) || self.route_token(is_repeat, is_overdue)
     }
 
     fn route_token(&mut self, on_both: bool, is_overdue: bool) -> bool {
@@ -361,11 +370,16 @@ impl<W: Worker> Routing<W> {
     }
 
     /// Repeats a peer's multicast on the other path, if some peer can hear it only there.
+    #[inline]
     pub fn repeat(&mut self, index: usize, source: SourceAddress, frame: &[u8]) {
         let failover = self.failover.as_ref();
-        if !failover.is_some_and(|it| it.relays(index, source)) {
-            return;
+        if failover.is_some_and(|it| it.relays(index, source)) {
+            self.repeat_on_other_path(index, frame);
         }
+    }
+
+    #[cold]
+    fn repeat_on_other_path(&mut self, index: usize, frame: &[u8]) {
         let port = self.paths[index].path.config.port;
         let other = &mut self.paths[1 - index];
         match tunnel::unwrap(frame, port) {

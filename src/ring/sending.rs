@@ -10,12 +10,14 @@ use crate::config::TOKEN_RESERVE;
 use crate::fabric::Traffic;
 use crate::path::{Path, Worker};
 use crate::report::DropCause;
+use crate::wire::bundle::HEADER_BYTES;
 use crate::wire::path_set::PathSet;
 use crate::wire::probe::NodeKey;
 use crate::wire::totem::Kind;
 
 impl<W: Worker> Ring<W> {
     /// Returns false if the message did not reach its destination's queue.
+    #[inline(always)]
     pub fn send(&mut self, kind: Outgoing, message: &[u8]) -> bool {
         let (dialect, limits) = (self.config.dialect, self.config.limits);
         let sent = match kind {
@@ -83,6 +85,7 @@ impl<W: Worker> Ring<W> {
         self.moderation.on_ring_end(self.now);
     }
 
+    #[inline(never)]
     fn pass_token(&mut self, token: &[u8]) -> bool {
         if self.membership.on_token_sent(token) {
             self.screening.on_commit(self.now);
@@ -99,17 +102,19 @@ impl<W: Worker> Ring<W> {
         self.routing.send_token(token, is_overdue, self.now)
     }
 
+    #[inline(always)]
     fn multicast(&mut self, kind: Outgoing, message: &[u8]) -> bool {
-        let is_totem = self.config.dialect.is_message(message);
-        if is_totem && self.config.dialect.kind(message) == Kind::Join {
-            self.membership.on_join_sent(message);
-            self.end_ring();
-            if !std::mem::replace(&mut self.is_gathering, true) {
-                self.peers.hurry(false);
-            }
+        let is_data = self.config.dialect.kind(message) == Kind::Data;
+        if !is_data {
+            self.note_join(message);
         }
-        let looped = self.loop_back(Traffic::Multicast, message);
-        let withheld = is_totem && self.watchdog.is_cut_off(self.now) && self.keep_quiet();
+        // A visit's data waits in one buffer, and so the host gets it in one step.
+        let last = self.inbox.multicasts.back_mut().filter(|_| is_data);
+        let looped = last.is_some_and(|it| it.append(message))
+            || self.loop_back(Traffic::Multicast, message);
+        let withheld = self.watchdog.is_cut_off(self.now)
+            && self.config.dialect.is_message(message)
+            && self.keep_quiet();
         // The host warns of a dead adapter by this count, so withheld multicasts update it too.
         let could_leave = if withheld {
             self.routing.up() != PathSet::NONE
@@ -126,7 +131,20 @@ impl<W: Worker> Ring<W> {
         (withheld || could_leave) && looped
     }
 
+    #[cold]
+    fn note_join(&mut self, message: &[u8]) {
+        let dialect = self.config.dialect;
+        if dialect.is_message(message) && dialect.kind(message) == Kind::Join {
+            self.membership.on_join_sent(message);
+            self.end_ring();
+            if !std::mem::replace(&mut self.is_gathering, true) {
+                self.peers.hurry(false);
+            }
+        }
+    }
+
     /// Runs the watchdog's actions for a cut-off node. Returns whether to withhold the multicast.
+    #[cold]
     fn keep_quiet(&mut self) -> bool {
         // Upstream's nodes would not take a beacon as a reason to speak.
         let must_speak = self.config.limits.redundant || self.peers.upstream.was_met;
@@ -137,19 +155,27 @@ impl<W: Worker> Ring<W> {
         quiet
     }
 
+    #[inline(never)]
     fn loop_back(&mut self, traffic: Traffic, bytes: &[u8]) -> bool {
         let has_room = traffic == Traffic::Unicast || self.copies.available() > TOKEN_RESERVE;
-        let copy = has_room.then(|| Message::copy(bytes, &mut self.copies));
+        let kind = self.config.dialect.kind(bytes);
+        let is_batch = traffic == Traffic::Multicast
+            && kind == Kind::Data
+            && 2 * bytes.len() < self.copies.usual_bytes().min(u16::MAX.into());
+        let first = if is_batch { &[0; HEADER_BYTES] } else { bytes };
+        let copy = has_room.then(|| Message::copy(first, &mut self.copies));
         let Some(message) = copy.flatten() else {
             self.drops.count(DropCause::NoBuffer);
             return false;
         };
-        let delivery = Delivery {
+        let mut delivery = Delivery {
             message,
             path: None,
             from: self.identity().unwrap_or(self.config.configured_address),
-            kind: self.config.dialect.kind(bytes),
+            kind,
+            is_batch,
         };
+        delivery.append(bytes);
         match traffic {
             Traffic::Unicast => self.inbox.tokens.push_back(delivery),
             Traffic::Multicast => self.inbox.multicasts.push_back(delivery),

@@ -23,13 +23,16 @@ use crate::framing::{Framing, Pool, SessionSource};
 use crate::path::{Lease, Path, Worker};
 use crate::report::{Drops, Level, LogLimiter, Status};
 use crate::time::Time;
+use crate::wire::bundle::LENGTH_BYTES;
 use crate::wire::path_set::PATHS;
 use crate::wire::probe::NodeKey;
 use crate::wire::seal::Protection;
 use crate::wire::totem::Dialect;
 
-/// More of this node's messages than this can only pile up if the loop has stopped.
+/// More buffers of this node's messages than this can only pile up if the loop has stopped.
 const MAX_COPIES: usize = 1024;
+/// Even where frames are small, a buffer for this node's messages holds a batch of several.
+const MIN_COPY_BYTES: usize = 16 << 10;
 const NO_KEY: &str = "protection needs a key";
 
 pub(super) struct Ring<W: Worker> {
@@ -107,7 +110,9 @@ impl<W: Worker> Ring<W> {
             let sessions = SessionSource::new(keys.session, config.ring_number);
             Authkeys::new(sessions, keys.authkey, config.protection)
         });
-        let copies = MAX_COPIES.min(sizes.own_frames);
+        let copy_bytes = sizes.frame_bytes.max(MIN_COPY_BYTES);
+        let own_frames = MAX_COPIES.min(sizes.own_frames);
+        let copies = own_frames.div_ceil((copy_bytes / (sizes.frame_bytes + LENGTH_BYTES)).max(1));
         let slots = ports.len() * usize::from(sizes.slabs.least().receive_slots);
         let mut peers = Peers::default();
         (peers.upstream, peers.has_changed) = (Upstream::new(&config, options), true);
@@ -119,9 +124,9 @@ impl<W: Worker> Ring<W> {
             now,
             start: Start::NoPathReady,
             schedule: Schedule::default(),
-            inbox: Inbox::new(copies + slots),
+            inbox: Inbox::new(own_frames + slots),
             routing: Routing::new(config.dialect),
-            copies: Pool::new(copies, MAX_COPIES + TOKEN_RESERVE, sizes.frame_bytes),
+            copies: Pool::new(copies, MAX_COPIES + TOKEN_RESERVE, copy_bytes),
             slots_lent: [0; PATHS],
             membership: Membership::new(config.dialect, config.ring_number),
             screening: Screening::new(!peers.upstream.may_join(), token_timeout),
@@ -255,8 +260,11 @@ impl<W: Worker> Ring<W> {
         }
     }
 
+    #[inline]
     pub fn has_log_lines(&self) -> bool {
-        self.log.has_lines() || self.routing.paths.iter().any(|it| it.path.log.has_lines())
+        let has_lines = |it: Option<&RingPath<W>>| it.is_some_and(|it| it.path.log.has_lines());
+        let paths = &self.routing.paths;
+        self.log.has_lines() || has_lines(paths.first()) || has_lines(paths.get(1))
     }
 
     pub fn take_log_lines(&mut self) -> Vec<(Level, String)> {

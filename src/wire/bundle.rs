@@ -29,6 +29,33 @@ pub struct Bundle<'a> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Messages<'a>(&'a [u8]);
 
+/// The messages of a sound bundle that end at `end`, each as the rest of the buffer and its length.
+#[inline]
+pub(crate) fn messages_with_rest(
+    buffer: &[u8],
+    end: usize,
+) -> impl Iterator<Item = (&[u8], usize)> {
+    let mut start = HEADER_BYTES;
+    std::iter::from_fn(move || {
+        if start >= end {
+            return None;
+        }
+        let (len, rest) = buffer[start..].split_first_chunk()?;
+        let len = u16::from_be_bytes(*len).into();
+        start += LENGTH_BYTES + len;
+        Some((rest, len))
+    })
+}
+
+/// Writes a message at the start of `room`, if it fits. Returns how many bytes that took.
+#[inline]
+pub(crate) fn write_message(message: &[u8], room: &mut [u8]) -> Option<usize> {
+    let (len, body) = room.split_first_chunk_mut()?;
+    *len = u16::try_from(message.len()).ok()?.to_be_bytes();
+    body.get_mut(..message.len())?.copy_from_slice(message);
+    Some(LENGTH_BYTES + message.len())
+}
+
 impl<'a> Iterator for Messages<'a> {
     type Item = &'a [u8];
 
@@ -51,7 +78,7 @@ impl<'a> Bundle<'a> {
         let (messages, token) = body.split_at(body.len().checked_sub(token_len)?);
         let mut rest = Messages(messages);
         while rest.next().is_some() {}
-        (rest.0.is_empty() && PeerKind::of(frame, port)? == PeerKind::Bundle).then_some(Self {
+        (rest.0.is_empty() && PeerKind::Bundle.begins(frame, port)).then_some(Self {
             messages: Messages(messages),
             token: (token_len > 0).then_some((target, token)),
         })

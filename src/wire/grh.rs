@@ -1,20 +1,24 @@
 //! The global route header (GRH): the 40 bytes before a received datagram, which name its sender.
 
-use std::net::Ipv4Addr;
+use super::field;
 
 const IPV4_HEADER_OFFSET: usize = 20;
 
 /// The sender's GID. On RoCEv2 over IPv4 that is its IPv4-mapped address.
 pub fn source_gid(grh: &[u8; 40], ethernet: bool) -> [u8; 16] {
+    source_bits(grh, ethernet).to_be_bytes()
+}
+
+/// As [`source_gid`], as a number.
+#[inline]
+pub(crate) fn source_bits(grh: &[u8; 40], ethernet: bool) -> u128 {
     let ipv4 = &grh[IPV4_HEADER_OFFSET..];
     // The 20 bytes before an IPv4 header are undefined and can look like IPv6, so test the
     // checksum.
     if ethernet && ipv4[0] == 0x45 && checksum_holds(ipv4) {
-        return Ipv4Addr::new(ipv4[12], ipv4[13], ipv4[14], ipv4[15])
-            .to_ipv6_mapped()
-            .octets();
+        return 0xFFFF << 32 | u128::from(field(ipv4, 12).map_or(0, u32::from_be_bytes));
     }
-    std::array::from_fn(|index| grh[8 + index])
+    field(grh, 8).map_or(0, u128::from_be_bytes)
 }
 
 /// The sum modulo 0xFFFF is zero in either byte order, and in words of any even size.
@@ -25,6 +29,8 @@ fn checksum_holds(header: &[u8]) -> bool {
 
 #[cfg(test)]
 mod tests {
+    use std::net::Ipv4Addr;
+
     use super::*;
 
     /// From 192.168.0.1, behind junk that starts as IPv6 does.

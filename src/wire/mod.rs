@@ -27,9 +27,14 @@ fn field<const N: usize>(bytes: &[u8], offset: usize) -> Option<[u8; N]> {
 
 /// An address in 16 bytes, IPv4 as IPv4-mapped.
 pub fn address_bytes(address: IpAddr) -> [u8; 16] {
+    bits_of(address).to_be_bytes()
+}
+
+#[inline]
+pub(crate) fn bits_of(address: IpAddr) -> u128 {
     match address {
-        IpAddr::V4(address) => address.to_ipv6_mapped().octets(),
-        IpAddr::V6(address) => address.octets(),
+        IpAddr::V4(address) => 0xFFFF << 32 | u128::from(address.to_bits()),
+        IpAddr::V6(address) => address.to_bits(),
     }
 }
 

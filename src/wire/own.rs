@@ -77,8 +77,13 @@ impl PeerKind {
     }
 
     pub fn of(frame: &[u8], port: u16) -> Option<Self> {
-        let header = field(frame, 0)?;
         let mut kinds = [Self::Heartbeat, Self::Relay, Self::Bundle].into_iter();
-        kinds.find(|kind| kind.header(port) == header)
+        kinds.find(|kind| kind.begins(frame, port))
+    }
+
+    #[inline]
+    pub fn begins(self, frame: &[u8], port: u16) -> bool {
+        field(frame, 0) == Some([self as u8, VERSION, MARKER[0], MARKER[1]])
+            && field(frame, 4).map(u16::from_be_bytes) == Some(port)
     }
 }

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use crate::ring::host::{Host, Listed};
 use crate::time::Time;
+use crate::wire::bits_of;
 use crate::wire::totem::ClaimedSender;
 
 const REFRESH_INTERVAL: Duration = Duration::from_millis(200);
@@ -13,8 +14,8 @@ const REFRESH_INTERVAL: Duration = Duration::from_millis(200);
 /// A copy of the host's list, which a reload can change without telling the transport.
 #[derive(Default)]
 pub(crate) struct Nodelist {
-    /// Empty if everyone is admitted.
-    addresses: Vec<IpAddr>,
+    /// In order, and empty if everyone is admitted. Numbers are quicker to compare than addresses.
+    addresses: Vec<u128>,
     /// The listed nodes, sorted by id.
     nodes: Vec<Listed>,
     pub stale: bool,
@@ -25,7 +26,7 @@ impl Nodelist {
     /// Calls the host, so the ring's lock must not be held.
     pub fn read(host: &impl Host, path: usize, now: Time) -> Self {
         let mut nodes = host.nodelist(path);
-        let mut addresses: Vec<_> = nodes.iter().map(|node| node.address).collect();
+        let mut addresses: Vec<_> = nodes.iter().map(|node| bits_of(node.address)).collect();
         if nodes.is_empty() {
             nodes = match path {
                 0 => host.known_nodes(),
@@ -56,10 +57,13 @@ impl Nodelist {
     }
 
     /// With no list, everyone is admitted. An unlisted sender makes an old copy stale.
+    #[inline]
     pub fn admits(&mut self, sender: ClaimedSender, now: Time) -> bool {
         let is_admitted = self.addresses.is_empty()
             || match sender {
-                ClaimedSender::Address(address) => self.addresses.binary_search(&address).is_ok(),
+                ClaimedSender::Address(address) => {
+                    self.addresses.binary_search(&bits_of(address)).is_ok()
+                }
                 ClaimedSender::NodeId(id) => self.address_of(id).is_some(),
             };
         self.stale |= !is_admitted && now >= self.read_at + REFRESH_INTERVAL;

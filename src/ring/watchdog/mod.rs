@@ -222,10 +222,13 @@ impl Watchdog {
     /// not even the first join gets out.
     #[inline]
     pub fn is_cut_off(&self, now: Time) -> bool {
+        self.withdrawn || !self.has_contact && self.has_heard_nobody(now)
+    }
+
+    fn has_heard_nobody(&self, now: Time) -> bool {
         let heard_at = self.last_multicast.max(self.last_token);
         // Within a token visit no time has passed, which spares each frame the arithmetic.
-        self.withdrawn
-            || now > heard_at && !self.has_contact && now >= heard_at + self.token_timeout * 3 / 4
+        now > heard_at && now >= heard_at + self.token_timeout * 3 / 4
     }
 
     /// What a node that is cut off does in place of a multicast. A lost token silences healthy

@@ -8,7 +8,7 @@ use super::dialect::{
     COMMIT_TOKEN, DATA, Dialect, HOLD_CANCEL, JOIN, Layout, MERGE_DETECT, ORF_TOKEN, RING_TESTS,
     Reader,
 };
-use crate::wire::field;
+use super::token::{Member, RingId};
 
 /// The host's buffer for a commit token or a join.
 const MEMBERSHIP_BYTES_MAX: usize = 40_000;
@@ -37,7 +37,28 @@ impl Limits {
     }
 }
 
+/// What the header of a sound data message says.
+#[derive(Clone, Copy)]
+pub(crate) struct Data {
+    pub origin: Member,
+    pub ring: RingId,
+    pub seq: u32,
+}
+
 impl Dialect {
+    /// `None` unless the frame is sound data. `ring` is the host's ring number.
+    #[inline(always)]
+    pub(crate) fn data(self, frame: &[u8], limits: Limits, ring: usize) -> Option<Data> {
+        let (layout, (message, kind)) = (self.layout(), self.open(frame)?);
+        let (least, most) = (kind == DATA).then(|| self.bounds_of_data(message, limits))??;
+        let seq_offset = layout.header_bytes + layout.node_bytes;
+        (least..=most).contains(&frame.len()).then_some(Data {
+            origin: self.member(message, layout.header_bytes, ring)?,
+            ring: self.ring_id(message, seq_offset + 8)?,
+            seq: message.word(seq_offset)?,
+        })
+    }
+
     /// Whether the host can be given this message. Old upstream nodes pad what they retransmit,
     /// so it may be longer than its counts say.
     pub fn is_sound(self, frame: &[u8], limits: Limits) -> bool {
@@ -45,39 +66,34 @@ impl Dialect {
             .is_some_and(|(least, most)| (least..=most).contains(&frame.len()))
     }
 
+    /// The message and its type, if the part of the header that all types share is sound.
+    #[inline(always)]
+    fn open(self, frame: &[u8]) -> Option<(Reader<'_>, u8)> {
+        let (layout, message) = (self.layout(), self.reader(frame)?);
+        let kind = *frame.get(layout.type_offset)?;
+        if [DATA, MERGE_DETECT, JOIN].contains(&kind) {
+            self.end_of_nodes(message, layout.header_bytes, 1)?;
+        }
+        (self != Self::V3 || frame[2] == V3_VERSION).then_some((message, kind))
+    }
+
+    /// The least and the greatest length that the frame may have.
     fn bounds(self, frame: &[u8], limits: Limits) -> Option<(usize, usize)> {
         let Layout {
-            type_offset,
             header_bytes: header,
             node_bytes: node,
             ring_id_bytes: ring_id,
             ..
         } = self.layout();
-        let message = self.reader(frame)?;
+        let (message, kind) = self.open(frame)?;
         let count =
             |offset, max| Some(message.word(offset)? as usize).filter(|&count| count <= max);
-        let [kind, encapsulation] = field(frame, type_offset)?;
-        if self == Self::V3 && frame[2] != V3_VERSION {
-            return None;
-        }
-        if [DATA, MERGE_DETECT, JOIN].contains(&kind) {
-            self.end_of_nodes(message, header, 1)?;
-        }
-        let wrapping = self.data_header_bytes() as usize;
         let least = match kind {
             ORF_TOKEN => {
                 let fixed = header + ring_id + 32;
                 fixed + count(fixed - 4, RETRANSMIT_REQUESTS_MAX)? * (ring_id + 4)
             }
-            // The wrapped message is in the byte order of the node that first sent it.
-            DATA if encapsulation == ENCAPSULATED => {
-                wrapping + self.end_of_data(self.reader(frame.get(wrapping..)?)?)?
-            }
-            // Recovery may wrap the message in a second header, within the same frame limit.
-            DATA => {
-                let most = limits.frame_bytes.checked_sub(wrapping)?;
-                return Some((self.end_of_data(message)?, most));
-            }
+            DATA => return self.bounds_of_data(message, limits),
             MERGE_DETECT => header + node + ring_id,
             JOIN => {
                 let entries =
@@ -99,6 +115,19 @@ impl Dialect {
         Some((least, limits.frame_bytes))
     }
 
+    #[inline(always)]
+    fn bounds_of_data(self, message: Reader<'_>, limits: Limits) -> Option<(usize, usize)> {
+        let wrapping = self.data_header_bytes() as usize;
+        if *message.bytes.get(self.layout().type_offset + 1)? == ENCAPSULATED {
+            // The wrapped message is in the byte order of the node that first sent it.
+            let wrapped = self.reader(message.bytes.get(wrapping..)?)?;
+            return Some((wrapping + self.end_of_data(wrapped)?, limits.frame_bytes));
+        }
+        // Recovery may wrap the message in a second header, within the same frame limit.
+        let most = limits.frame_bytes.checked_sub(wrapping)?;
+        Some((self.end_of_data(message)?, most))
+    }
+
     /// Where a list of nodes ends. Old hosts assert that the addresses that they compare are IP.
     #[inline]
     fn end_of_nodes(self, message: Reader<'_>, start: usize, count: usize) -> Option<usize> {
@@ -111,6 +140,7 @@ impl Dialect {
     }
 
     /// Where the last of a data message's packed messages ends. Corosync 3 checks that itself.
+    #[inline(always)]
     fn end_of_data(self, message: Reader<'_>) -> Option<usize> {
         let header = self.data_header_bytes() as usize;
         if self == Self::V3 {

@@ -65,20 +65,34 @@ pub(super) struct Reader<'a> {
 }
 
 impl Reader<'_> {
-    pub(super) fn little_endian<const N: usize>(self, offset: usize) -> Option<[u8; N]> {
-        let mut number = field(self.bytes, offset)?;
-        if self.big_endian {
-            number.reverse();
-        }
-        Some(number)
-    }
-
+    #[inline]
     pub(super) fn short(self, offset: usize) -> Option<u16> {
-        self.little_endian(offset).map(u16::from_le_bytes)
+        self.number(offset, u16::from_be_bytes, u16::from_le_bytes)
     }
 
+    #[inline]
     pub(super) fn word(self, offset: usize) -> Option<u32> {
-        self.little_endian(offset).map(u32::from_le_bytes)
+        self.number(offset, u32::from_be_bytes, u32::from_le_bytes)
+    }
+
+    #[inline]
+    pub(super) fn long(self, offset: usize) -> Option<u64> {
+        self.number(offset, u64::from_be_bytes, u64::from_le_bytes)
+    }
+
+    #[inline(always)]
+    fn number<const N: usize, T>(
+        self,
+        offset: usize,
+        big: fn([u8; N]) -> T,
+        little: fn([u8; N]) -> T,
+    ) -> Option<T> {
+        let bytes = field(self.bytes, offset)?;
+        Some(if self.big_endian {
+            big(bytes)
+        } else {
+            little(bytes)
+        })
     }
 }
 

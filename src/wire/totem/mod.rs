@@ -4,6 +4,7 @@ mod check;
 mod dialect;
 mod token;
 
+pub(crate) use check::Data;
 pub use check::Limits;
 pub use dialect::{Dialect, HOST_READS_BYTES, Kind, NODES_MAX, Progress};
 pub use token::ClaimedSender;

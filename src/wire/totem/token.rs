@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use super::dialect::{COMMIT_TOKEN, DATA, Dialect, JOIN, MERGE_DETECT, ORF_TOKEN, Reader};
+use super::dialect::{COMMIT_TOKEN, DATA, Dialect, JOIN, Kind, MERGE_DETECT, ORF_TOKEN, Reader};
 
 /// Compares two message numbers, or two hops. Both wrap.
 pub(crate) fn is_after(later: u32, earlier: u32) -> bool {
@@ -96,6 +96,13 @@ impl Dialect {
         }
     }
 
+    /// A regular token's hop.
+    pub(crate) fn hop(self, frame: &[u8]) -> Option<u32> {
+        let message = self.reader(frame)?;
+        let hop = message.word(self.layout().header_bytes + 4);
+        hop.filter(|_| self.kind(frame) == Kind::RegularToken)
+    }
+
     /// The node that first sent a data, join or merge detect message.
     pub(crate) fn origin(self, frame: &[u8], ring: usize) -> Option<Member> {
         let (layout, message) = (self.layout(), self.reader(frame)?);
@@ -110,15 +117,6 @@ impl Dialect {
         self.origin(frame, ring).map(|origin| origin.name)
     }
 
-    /// The ring in which a data message was sent.
-    pub(crate) fn ring_of_data(self, frame: &[u8]) -> Option<RingId> {
-        let (layout, message) = (self.layout(), self.reader(frame)?);
-        if frame.get(layout.type_offset) != Some(&DATA) {
-            return None;
-        }
-        self.ring_id(message, layout.header_bytes + layout.node_bytes + 8)
-    }
-
     /// The number of a data message.
     pub(crate) fn seq_of_data(self, frame: &[u8]) -> Option<u32> {
         let layout = self.layout();
@@ -126,16 +124,17 @@ impl Dialect {
         self.reader(frame)?.word(offset)
     }
 
-    fn ring_id(self, message: Reader<'_>, offset: usize) -> Option<RingId> {
+    #[inline]
+    pub(super) fn ring_id(self, message: Reader<'_>, offset: usize) -> Option<RingId> {
         let seq_offset = offset + self.layout().ring_id_bytes - 8;
         Some(RingId {
             representative: message.word(offset)?,
-            seq: u64::from_le_bytes(message.little_endian(seq_offset)?),
+            seq: message.long(seq_offset)?,
         })
     }
 
     #[inline]
-    fn member(self, message: Reader<'_>, entry: usize, ring: usize) -> Option<Member> {
+    pub(super) fn member(self, message: Reader<'_>, entry: usize, ring: usize) -> Option<Member> {
         // Corosync 2 starts an entry with the count of its addresses.
         let id = message.word(entry + usize::from(self == Self::V2))?;
         let name = match self {
