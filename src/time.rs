@@ -3,8 +3,13 @@
 /// Monotonic time since any epoch.
 pub type Time = std::time::Duration;
 
+/// Each turn asks for some thirty deadlines, and `flatten().min()` is not unrolled.
+#[inline(always)]
 pub(crate) fn earliest<const N: usize>(deadlines: [Option<Time>; N]) -> Option<Time> {
-    deadlines.into_iter().flatten().min()
+    deadlines.iter().fold(None, |first, &it| match (first, it) {
+        (Some(first), Some(it)) => Some(it.min(first)),
+        _ => first.or(it),
+    })
 }
 
 pub(crate) fn is_due(deadline: Option<Time>, now: Time) -> bool {

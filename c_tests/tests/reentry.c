@@ -123,6 +123,27 @@ TEST(recv_mcast_empty_discards_multicasts_and_spares_tokens)
 	assert_deliveries(node, "1 5 4");
 }
 
+static void discard_the_rest(struct node *node, struct frame frame)
+{
+	if (frame.id == 1) {
+		send_batched(node->rings[0], 2);
+		send_batched(node->rings[0], 3);
+	} else if (frame.id == 2) {
+		assert_int_equal(totemiba_recv_mcast_empty(node->rings[0]), 1);
+		assert_int_equal(totemiba_recv_mcast_empty(node->rings[0]), 0);
+		send_batched(node->rings[0], 4);
+	}
+}
+
+TEST(recv_mcast_empty_discards_the_rest_of_a_batch)
+{
+	struct node *node = node_with_token(discard_the_rest);
+
+	RUN_UNTIL(has_delivered(node, 4));
+	settle(node);
+	assert_deliveries(node, "1 2 4");
+}
+
 static void commit_on_join(struct node *node, struct frame frame)
 {
 	if (frame.type == JOIN)
@@ -177,6 +198,7 @@ int test_reentry(void)
 		CASE(recv_flush_ends_although_each_delivery_sends),
 		CASE(the_loop_regains_control_although_each_delivery_sends),
 		CASE(recv_mcast_empty_discards_multicasts_and_spares_tokens),
+		CASE(recv_mcast_empty_discards_the_rest_of_a_batch),
 		CASE(a_join_sets_the_target_whose_completion_sends_the_token),
 		CASE(finalize_from_a_delivery_ends_all_deliveries),
 	};

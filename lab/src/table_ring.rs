@@ -64,7 +64,8 @@ impl Plan<'_> {
     }
 
     /// The instructions that our library executes on node 1 for each frame that it sends or
-    /// receives, tokens included. The C libraries beneath it are left out.
+    /// receives, tokens included. The C libraries beneath it are left out. Unless the guests' clocks count
+    /// instructions, callgrind slows the node so much that its timers add to that.
     pub fn instructions_per_frame(&self) -> Result<f64> {
         const ROTATIONS: u32 = 20;
         let frames = BURST * self.window_factor;

@@ -52,7 +52,10 @@ fn a_visit_is_one_post_and_allocates_and_drops_nothing_even_at_ten_times_the_win
 
 #[test]
 fn a_frame_costs_few_instructions_and_no_more_in_a_larger_window() -> Result<()> {
-    let lab = Lab::named("instructions").guests(2).boot()?;
+    let lab = Lab::named("instructions")
+        .guests(2)
+        .counting_instructions()
+        .boot()?;
     let ours = Contender::Ours { major: 3 };
 
     let usual = plan(&lab, &ours, 1).instructions_per_frame()?;
@@ -60,7 +63,7 @@ fn a_frame_costs_few_instructions_and_no_more_in_a_larger_window() -> Result<()>
 
     println!("Instructions for each frame: {usual:.1}, and {tenfold:.1} at ten times the window");
     assert!(
-        usual <= 1423.0 && tenfold <= usual.min(1327.0),
+        usual <= 817.0 && tenfold <= usual.min(701.0),
         "{usual} and {tenfold}"
     );
     Ok(())

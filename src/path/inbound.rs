@@ -32,6 +32,15 @@ impl<R: ReceiveSlots> Slot<R> {
 pub(crate) type Lease<W> = <<W as Worker>::Fabric as Fabric>::ReceiveSlots;
 
 impl<W: Worker> Path<W> {
+    /// Whether any receive has completed. If so, take every [`Self::next_datagram`].
+    #[inline]
+    pub fn poll(&mut self) -> bool {
+        self.endpoint.as_mut().is_some_and(|endpoint| {
+            let result = endpoint.receives.poll(self.worker.fabric());
+            endpoint.require(result) == Some(true)
+        })
+    }
+
     /// The next datagram that is no echo of this path's own multicast.
     #[inline]
     pub fn next_datagram(&mut self) -> Option<(Datagram, Slot<Lease<W>>)> {

@@ -68,14 +68,23 @@ impl<F: Fabric> ReceiveQueue<F> {
         &mut self.receivers[traffic as usize]
     }
 
+    /// Returns whether any completion waits for [`Self::next`].
+    #[inline(never)]
+    pub fn poll(&mut self, fabric: &F) -> Result<bool> {
+        if self.completions.is_empty() {
+            fabric.poll(&self.cq, &mut self.completions)?;
+            self.emptied = (1..POLL_BATCH).contains(&self.completions.len());
+            self.completions.reverse();
+        }
+        Ok(!self.completions.is_empty())
+    }
+
     /// The next filled slot, which is the caller's until [`Self::release`]. Even under a flood the
     /// slots run out, as long as none is reposted meanwhile.
     pub fn next(&mut self, fabric: &F) -> Result<Option<(u16, Completion)>> {
         loop {
             if self.completions.is_empty() && !std::mem::take(&mut self.emptied) {
-                fabric.poll(&self.cq, &mut self.completions)?;
-                self.emptied = (1..POLL_BATCH).contains(&self.completions.len());
-                self.completions.reverse();
+                self.poll(fabric)?;
             }
             let Some(completion) = self.completions.pop() else {
                 return Ok(None);

@@ -47,6 +47,8 @@ pub(super) struct Bundler {
     /// `None` once the token is known to have arrived, or has been sent alone.
     sent: Option<Sent>,
     wait: Duration,
+    /// Whether a bundled token has been sent alone since the last token arrived.
+    pub has_repeated: bool,
 }
 
 impl Bundler {
@@ -58,6 +60,7 @@ impl Bundler {
             follows_large: false,
             sent: None,
             wait: MAX_WAIT,
+            has_repeated: false,
         }
     }
 

@@ -1,16 +1,21 @@
 //! Takes messages from the inbox for the host, and recycles their buffers afterwards.
 
+use std::sync::Arc;
+
 use super::inbox::{Delivery, Storage};
+use super::loan::Loan;
 use super::selector::Via;
 use super::state::Ring;
 use crate::path::{Lease, Worker};
 use crate::report::KnetReason;
 use crate::wire::totem::Kind;
 
+pub(super) type Lent<W> = Arc<Loan<Lease<W>>>;
+
 impl<W: Worker> Ring<W> {
     /// While the host is `flushing`, joins stay in the inbox.
-    #[inline]
-    pub fn next_multicast(&mut self, flushing: bool) -> Option<Delivery<Lease<W>>> {
+    #[inline(always)]
+    pub fn next_multicast(&mut self, flushing: bool) -> Option<Lent<W>> {
         let delivery = if flushing {
             self.inbox.take_multicast_but_no_join()
         } else {
@@ -19,7 +24,7 @@ impl<W: Worker> Ring<W> {
         delivery.map(|delivery| self.lend(delivery))
     }
 
-    pub fn next_token(&mut self) -> Option<Delivery<Lease<W>>> {
+    pub fn next_token(&mut self) -> Option<Lent<W>> {
         let token = self.inbox.tokens.front()?;
         if self.beside.is_some() {
             self.routing.repost();
@@ -58,15 +63,19 @@ impl<W: Worker> Ring<W> {
         }
     }
 
-    fn lend(&mut self, delivery: Delivery<Lease<W>>) -> Delivery<Lease<W>> {
+    #[inline(always)]
+    fn lend(&mut self, delivery: Delivery<Lease<W>>) -> Lent<W> {
         if let Some(path) = delivery.slot_of() {
             self.slots_lent[path] += 1;
         }
-        delivery
+        self.loans.lend(delivery)
     }
 
     #[inline(always)]
-    pub fn take_back(&mut self, delivery: Delivery<Lease<W>>) {
+    pub fn take_back(&mut self, loan: Lent<W>) {
+        let Some(delivery) = self.loans.end(loan) else {
+            return;
+        };
         if let Some(path) = delivery.slot_of() {
             self.slots_lent[path] -= 1;
         }

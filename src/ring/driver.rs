@@ -8,22 +8,20 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
+use super::delivery::Lent;
 use super::host::Host;
-use super::inbox::Delivery;
 use super::outbound::Outgoing;
 use super::peers::Nodelist;
 use super::selector::Selector;
 use super::state::Ring;
 use crate::config::{Alternate, Config, Multicast, Options, Sizes};
 use crate::fabric::{Error, Ready};
-use crate::path::{Lease, Path, Worker, probe_port};
+use crate::path::{Path, Worker, probe_port};
 use crate::report::{
     CarrierStatus, FailoverStatus, Level, Notice, PeerStatus, Profile, Report, Status,
 };
 use crate::time::Time;
-use crate::wire::bundle;
 use crate::wire::path_set::PathSet;
-use crate::wire::totem::HOST_READS_BYTES;
 
 /// How many multicasts one turn delivers, beside one token, before the host's other work runs.
 const MULTICAST_BUDGET: usize = 256;
@@ -40,8 +38,6 @@ pub struct Driver<W: Worker, H> {
     state: Mutex<Option<Box<State<W>>>>,
     /// Whether the loop is inside one of our turns. The turn's end then does whatever is due.
     in_turn: AtomicBool,
-    /// Whether the host has, from inside a batch's delivery, asked for no more of that batch.
-    is_batch_void: AtomicBool,
     /// Beside knet, the selector while RDMA is closed. Otherwise the ring has it.
     parked: Mutex<Option<Selector>>,
     net_mtu: u32,
@@ -125,7 +121,6 @@ impl<W: Worker, H: Host> Driver<W, H> {
         Self {
             state: Mutex::new(None),
             in_turn: AtomicBool::new(false),
-            is_batch_void: AtomicBool::new(false),
             parked: Mutex::new(parked),
             net_mtu,
             port_mtus: Vec::new(),
@@ -152,7 +147,7 @@ impl<W: Worker, H: Host> Driver<W, H> {
     /// Takes the ring out of the host's loop, with its goodbyes staged.
     pub(super) fn stop(&self) -> Option<Ring<W>> {
         let mut ring = self.lock().take()?.ring;
-        self.is_batch_void.store(true, Ordering::Relaxed);
+        ring.loans.cut_short();
         self.host.set_timer(None);
         ring.say_goodbye();
         Some(ring)
@@ -280,22 +275,22 @@ impl<W: Worker, H: Host> Driver<W, H> {
 
     /// Delivers the multicasts that have arrived so far, except joins.
     pub fn receive_flush(&self) -> bool {
-        let Some(waiting) = self.call(|ring| {
+        let Some((mut batch, mut waiting)) = self.call(|ring| {
             ring.receive();
-            ring.inbox.multicasts.len()
+            (ring.loans.batch.clone(), 0..ring.inbox.multicasts.len())
         }) else {
             return false;
         };
-        let mut waiting = 0..waiting;
         self.deliver_up_to(usize::MAX, |ring| {
-            waiting.next().and_then(|_| ring.next_multicast(true))
+            batch
+                .take()
+                .or_else(|| waiting.next().and_then(|_| ring.next_multicast(true)))
         });
         self.call(|ring| ring.routing.repost()).is_some()
     }
 
     /// Drops the multicasts that wait for the host. Returns whether there were any.
     pub fn discard_multicasts(&self) -> bool {
-        self.is_batch_void.store(true, Ordering::Relaxed);
         self.call(Ring::discard_multicasts).unwrap_or(false)
     }
 
@@ -423,7 +418,7 @@ impl<W: Worker, H: Host> Driver<W, H> {
     fn deliver_up_to(
         &self,
         limit: usize,
-        mut next: impl FnMut(&mut Ring<W>) -> Option<Delivery<Lease<W>>>,
+        mut next: impl FnMut(&mut Ring<W>) -> Option<Lent<W>>,
     ) -> usize {
         let (mut count, mut lent) = (0, None);
         loop {
@@ -439,39 +434,8 @@ impl<W: Worker, H: Host> Driver<W, H> {
             let Some(frame) = open.and(lent.as_ref()) else {
                 return count;
             };
-            count += self.hand_over(frame);
+            count += frame.hand_over(&self.host);
         }
-    }
-
-    /// Returns how many frames the host was given.
-    #[inline(always)]
-    fn hand_over(&self, delivery: &Delivery<Lease<W>>) -> usize {
-        let Delivery { message, from, .. } = delivery;
-        if !delivery.is_batch {
-            self.host.deliver(message.buffer(), message.len, *from);
-            return 1;
-        }
-        self.is_batch_void.store(false, Ordering::Relaxed);
-        let mut count = 0;
-        for (buffer, len) in bundle::messages_with_rest(message.buffer(), message.len) {
-            match buffer.len() {
-                HOST_READS_BYTES.. => self.host.deliver(buffer, len, *from),
-                _ => self.deliver_padded(&buffer[..len], *from),
-            }
-            count += 1;
-            if self.is_batch_void.load(Ordering::Relaxed) {
-                break;
-            }
-        }
-        count
-    }
-
-    /// For a frame so near its buffer's end that the host would read beyond that.
-    #[inline(never)]
-    fn deliver_padded(&self, frame: &[u8], from: IpAddr) {
-        let mut buffer = [0; HOST_READS_BYTES];
-        buffer[..frame.len()].copy_from_slice(frame);
-        self.host.deliver(&buffer, frame.len(), from);
     }
 
     /// Runs a call from the host. That may come on any thread, so the timer is left to the loop.

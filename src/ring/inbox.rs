@@ -19,6 +19,18 @@ pub(super) struct Message<R> {
     pub len: usize,
 }
 
+impl<R> Message<R> {
+    /// Adds data to a batch in a buffer of the pool. Returns false if there is no room.
+    #[inline(always)]
+    pub fn append(&mut self, data: &[u8]) -> bool {
+        let Storage::Heap(buffer) = &mut self.storage else {
+            return false;
+        };
+        let added = bundle::write_message(data, &mut buffer[self.len..]);
+        added.map(|added| self.len += added).is_some()
+    }
+}
+
 impl<R: ReceiveSlots> Message<R> {
     /// `None` if the pool has no buffer left.
     #[inline]
@@ -50,21 +62,6 @@ pub(super) struct Delivery<R> {
     pub is_batch: bool,
 }
 
-impl<R: ReceiveSlots> Delivery<R> {
-    /// Adds one of this node's data messages, if this is a batch of those and has the room.
-    #[inline]
-    pub fn append(&mut self, data: &[u8]) -> bool {
-        let (Storage::Heap(buffer), len) = (&mut self.message.storage, &mut self.message.len)
-        else {
-            return false;
-        };
-        let room = buffer.get_mut(*len..);
-        let room = room.filter(|_| self.is_batch && self.path.is_none());
-        let added = room.and_then(|room| bundle::write_message(data, room));
-        added.map(|added| *len += added).is_some()
-    }
-}
-
 impl<R> Delivery<R> {
     pub fn is_own(&self) -> bool {
         self.path.is_none()
@@ -83,6 +80,13 @@ pub(super) struct Inbox<R> {
 }
 
 impl<R> Inbox<R> {
+    /// Adds one of this node's data messages to the last batch, if that is its own and has the room.
+    #[inline(always)]
+    pub fn append_own(&mut self, data: &[u8]) -> bool {
+        let last = self.multicasts.back_mut();
+        last.is_some_and(|it| it.is_batch && it.is_own() && it.message.append(data))
+    }
+
     /// The slots and pools bound the inbox's length, so `capacity` only saves reallocations.
     pub fn new(capacity: usize) -> Self {
         Self {

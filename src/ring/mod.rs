@@ -17,6 +17,7 @@ mod finder;
 mod heartbeats;
 mod host;
 mod inbox;
+mod loan;
 mod membership;
 mod moderation;
 mod outbound;

@@ -28,7 +28,7 @@ pub(super) fn stage<W: Worker>(
 ) -> Result<(), DropCause> {
     let mtu = path.route(to).ok_or(DropCause::NoRoute)?.min(limit);
     let (stream, spare_slots) = match to {
-        To::Group | To::All(_) if own::is_ours(message) && !bundle::is_bundle(message) => {
+        To::Group | To::All(_) if !bundle::is_bundle(message) && own::is_ours(message) => {
             (Stream::Multicast, 0)
         }
         To::Data(_) if relay::holds_token(message) => (Stream::Multicast, 0),

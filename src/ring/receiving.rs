@@ -19,26 +19,32 @@ use crate::wire::totem::{self, Dialect};
 use crate::wire::tunnel;
 
 impl<W: Worker> Ring<W> {
+    /// Most calls find nothing, so only the poll is inlined.
+    #[inline]
     pub fn receive(&mut self) {
         for index in 0..self.routing.paths.len() {
-            while let Some((mut datagram, slot)) = self.routing.paths[index].path.next_datagram() {
-                // With both paths on one fabric, our own multicast can come back through the other.
-                let other = self.routing.paths.get(1 - index);
-                if other.is_some_and(|it| it.path.has_sent(&datagram)) {
-                    self.routing.paths[index].path.release(slot);
-                    continue;
-                }
-                let (ring_path, nodelist) = (
-                    &mut self.routing.paths[index],
-                    &mut self.peers.nodelists[index],
-                );
-                ring_path.path.counters.frames_received += 1;
-                if ring_path.is_bare(&datagram, slot.bytes(), nodelist) {
-                    let (storage, len) = (Storage::Slot(slot), datagram.len);
-                    self.on_message(index, &datagram, Message { storage, len });
-                } else {
-                    self.unpack(index, &mut datagram, slot);
-                }
+            if self.routing.paths[index].path.poll() {
+                self.receive_on(index);
+            }
+        }
+    }
+
+    #[inline(never)]
+    fn receive_on(&mut self, index: usize) {
+        while let Some((mut datagram, slot)) = self.routing.paths[index].path.next_datagram() {
+            // With both paths on one fabric, our own multicast can come back through the other.
+            let other = self.routing.paths.get(1 - index);
+            if other.is_some_and(|it| it.path.has_sent(&datagram)) {
+                self.routing.paths[index].path.release(slot);
+                continue;
+            }
+            let it = &mut self.routing.paths[index];
+            it.path.counters.frames_received += 1;
+            if it.is_bare(&datagram, slot.bytes(), &mut self.peers.nodelists[index]) {
+                let (storage, len) = (Storage::Slot(slot), datagram.len);
+                self.on_message(index, &datagram, Message { storage, len });
+            } else {
+                self.unpack(index, &mut datagram, slot);
             }
         }
     }
@@ -127,10 +133,11 @@ impl<W: Worker> Ring<W> {
         if is_copy || is_waiting || self.watchdog.is_withdrawn() {
             return self.recycle(token);
         }
+        let was_repeated = std::mem::take(&mut self.routing.bundler.has_repeated);
         // With two rings, each sees only some of the tokens and messages.
         if !self.config.limits.redundant
             && let Some(progress) = self.config.dialect.progress(bytes)
-            && self.watchdog.on_token_arrival(progress, now)
+            && self.watchdog.on_token_arrival(progress, was_repeated, now)
         {
             // A port's MTU can shrink without an event.
             self.routing.each_path(Path::inspect);
@@ -351,7 +358,7 @@ impl<W: Worker> Ring<W> {
     /// Returns whether there were any multicasts to discard.
     pub fn discard_multicasts(&mut self) -> bool {
         self.receive();
-        let any = !self.inbox.multicasts.is_empty();
+        let any = self.loans.cut_short() || !self.inbox.multicasts.is_empty();
         while let Some(delivery) = self.inbox.multicasts.pop_front() {
             self.recycle(delivery);
         }

@@ -136,6 +136,7 @@ impl<W: Worker> Routing<W> {
     /// Runs the failover, and does what it decides.
     pub fn tick(&mut self, peers: &mut Peers, now: Time) {
         if is_due(self.bundler.token_deadline(), now) {
+            self.bundler.has_repeated = true;
             self.resend_token();
         }
         let up = self.failover.is_some().then(|| self.up());

@@ -104,14 +104,12 @@ impl<W: Worker> Ring<W> {
 
     #[inline(always)]
     fn multicast(&mut self, kind: Outgoing, message: &[u8]) -> bool {
-        let is_data = self.config.dialect.kind(message) == Kind::Data;
-        if !is_data {
-            self.note_join(message);
-        }
         // A visit's data waits in one buffer, and so the host gets it in one step.
-        let last = self.inbox.multicasts.back_mut().filter(|_| is_data);
-        let looped = last.is_some_and(|it| it.append(message))
-            || self.loop_back(Traffic::Multicast, message);
+        let is_data = self.config.dialect.kind(message) == Kind::Data;
+        let looped = is_data && self.inbox.append_own(message) || {
+            self.note_join(message);
+            self.loop_back(Traffic::Multicast, message)
+        };
         let withheld = self.watchdog.is_cut_off(self.now)
             && self.config.dialect.is_message(message)
             && self.keep_quiet();
@@ -131,7 +129,6 @@ impl<W: Worker> Ring<W> {
         (withheld || could_leave) && looped
     }
 
-    #[cold]
     fn note_join(&mut self, message: &[u8]) {
         let dialect = self.config.dialect;
         if dialect.is_message(message) && dialect.kind(message) == Kind::Join {
@@ -164,18 +161,20 @@ impl<W: Worker> Ring<W> {
             && 2 * bytes.len() < self.copies.usual_bytes().min(u16::MAX.into());
         let first = if is_batch { &[0; HEADER_BYTES] } else { bytes };
         let copy = has_room.then(|| Message::copy(first, &mut self.copies));
-        let Some(message) = copy.flatten() else {
+        let Some(mut message) = copy.flatten() else {
             self.drops.count(DropCause::NoBuffer);
             return false;
         };
-        let mut delivery = Delivery {
+        if is_batch {
+            message.append(bytes);
+        }
+        let delivery = Delivery {
             message,
             path: None,
             from: self.identity().unwrap_or(self.config.configured_address),
             kind,
             is_batch,
         };
-        delivery.append(bytes);
         match traffic {
             Traffic::Unicast => self.inbox.tokens.push_back(delivery),
             Traffic::Multicast => self.inbox.multicasts.push_back(delivery),

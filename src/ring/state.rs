@@ -8,6 +8,7 @@ use super::beside::Beside;
 use super::failover::Failover;
 use super::finder::Finder;
 use super::inbox::Inbox;
+use super::loan::Loans;
 use super::membership::Membership;
 use super::moderation::Moderation;
 use super::peers::{Nodelist, Peers, Upstream};
@@ -31,8 +32,8 @@ use crate::wire::totem::Dialect;
 
 /// More buffers of this node's messages than this can only pile up if the loop has stopped.
 const MAX_COPIES: usize = 1024;
-/// Even where frames are small, a buffer for this node's messages holds a batch of several.
-const MIN_COPY_BYTES: usize = 16 << 10;
+/// A buffer of this size holds a default visit of Ethernet-sized messages as one batch.
+const MIN_COPY_BYTES: usize = 32 << 10;
 const NO_KEY: &str = "protection needs a key";
 
 pub(super) struct Ring<W: Worker> {
@@ -51,6 +52,7 @@ pub(super) struct Ring<W: Worker> {
     pub inbox: Inbox<Lease<W>>,
     /// The buffers for this node's own messages, which it hears without the fabric.
     pub copies: Pool,
+    pub loans: Loans<Lease<W>>,
     /// How many of each path's receive slots the host is reading.
     pub slots_lent: [usize; PATHS],
     pub membership: Membership,
@@ -127,6 +129,7 @@ impl<W: Worker> Ring<W> {
             inbox: Inbox::new(own_frames + slots),
             routing: Routing::new(config.dialect),
             copies: Pool::new(copies, MAX_COPIES + TOKEN_RESERVE, copy_bytes),
+            loans: Loans::new(),
             slots_lent: [0; PATHS],
             membership: Membership::new(config.dialect, config.ring_number),
             screening: Screening::new(!peers.upstream.may_join(), token_timeout),

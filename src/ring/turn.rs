@@ -224,7 +224,7 @@ impl<W: Worker> Ring<W> {
 
     /// Has the workers release everything, and hands each to `end`.
     pub fn close<T>(mut self, end: impl Fn(W) -> T) -> Vec<T> {
-        drop(self.inbox);
+        drop((self.inbox, self.loans));
         self.routing.each_path(Path::close);
         let paths = self.routing.paths.into_iter();
         paths.map(|it| end(it.path.into_worker())).collect()

@@ -29,22 +29,11 @@ pub struct Bundle<'a> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Messages<'a>(&'a [u8]);
 
-/// The messages of a sound bundle that end at `end`, each as the rest of the buffer and its length.
+/// The first of a sound bundle's messages, as all the bytes from its start, and its length.
 #[inline]
-pub(crate) fn messages_with_rest(
-    buffer: &[u8],
-    end: usize,
-) -> impl Iterator<Item = (&[u8], usize)> {
-    let mut start = HEADER_BYTES;
-    std::iter::from_fn(move || {
-        if start >= end {
-            return None;
-        }
-        let (len, rest) = buffer[start..].split_first_chunk()?;
-        let len = u16::from_be_bytes(*len).into();
-        start += LENGTH_BYTES + len;
-        Some((rest, len))
-    })
+pub(crate) fn first_with_rest(messages: &[u8]) -> (&[u8], usize) {
+    let (len, rest) = messages.split_at(LENGTH_BYTES);
+    (rest, u16::from_be_bytes([len[0], len[1]]).into())
 }
 
 /// Writes a message at the start of `room`, if it fits. Returns how many bytes that took.

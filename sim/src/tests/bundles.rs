@@ -1,10 +1,10 @@
 //! A sound ring's shortcuts: small messages and the token in one datagram, and unicast among few.
 
-use totemiba::wire::bundle::Bundle;
+use totemiba::wire::bundle::{Bundle, Draft};
 
 use super::prelude::*;
 use crate::fabric::{Filter, Flow, Personality, Tapped};
-use crate::totem::{NodeId, Token};
+use crate::totem::{Message, NodeId, Token};
 
 fn listed(personality: Personality, nodes: NodeId) -> Setup {
     let mut setup = Setup {
@@ -269,4 +269,56 @@ fn a_bundle_takes_the_way_of_the_large_messages_before_it() {
     assert_eq!(sent[5..], [(true, Some((1, 1)))]);
     let sent = outline(&visit(&mut story, 1, 100));
     assert_eq!(sent, [(false, Some((1, 1))); 2]);
+}
+
+#[test]
+fn a_bundles_data_stays_in_its_slot_and_only_its_bad_messages_are_dropped() {
+    let mut story = settled(scripted(Setup {
+        has_nodelist: false,
+        ..listed(Roce, 2)
+    }));
+    // The last message is nearer to the slot's end than the host reads.
+    let bodies = [3000, 700, 100].map(|bytes| data(A, bytes));
+    let [first, second, third] = bodies.clone().map(|body| {
+        Message { sender: 1, body }.encode(Family::V3, &|node| story.setup.address(0, node))
+    });
+    let mut deliveries = |messages: &[&[u8]]| {
+        let mut draft = Draft::with_capacity(0);
+        messages.iter().for_each(|it| draft.push(it));
+        let (port, before) = (story.port(B), story.drops(B, DropCause::Malformed));
+        story.send_from_stranger(port, draft.frame(MCASTPORT));
+        // A stranger's datagram wakes nobody.
+        story.run(1100);
+        let slots = story.host(B).slots_held_at_delivery.get();
+        let drops = story.drops(B, DropCause::Malformed) - before;
+        (story.received(B), slots, drops)
+    };
+    assert_eq!(
+        deliveries(&[&first, &second, &third]),
+        (bodies.to_vec(), 1, 0)
+    );
+    let (received, _, drops) = deliveries(&[&first, &second[..20], &third]);
+    assert_eq!((received, drops), (vec![data(A, 100), data(A, 3000)], 1));
+}
+
+#[test]
+fn the_wait_for_a_lost_token_is_made_up_by_an_earlier_test_of_the_routes() {
+    for (flow, above) in [(Flow::Multicast, 0), (Flow::Any, 600)] {
+        let [without, with] = [false, true].map(|has_nodelist| {
+            let mut setup = listed(InfiniBand, 5);
+            (setup.has_nodelist, setup.traits.latency) = (has_nodelist, us(1500));
+            let mut story = settled(setup);
+            story.load(1000);
+            story.run(1110);
+            let filter = Filter {
+                from: Some(story.port(A)),
+                to: None,
+                flow,
+                above,
+            };
+            story.suffer(&[Dropped(filter)], 1000);
+            story.longest_gap()
+        });
+        assert!(with <= without, "{with:?} and {without:?} for {flow:?}");
+    }
 }

@@ -57,7 +57,7 @@ impl Nodelist {
     }
 
     /// With no list, everyone is admitted. An unlisted sender makes an old copy stale.
-    #[inline]
+    #[inline(always)]
     pub fn admits(&mut self, sender: ClaimedSender, now: Time) -> bool {
         let is_admitted = self.addresses.is_empty()
             || match sender {

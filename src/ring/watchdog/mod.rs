@@ -22,6 +22,8 @@ use crate::wire::totem::Progress;
 /// The peers' routes are tested after this many visits in a stall. Totem asks for a message again
 /// after five, and corosync 2 holds the token after thirty.
 const VISITS_BEFORE_DOUBT: u32 = 12;
+/// Or after this many, if a token has been lost with its data. That makes up for the wait for its repeat.
+const VISITS_AFTER_LOST_BUNDLE: u32 = 2;
 /// The token is slowed after this many visits in a stall. Ordinary loss is repaired in far fewer.
 const VISITS_BEFORE_PACING: u32 = 32;
 /// A slowed rotation. Totem's default limit of 2500 rotations then outlasts an outage of 100 s.
@@ -37,6 +39,7 @@ struct Stall {
     /// The time from `since` to the latest token, so that a lost token is not taken for a stall.
     lasted: Duration,
     visits: u32,
+    visits_before_doubt: u32,
 }
 
 #[derive(Default)]
@@ -127,8 +130,14 @@ impl Watchdog {
         std::mem::take(&mut self.logged_deafness).then_some(Notice::MulticastReturned)
     }
 
-    /// Returns true when a stall has just become too long for ordinary loss.
-    pub fn on_token_arrival(&mut self, Progress { seq, aru }: Progress, now: Time) -> bool {
+    /// Returns true when a stall has just become too long for ordinary loss. `was_repeated` is whether
+    /// this node has had to send its last token again, as it had gone in a bundle.
+    pub fn on_token_arrival(
+        &mut self,
+        Progress { seq, aru }: Progress,
+        was_repeated: bool,
+        now: Time,
+    ) -> bool {
         if std::mem::replace(&mut self.aru, aru) != aru {
             self.progressed_at = Some(now);
         }
@@ -147,12 +156,16 @@ impl Watchdog {
                     since: now,
                     lasted: Duration::ZERO,
                     visits: 1,
+                    visits_before_doubt: match was_repeated {
+                        true => VISITS_AFTER_LOST_BUNDLE,
+                        false => VISITS_BEFORE_DOUBT,
+                    },
                 })
             }
         }
         self.stall
             .as_ref()
-            .is_some_and(|stall| stall.visits == VISITS_BEFORE_DOUBT)
+            .is_some_and(|stall| stall.visits == stall.visits_before_doubt)
     }
 
     /// Whether the tokens of the last `duration` have shown new messages, and none missing. Progress

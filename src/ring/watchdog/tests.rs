@@ -13,7 +13,7 @@ fn watchdog() -> Watchdog {
 }
 
 fn token(watchdog: &mut Watchdog, seq: u32, aru: u32, ms: u64) {
-    watchdog.on_token_arrival(Progress { seq, aru }, at(ms));
+    watchdog.on_token_arrival(Progress { seq, aru }, false, at(ms));
     watchdog.on_token_delivery(at(ms));
 }
 

@@ -17,10 +17,11 @@ use crate::packages;
 const TURN: Duration = Duration::from_millis(500);
 
 pub fn run(hosts: &Hosts, rounds: u32, results: &mut Results) -> Result<()> {
-    library_and_idle_ring(hosts, results)?;
+    idle_ring(hosts, results)?;
     packages::install(&["linux-perf"])?;
     let lab = Lab::named("bench-counts-busy").guests(3).with_ethernet();
     let labs = lab.counting_instructions().boot_several(1)?;
+    labs[0].running(|| library(&labs[0], results))?;
     let entrants = cluster::plain(&hosts.current);
     cluster::each_alone(&labs, &entrants, rounds, |ring, (size, bytes)| {
         for (what, count) in for_each_message(ring, bytes)? {
@@ -63,8 +64,7 @@ fn for_each_message(ring: &Ring, bytes: usize) -> Result<[(&'static str, f64); 3
     ])
 }
 
-fn library_and_idle_ring(hosts: &Hosts, results: &mut Results) -> Result<()> {
-    let lab = Lab::named("bench-counts").guests(3).boot()?;
+fn library(lab: &Lab, results: &mut Results) -> Result<()> {
     for (name, window_factor) in WINDOWS {
         let plan = Plan {
             contender: &Contender::Ours { major: 3 },
@@ -75,6 +75,11 @@ fn library_and_idle_ring(hosts: &Hosts, results: &mut Results) -> Result<()> {
         let instructions = plan.instructions_per_frame()?;
         results.add("Instructions in our code", "a frame", name, instructions);
     }
+    Ok(())
+}
+
+fn idle_ring(hosts: &Hosts, results: &mut Results) -> Result<()> {
+    let lab = Lab::named("bench-counts").guests(3).boot()?;
     for transport in [Transport::Iba, Transport::Knet, Transport::Udp] {
         let launch = Launch::new(hosts.current.clone(), Config::new(transport));
         let cluster = Cluster::of(&lab, &launch);
