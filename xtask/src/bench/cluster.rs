@@ -130,10 +130,12 @@ pub fn three_nodes(
     }
     if layers.contains(&LinkLayer::InfiniBand) {
         // IPoIB's MTU is nothing to RDMA, so one entrant of ours is enough.
-        let (entrants, opensm) = (&plain[..3], OpenSm::default().with_large_mtu());
+        let entrants = [Transport::Iba, Transport::Knet, Transport::Udp];
+        let entrants = entrants.map(|it| Entrant::new(&hosts.current, it));
+        let opensm = OpenSm::default().with_large_mtu();
         let (labs, fabric) = boot(LinkLayer::InfiniBand, opensm, 3, entrants.len())?;
         let name = format!("{fabric}, {}", hosts.current.version());
-        Heat::run(&labs, entrants, rounds, |heat| {
+        Heat::run(&labs, &entrants, rounds, |heat| {
             throughput(heat, &name, &SIZES, results)
         })?;
     }

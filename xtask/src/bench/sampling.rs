@@ -10,9 +10,10 @@ use totemiba_lab::shell::quote;
 use crate::run;
 
 const TRANSPORT: &str = "the transport and its libraries";
+const COPIES: &str = "copying in the C library";
 const CIPHER: &str = "the cipher";
 const HOST: &str = "the rest of the process";
-const NETWORK: &str = "kernel, Soft-RoCE and network";
+const NETWORK: &str = "kernel, the software adapter and network";
 const KERNEL: &str = "kernel, other";
 const CLIENT: &str = "the client, with its system calls";
 
@@ -27,6 +28,7 @@ const TRANSPORT_MARKS: [&str; 8] = [
     "librxe",
     "libknet",
 ];
+const COPY_MARKS: [&str; 2] = ["memcpy", "memmove"];
 const CIPHER_MARKS: [&str; 5] = [
     "libcrypto",
     "libnss3",
@@ -34,8 +36,11 @@ const CIPHER_MARKS: [&str; 5] = [
     "libsoftokn",
     "libfreebl",
 ];
-const NETWORK_MARKS: [&str; 6] = [
+const NETWORK_MARKS: [&str; 9] = [
     " rxe_",
+    " sib_",
+    " rvt_",
+    " ipoib_",
     " ib_uverbs_",
     " udp_",
     " net_rx_action",
@@ -47,7 +52,7 @@ const NETWORK_MARKS: [&str; 6] = [
 pub fn busy_shares(
     guest: &Guest,
     work: &dyn Fn() -> Result<()>,
-) -> Result<[(&'static str, f64); 6]> {
+) -> Result<[(&'static str, f64); 7]> {
     let [data, symbols] = ["perf.data", "kallsyms"].map(|file| guest.dir().join(file));
     let script = format!(
         "perf record --quiet --all-cpus -g --no-buildid --no-bpf-event -e cpu-clock -F 400 \
@@ -81,7 +86,7 @@ pub fn busy_shares(
         .collect();
     ensure!(!parts.is_empty(), "perf took no sample");
     Ok(
-        [TRANSPORT, CIPHER, HOST, NETWORK, KERNEL, CLIENT].map(|name| {
+        [TRANSPORT, COPIES, CIPHER, HOST, NETWORK, KERNEL, CLIENT].map(|name| {
             let count = parts.iter().filter(|&&part| part == name).count();
             (name, 100.0 * count as f64 / parts.len() as f64)
         }),
@@ -105,6 +110,7 @@ fn part(sample: &str) -> Option<&'static str> {
         _ if in_kernel => KERNEL,
         _ if has(&innermost, &CIPHER_MARKS) => CIPHER,
         _ if has(&innermost, &TRANSPORT_MARKS) => TRANSPORT,
+        _ if has(&innermost, &COPY_MARKS) => COPIES,
         _ => HOST,
     })
 }
@@ -133,6 +139,7 @@ mod tests {
                 "10 core::fmt::write (/sbin/corosync)",
                 Some(TRANSPORT),
             ),
+            ("corosync", "10 __memmove_sse2 (/libc.so)", Some(COPIES)),
             ("corosync", "10 main (/totemiba/corosync)", Some(HOST)),
         ] {
             assert_eq!(
