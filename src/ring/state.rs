@@ -34,6 +34,8 @@ use crate::wire::totem::Dialect;
 const MAX_COPIES: usize = 1024;
 /// A buffer of this size holds a default visit of Ethernet-sized messages as one batch.
 const MIN_COPY_BYTES: usize = 32 << 10;
+/// A token or a join takes a buffer of its own.
+const SPARE_COPIES: usize = 2;
 const NO_KEY: &str = "protection needs a key";
 
 pub(super) struct Ring<W: Worker> {
@@ -114,10 +116,12 @@ impl<W: Worker> Ring<W> {
         });
         let copy_bytes = sizes.frame_bytes.max(MIN_COPY_BYTES);
         let own_frames = MAX_COPIES.min(sizes.own_frames);
-        let copies = own_frames.div_ceil((copy_bytes / (sizes.frame_bytes + LENGTH_BYTES)).max(1));
+        let frames_in_a_batch = (copy_bytes / (sizes.frame_bytes + LENGTH_BYTES)).max(1);
+        let copies = own_frames.min(own_frames.div_ceil(frames_in_a_batch) + SPARE_COPIES);
         let slots = ports.len() * usize::from(sizes.slabs.least().receive_slots);
         let mut peers = Peers::default();
         (peers.upstream, peers.has_changed) = (Upstream::new(&config, options), true);
+        peers.token_timeout = token_timeout;
         let mut ring = Self {
             options,
             sizes: *sizes,
@@ -202,6 +206,7 @@ impl<W: Worker> Ring<W> {
     /// A reload can change the timeout, and corosync 2 does not tell the transport.
     pub fn set_token_timeout(&mut self, timeout: Duration) {
         (self.watchdog.token_timeout, self.screening.token_timeout) = (timeout, timeout);
+        self.peers.token_timeout = timeout;
     }
 
     /// The address by which Totem knows this node: its address on path 0. Corosync 3 has that from

@@ -9,7 +9,9 @@ fn listed(nodes: u32) -> Setup {
         ..corosync_3(Setup::new(Roce, nodes))
     };
     setup.traits.mtu = 4096;
-    (setup.tuning.token, setup.tuning.seqno_unchanged_const) = (ms(3000), 3);
+    // The token timeout is corosync's default for this many nodes.
+    setup.tuning.token = ms(3000) + ms(650) * (nodes - 2);
+    setup.tuning.seqno_unchanged_const = 3;
     setup
 }
 

@@ -9,7 +9,7 @@ use crate::wire::path_set::PathSet;
 
 /// A hurry lasts until the peer has judged every route, and has said so.
 const HURRIED_ROUNDS: u8 = MISSED_ROUNDS + 3;
-/// How often the wait for a slow peer's answer may double.
+/// How many times the wait for a slow peer's answer may double.
 const MAX_BACKOFF: u8 = 4;
 
 /// The time between two rounds to one peer. Both grow with the cluster, to bound a node's load.
@@ -17,14 +17,23 @@ const MAX_BACKOFF: u8 = 4;
 pub(crate) struct Pace {
     pub usual: Duration,
     pub hurried: Duration,
+    /// The longest wait for a slow peer's answer in a hurry. It leaves the time to find a relay.
+    slowest: Duration,
 }
 
 impl Pace {
-    pub fn new(peers: usize) -> Self {
+    pub fn new(peers: usize, token_timeout: Duration) -> Self {
+        let usual = Duration::from_secs(peers.div_ceil(100).max(1) as u64);
+        let hurried = Duration::from_millis(2 * peers.max(20) as u64);
         Self {
-            usual: Duration::from_secs(peers.div_ceil(100).max(1) as u64),
-            hurried: Duration::from_millis(2 * peers.max(20) as u64),
+            usual,
+            hurried,
+            slowest: (token_timeout / 10).min(usual).max(hurried),
         }
+    }
+
+    fn backed_off(self, backoff: u8) -> Duration {
+        (self.hurried * (1 << backoff)).min(self.slowest)
     }
 
     /// The first multiple of `interval` after `time`. Rounds that share it share a wake-up.
@@ -65,8 +74,9 @@ pub(crate) struct Exchange {
     sent_at: Time,
     pub due: Time,
     hurried_rounds: u8,
-    /// How often the wait for the answer to a hurried round has doubled.
+    /// How many times the wait for a hurried round's reply has doubled, and in which round it last did.
     backoff: u8,
+    round_backed_off: u32,
     /// Whether the peer gets unicast copies until this hurry has tested our multicast.
     pub is_in_doubt: bool,
     /// What the peer's last heartbeat said of itself.
@@ -125,13 +135,12 @@ impl Exchange {
     /// A slow peer gets time to answer. More rounds would slow it further, until it seemed silent, and
     /// that would start the next hurry.
     fn hurried_wait(&self, pace: Pace) -> Duration {
-        let backoff = self.backoff * u8::from(self.unanswered() > 0);
-        (pace.hurried * (1 << backoff)).min(pace.usual)
+        pace.backed_off(self.backoff * u8::from(self.unanswered() > 0))
     }
 
     /// When the next round will have been sent, and any hurry after it will be over.
     pub fn last_round(&self, pace: Pace) -> Time {
-        self.due + pace.hurried * HURRIED_ROUNDS.into()
+        self.due + pace.backed_off(self.backoff) * HURRIED_ROUNDS.into()
     }
 
     /// Call this for each round that is due. `is_sent` is whether it has any way to go, `relay` the
@@ -201,23 +210,23 @@ impl Exchange {
     }
 
     /// Takes the round of ours that a heartbeat has heard. Returns whether its report is current.
-    pub(super) fn on_answer(&mut self, round: u32, pace: Pace, now: Time) -> bool {
+    pub(super) fn on_answer(&mut self, round: u32, now: Time) -> bool {
         let progress = round.wrapping_sub(self.round_answered);
         if (1..=self.unanswered()).contains(&progress) {
             (self.round_answered, self.confirmed_at, self.is_answering) = (round, now, true);
-            self.adapt(pace);
             return true;
         }
         progress == 0 && self.is_live()
     }
 
-    /// Only an answer that comes after the next round has gone is late. A lost one slows nothing.
-    fn adapt(&mut self, pace: Pace) {
-        if self.unanswered() > 0 {
-            self.backoff = (self.backoff + 1).min(MAX_BACKOFF);
+    /// Adapts the wait to the reply to `round`. One that comes after the next round has gone is late,
+    /// whereas a lost one slows nothing. A pause makes many replies late at once, and counts only once.
+    pub(super) fn on_reply(&mut self, round: u32, pace: Pace, now: Time) {
+        if round != self.round {
+            let is_first = std::mem::replace(&mut self.round_backed_off, self.round) != self.round;
+            self.backoff = (self.backoff + u8::from(is_first)).min(MAX_BACKOFF);
         } else if self.backoff > 0 {
-            let half = pace.hurried * (1 << (self.backoff - 1));
-            self.backoff -= u8::from(self.confirmed_at < self.sent_at + half);
+            self.backoff -= u8::from(now < self.sent_at + pace.backed_off(self.backoff - 1));
             if self.is_hurried() {
                 let next = Pace::next_tick(self.sent_at + pace.hurried / 2, pace.hurried);
                 self.due = self.due.min(next);
@@ -239,5 +248,34 @@ impl Exchange {
     /// Whether enough of the peer's rounds have come to tell what does not arrive.
     pub fn can_judge(&self) -> bool {
         self.rounds_counted > MISSED_ROUNDS
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The wait after `rounds` rounds, each of which was followed by `replies` late replies.
+    fn wait(token_ms: u64, rounds: u32, replies: u32) -> u128 {
+        let pace = Pace::new(2, Duration::from_millis(token_ms));
+        let (mut exchange, now) = (Exchange::default(), Time::default());
+        for _ in 0..rounds {
+            exchange.advance(true, pace, now);
+            (0..replies).for_each(|_| exchange.on_reply(0, pace, now));
+        }
+        exchange.hurried_wait(pace).as_millis()
+    }
+
+    #[test]
+    fn late_replies_double_the_wait_once_a_round() {
+        assert_eq!(wait(10_000, 2, 0), 40);
+        assert_eq!(wait(10_000, 1, 5), 80);
+        assert_eq!(wait(10_000, 2, 1), 160);
+    }
+
+    #[test]
+    fn the_wait_leaves_most_of_the_token_timeout() {
+        let waits = [10_000, 1000, 200].map(|token| wait(token, 9, 1));
+        assert_eq!(waits, [640, 100, 40]);
     }
 }

@@ -75,6 +75,7 @@ pub(super) struct Peers {
     /// This node's own address on path 0, once the host has been started.
     pub us: Option<IpAddr>,
     pub upstream: Upstream,
+    pub token_timeout: Duration,
     /// The token's target, unless that is this node or is not known.
     pub target: Option<PeerId>,
     /// Whether the host is sending tokens, rather than looking for a new membership.

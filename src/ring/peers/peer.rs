@@ -247,7 +247,10 @@ impl Peer {
         if is_new_round {
             exchange.beacons = heartbeat.beacons;
         }
-        let is_current = exchange.on_answer(heartbeat.round_heard, pace, now);
+        let is_current = exchange.on_answer(heartbeat.round_heard, now);
+        if matches!(heartbeat.role, Role::Reply { .. }) {
+            exchange.on_reply(heartbeat.round_heard, pace, now);
+        }
         let asked_on = match heartbeat.role {
             Role::Reply {
                 way: Way::Path(path),

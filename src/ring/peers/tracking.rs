@@ -34,7 +34,7 @@ impl Peers {
     }
 
     pub fn pace(&self) -> Pace {
-        Pace::new(self.tracked_count)
+        Pace::new(self.tracked_count, self.token_timeout)
     }
 
     pub fn get(&self, id: PeerId) -> Option<&Peer> {
