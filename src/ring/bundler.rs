@@ -10,7 +10,7 @@ use super::plan::Way;
 use super::ring_path::RingPath;
 use crate::fabric::MTU_MAX;
 use crate::path::Worker;
-use crate::time::Time;
+use crate::time::{Time, is_due};
 use crate::wire::bundle::{Draft, HEADER_BYTES, LENGTH_BYTES};
 use crate::wire::path_set::PATHS;
 use crate::wire::probe::NodeKey;
@@ -47,8 +47,8 @@ pub(super) struct Bundler {
     /// `None` once the token is known to have arrived, or has been sent alone.
     sent: Option<Sent>,
     wait: Duration,
-    /// Whether a bundled token has been sent alone since the last token arrived.
-    pub has_repeated: bool,
+    /// The highest message number of a bundled token that has been sent alone since the last token came.
+    repeated: Option<u32>,
 }
 
 impl Bundler {
@@ -60,11 +60,12 @@ impl Bundler {
             follows_large: false,
             sent: None,
             wait: MAX_WAIT,
-            has_repeated: false,
+            repeated: None,
         }
     }
 
-    /// Takes a small message if others wait, since its visit's ways are then known.
+    /// Takes a small message if others wait, and stages those first if it does not fit beside them.
+    /// Returns false if it is for [`Self::begin`], and then nothing waits.
     #[inline(always)]
     pub fn append<W: Worker>(&mut self, paths: &mut [RingPath<W>], data: &[u8]) -> bool {
         if self.draft.is_empty() {
@@ -165,6 +166,22 @@ impl Bundler {
         if self.sent.take().is_some() {
             self.wait = MAX_WAIT;
         }
+    }
+
+    /// Returns true, once, when the token is to be sent alone.
+    #[inline]
+    pub fn take_due_token(&mut self, now: Time) -> bool {
+        let is_due = is_due(self.token_deadline(), now);
+        if is_due {
+            self.repeated = self.sent.map(|it| it.seq);
+        }
+        is_due
+    }
+
+    /// Call this for each token that arrives. Returns whether our last one had to be repeated, and some
+    /// node lacks data of that visit or an earlier one.
+    pub fn has_lost_bundle(&mut self, aru: u32) -> bool {
+        self.repeated.take().is_some_and(|seq| is_after(seq, aru))
     }
 
     /// When the token is to be sent alone.

@@ -414,7 +414,8 @@ impl<W: Worker, H: Host> Driver<W, H> {
         }
     }
 
-    /// Returns how many frames were delivered, which a batch can take past the limit. One step takes a frame back and fetches the next.
+    /// Returns the number of messages, which a batch can take past the limit. One step takes a loan
+    /// back and fetches the next.
     fn deliver_up_to(
         &self,
         limit: usize,

@@ -99,6 +99,11 @@ impl<R> Inbox<R> {
         self.multicasts.len() + self.tokens.len()
     }
 
+    #[cold]
+    pub fn move_last_to(&mut self, place: usize) {
+        self.multicasts.make_contiguous()[place..].rotate_right(1);
+    }
+
     /// Hosts before 2.3.5 cannot take a Totem join while they handle a token.
     pub fn take_multicast_but_no_join(&mut self) -> Option<Delivery<R>> {
         let index = self

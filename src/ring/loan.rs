@@ -1,6 +1,6 @@
 //! A delivery while the host has it, without the ring's lock.
 //!
-//! The host may flush, discard or finalize from inside a batch's delivery. So the inbox shares the
+//! The host may flush, discard or finalize from inside a batch's delivery. So [`Loans`] shares the
 //! batch and its cursor, and such a call goes on with the rest, or ends it.
 
 use std::net::IpAddr;
@@ -24,7 +24,7 @@ pub(super) struct Loan<R> {
 }
 
 impl<R: ReceiveSlots> Loan<R> {
-    /// Gives the host the message, or what is left of the batch. Returns how many messages that were.
+    /// Gives the host the message, or what is left of the batch. Returns the number of messages.
     #[inline(always)]
     pub fn hand_over(&self, host: &impl Host) -> usize {
         let Some(Delivery {

@@ -113,15 +113,18 @@ impl<W: Worker> Ring<W> {
         self.queue_multicast(index, delivery);
     }
 
+    /// Returns false if it is dropped.
     #[inline(always)]
-    fn queue_multicast(&mut self, index: usize, delivery: Delivery<Lease<W>>) {
+    fn queue_multicast(&mut self, index: usize, delivery: Delivery<Lease<W>>) -> bool {
         let ring_path = &mut self.routing.paths[index];
-        if delivery.slot_of().is_some() || ring_path.framing.can_spare_buffer() {
+        let has_room = delivery.slot_of().is_some() || ring_path.framing.can_spare_buffer();
+        if has_room {
             self.inbox.multicasts.push_back(delivery);
         } else {
             ring_path.refuse(DropCause::NoBuffer, None);
             ring_path.recycle(delivery.message.storage);
         }
+        has_room
     }
 
     fn on_token(&mut self, index: usize, traffic: Traffic, token: Delivery<Lease<W>>) {
@@ -133,11 +136,13 @@ impl<W: Worker> Ring<W> {
         if is_copy || is_waiting || self.watchdog.is_withdrawn() {
             return self.recycle(token);
         }
-        let was_repeated = std::mem::take(&mut self.routing.bundler.has_repeated);
         // With two rings, each sees only some of the tokens and messages.
         if !self.config.limits.redundant
             && let Some(progress) = self.config.dialect.progress(bytes)
-            && self.watchdog.on_token_arrival(progress, was_repeated, now)
+            && let has_lost_bundle = self.routing.bundler.has_lost_bundle(progress.aru)
+            && self
+                .watchdog
+                .on_token_arrival(progress, has_lost_bundle, now)
         {
             // A port's MTU can shrink without an event.
             self.routing.each_path(Path::inspect);
@@ -198,6 +203,7 @@ impl<W: Worker> Ring<W> {
             }),
             PeerKind::Relay => Relayed::unwrap(frame, port)
                 .map(|(header, message)| self.on_relayed(index, datagram, header, message)),
+            // `on_message` has taken every bundle that came to this queue pair.
             PeerKind::Bundle => None,
         };
         if is_sound.is_none() {
@@ -216,6 +222,7 @@ impl<W: Worker> Ring<W> {
         if !self.check_source(index, datagram) {
             return self.routing.paths[index].recycle(frame.storage);
         }
+        let place = self.inbox.multicasts.len();
         // Every small message comes here, and a constant dialect makes every offset a constant.
         let (batch_end, messages) = match self.config.dialect {
             Dialect::V3 => self.filter_batch(Dialect::V3, index, datagram, bundle.messages),
@@ -236,7 +243,10 @@ impl<W: Worker> Ring<W> {
         frame.len = batch_end;
         let mut batch = self.delivery(index, datagram, totem::Kind::Data, frame);
         batch.is_batch = true;
-        self.queue_multicast(index, batch);
+        let has_rest = self.inbox.multicasts.len() > place;
+        if self.queue_multicast(index, batch) && has_rest {
+            self.inbox.move_last_to(place);
+        }
     }
 
     /// Returns where in its bundle the batch ends, and the messages that are left.
@@ -300,7 +310,7 @@ impl<W: Worker> Ring<W> {
             delivery.from = header.from;
             match traffic {
                 Traffic::Unicast => self.on_token(index, Traffic::Multicast, delivery),
-                Traffic::Multicast => self.queue_multicast(index, delivery),
+                Traffic::Multicast => _ = self.queue_multicast(index, delivery),
             }
         }
     }

@@ -11,7 +11,7 @@ use super::ring_path::RingPath;
 use crate::config::Multicast;
 use crate::fabric::{MTU_MAX, SourceAddress};
 use crate::path::{Audience, Path, To, Worker};
-use crate::time::{Time, earliest, is_due};
+use crate::time::{Time, earliest};
 use crate::wire::path_set::PathSet;
 use crate::wire::probe::NodeKey;
 use crate::wire::relay::Relayed;
@@ -135,8 +135,7 @@ impl<W: Worker> Routing<W> {
 
     /// Runs the failover, and does what it decides.
     pub fn tick(&mut self, peers: &mut Peers, now: Time) {
-        if is_due(self.bundler.token_deadline(), now) {
-            self.bundler.has_repeated = true;
+        if self.bundler.take_due_token(now) {
             self.resend_token();
         }
         let up = self.failover.is_some().then(|| self.up());

@@ -298,7 +298,7 @@ fn a_bundles_data_stays_in_its_slot_and_only_its_bad_messages_are_dropped() {
         (bodies.to_vec(), 1, 0)
     );
     let (received, _, drops) = deliveries(&[&first, &second[..20], &third]);
-    assert_eq!((received, drops), (vec![data(A, 100), data(A, 3000)], 1));
+    assert_eq!((received, drops), (vec![data(A, 3000), data(A, 100)], 1));
 }
 
 #[test]

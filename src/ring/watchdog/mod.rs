@@ -22,7 +22,7 @@ use crate::wire::totem::Progress;
 /// The peers' routes are tested after this many visits in a stall. Totem asks for a message again
 /// after five, and corosync 2 holds the token after thirty.
 const VISITS_BEFORE_DOUBT: u32 = 12;
-/// Or after this many, if a token has been lost with its data. That makes up for the wait for its repeat.
+/// The routes are tested sooner if a bundle seems lost, which makes up for the wait for its token's repeat.
 const VISITS_AFTER_LOST_BUNDLE: u32 = 2;
 /// The token is slowed after this many visits in a stall. Ordinary loss is repaired in far fewer.
 const VISITS_BEFORE_PACING: u32 = 32;
@@ -130,12 +130,11 @@ impl Watchdog {
         std::mem::take(&mut self.logged_deafness).then_some(Notice::MulticastReturned)
     }
 
-    /// Returns true when a stall has just become too long for ordinary loss. `was_repeated` is whether
-    /// this node has had to send its last token again, as it had gone in a bundle.
+    /// Returns true when a stall has just become too long for ordinary loss.
     pub fn on_token_arrival(
         &mut self,
         Progress { seq, aru }: Progress,
-        was_repeated: bool,
+        has_lost_bundle: bool,
         now: Time,
     ) -> bool {
         if std::mem::replace(&mut self.aru, aru) != aru {
@@ -156,7 +155,7 @@ impl Watchdog {
                     since: now,
                     lasted: Duration::ZERO,
                     visits: 1,
-                    visits_before_doubt: match was_repeated {
+                    visits_before_doubt: match has_lost_bundle {
                         true => VISITS_AFTER_LOST_BUNDLE,
                         false => VISITS_BEFORE_DOUBT,
                     },
