@@ -8,7 +8,7 @@
 
 #define MAX_RINGS 2
 #define MAX_REPORTS 8
-#define MAX_DELIVERIES 4096
+#define MAX_DELIVERIES 16384
 #define CONFIGURED_NET_MTU 1402
 /* Recovery wraps a message in a second header. */
 #define RECOVERY_HEADER_BYTES (2 * DATA_HEADER_BYTES)

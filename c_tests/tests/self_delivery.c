@@ -75,11 +75,13 @@ TEST(each_target_is_completed_once_before_the_call_returns)
 
 TEST(a_stopped_loop_costs_frames_and_not_unbounded_memory)
 {
-	enum { FLOOD = 3000 };
+	/* Small frames share a buffer, so the limit is one of bytes. */
+	enum { FLOOD = 10000, BYTES = 4000 };
 	struct node *node = node_without_device();
 
 	for (uint32_t id = 0; id < FLOOD; id++)
-		send_data(node->rings[0], id);
+		frame_send(totemiba_mcast_flush_send, node->rings[0],
+			   (struct frame){ DATA, id, BYTES });
 	assert_int_equal(totemiba_recv_flush(node->rings[0]), 0);
 	assert_in_range(node->delivery_count, node->config.window_size, FLOOD - 1);
 	send_data(node->rings[0], FLOOD);
