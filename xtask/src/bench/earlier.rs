@@ -15,48 +15,53 @@ use super::{Hosts, Results};
 const NOW: &str = "now";
 
 pub fn run(hosts: &Hosts, then: &EarlierBuild, rounds: u32, results: &mut Results) -> Result<()> {
-    transport_alone(then, rounds, results)?;
+    let contenders = [
+        (NOW, Contender::Ours { major: 3 }),
+        (then.name(), Contender::Staged(then.stage())),
+    ];
+    instructions(&contenders, results)?;
+    rotations(&contenders, rounds, results)?;
     three_daemons(hosts, then, rounds, results)
 }
 
-fn transport_alone(then: &EarlierBuild, rounds: u32, results: &mut Results) -> Result<()> {
-    const ROTATIONS: u32 = 40;
-    let lab = Lab::named("bench-earlier-transport").guests(2).boot()?;
-    let (now, earlier) = (
-        Contender::Ours { major: 3 },
-        Contender::Staged(then.stage()),
-    );
-    // Each archive's programs have the same names.
-    let earlier_dir = lab.dir().join(then.name());
-    fs::create_dir(&earlier_dir)?;
-    let plans = |window_factor| {
-        [
-            (NOW, &now, lab.dir()),
-            (then.name(), &earlier, &earlier_dir),
-        ]
-        .map(|(name, contender, dir)| {
-            let plan = Plan {
-                contender,
-                machines: [lab.guest(1), lab.guest(2)],
-                dir,
-                window_factor,
-            };
-            (name, plan)
-        })
-    };
+/// Each archive's programs have the same names, and so need a directory of their own.
+fn with_plan<T>(
+    lab: &Lab,
+    (name, contender): &(&str, Contender),
+    window_factor: u32,
+    act: impl FnOnce(&Plan) -> Result<T>,
+) -> Result<T> {
+    let dir = &lab.dir().join(name);
+    fs::create_dir_all(dir)?;
+    act(&Plan {
+        contender,
+        machines: [lab.guest(1), lab.guest(2)],
+        dir,
+        window_factor,
+    })
+}
 
+fn instructions(contenders: &[(&str, Contender)], results: &mut Results) -> Result<()> {
+    let lab = Lab::named("bench-earlier-instructions").guests(2);
+    let lab = lab.counting_instructions().boot()?;
     for (window, factor) in WINDOWS {
-        for (name, plan) in &plans(factor) {
+        for contender in contenders {
+            let count = with_plan(&lab, contender, factor, |it| it.instructions_per_frame())?;
             let measure = format!("Instructions in our code, {window}");
-            results.add(&measure, "a frame", name, plan.instructions_per_frame()?);
+            results.add(&measure, "a frame", contender.0, count);
         }
     }
+    Ok(())
+}
 
+fn rotations(contenders: &[(&str, Contender)], rounds: u32, results: &mut Results) -> Result<()> {
+    const ROTATIONS: u32 = 40;
+    let lab = Lab::named("bench-earlier-transport").guests(2).boot()?;
     let mut rings = Vec::new();
-    for (name, plan) in plans(1) {
-        let ring = plan.start()?;
+    for contender in contenders {
+        let ring = with_plan(&lab, contender, 1, |it| it.start())?;
         ring.run(BURST, 100)?;
-        rings.push((name, ring));
+        rings.push((contender.0, ring));
     }
     for (name, ring) in (0..rounds * TURNS_IN_A_ROUND).flat_map(|_| &rings) {
         let rate = transport::rate(&ring.run(BURST, ROTATIONS)?);
