@@ -72,6 +72,14 @@ impl Cluster<'_> {
         self.wait_for_logs(what, &self.numbers(), is_ready)
     }
 
+    /// Waits until knet has probed the path MTU since the last peer joined. Each join resets it to
+    /// small datagrams.
+    pub fn expect_knet_mtu_probed(&self) -> Result<()> {
+        let is_ready =
+            |log: &str| log.rfind("Global data MTU changed") > log.rfind("Resetting MTU");
+        self.wait_for_logs("knet to probe its MTU", &self.numbers(), is_ready)
+    }
+
     /// Waits until the whole log of each of these nodes satisfies `is_ready`.
     pub(super) fn wait_for_logs(
         &self,

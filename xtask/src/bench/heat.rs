@@ -75,10 +75,7 @@ impl Entrant {
             outcome => outcome?,
         };
         match self.launch.config.transport() {
-            // It sends small datagrams until it has probed the path's MTU.
-            Transport::Knet => {
-                cluster.ask(members, |node| node.expect_log("Global data MTU changed"))?;
-            }
+            Transport::Knet => cluster.expect_knet_mtu_probed()?,
             Transport::BesideKnet => cluster.expect_carrier(members, Carrier::Rdma)?,
             _ => {}
         }
