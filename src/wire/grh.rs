@@ -1,6 +1,6 @@
 //! The global route header (GRH): the 40 bytes before a received datagram, which name its sender.
 
-use super::field;
+use super::{bits_of, field};
 
 const IPV4_HEADER_OFFSET: usize = 20;
 
@@ -16,7 +16,7 @@ pub(crate) fn source_bits(grh: &[u8; 40], ethernet: bool) -> u128 {
     // The 20 bytes before an IPv4 header are undefined and can look like IPv6, so test the
     // checksum.
     if ethernet && ipv4[0] == 0x45 && checksum_holds(ipv4) {
-        return 0xFFFF << 32 | u128::from(field(ipv4, 12).map_or(0, u32::from_be_bytes));
+        return bits_of([ipv4[12], ipv4[13], ipv4[14], ipv4[15]].into());
     }
     field(grh, 8).map_or(0, u128::from_be_bytes)
 }

@@ -83,7 +83,6 @@ impl PeerKind {
 
     #[inline]
     pub fn begins(self, frame: &[u8], port: u16) -> bool {
-        field(frame, 0) == Some([self as u8, VERSION, MARKER[0], MARKER[1]])
-            && field(frame, 4).map(u16::from_be_bytes) == Some(port)
+        field(frame, 0) == Some(self.header(port))
     }
 }
