@@ -55,11 +55,9 @@ impl Cluster<'_> {
     /// Counts each daemon's wake-ups over `time`, after a pause in which Totem starts to hold the
     /// token.
     pub fn idle_wake_ups_per_second(&self, time: Duration) -> Result<Vec<f64>> {
-        for node in self.nodes() {
-            if node.launch().config.transport() == Transport::Knet {
-                // It is busier until it has probed the path's MTU.
-                node.expect_log("Global data MTU changed")?;
-            }
+        // knet is busier until it has probed the path's MTU.
+        if self.node(1).launch().config.transport() == Transport::Knet {
+            self.expect_knet_mtu_probed()?;
         }
         thread::sleep(Duration::from_secs(2));
         let before = self.ask(&self.numbers(), Node::usage)?;
